@@ -1,0 +1,3 @@
+from onnxfit.cli.main import main
+
+main()

@@ -1,0 +1,168 @@
+"""Propagates element types, symbolic shapes and the values of shape tensors, one node at a time."""
+
+from collections.abc import Sequence
+from itertools import count
+
+from onnx import TypeProto
+
+from onnxfit.analysis import constants, fallback
+from onnxfit.analysis.element_types import output_types
+from onnxfit.graph import dim, dtypes
+from onnxfit.graph.dim import Dim
+from onnxfit.graph.node import Graph, Node
+from onnxfit.graph.value import Unknown, Value
+from onnxfit.ops.registry import SHAPE_RULES, SPLIT_SHAPE_RULES, Partial
+
+_PLACEHOLDER_NAMES = frozenset({"", "?", "none", "null", "-1", "*", "unk", "unknown", "dynamic"})
+_MAY_BE_EMPTY = ("past", "cache")
+
+
+def is_placeholder(axis_name: str) -> bool:
+    """Whether an axis name only says "dynamic", so that two axes which share it need not be equal."""
+    return axis_name.strip().lower() in _PLACEHOLDER_NAMES
+
+
+class Inference:
+    def __init__(self) -> None:
+        self._serial = count()
+
+    def start(self, graph: Graph) -> None:
+        """Forget all that was inferred, and read the main graph's inputs."""
+        for node in graph.walk():
+            node.stale = True
+            for value in node.outputs:
+                value.dtype, value.shape = dtypes.UNDEFINED, None
+        for value in graph.inputs:
+            if value.tensor is None and value.declared is not None:
+                value.dtype, value.container = _element_type(value.declared.type)
+                value.shape = self._input_shape(value.name, value.declared.type)
+
+    def graph(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            if node.alive and (node.stale or node.subgraphs):
+                self.node(node)
+
+    def node(self, node: Node) -> None:
+        node.stale = False
+        before = [_facts(value) for value in node.outputs]
+        if node.op == "Constant":
+            constants.adopt(node)
+        else:
+            if node.subgraphs:
+                self.enter(node)
+                for graph in node.subgraphs:
+                    self.graph(graph)
+            self._types_and_shapes(node)
+            constants.propagate(node)
+        for value, old in zip(node.outputs, before):
+            if value.uses and _facts(value) != old:
+                for consumer, _ in value.uses:
+                    consumer.stale = True
+
+    def enter(self, node: Node) -> None:
+        """Describe the inputs of a Loop's or a Scan's body."""
+        for body in node.subgraphs:
+            for index, value in enumerate(body.inputs):
+                if value.declared is not None and not value.dtype:
+                    value.dtype, value.container = _element_type(value.declared.type)
+                    # Exporters declare the sizes of the first iteration, and carried values can grow.
+                    declared = _declared_dims(value.declared.type)
+                    shape = declared if declared is None or node.op == "Scan" else [None] * len(declared)
+                    if node.op == "Loop" and index < 2:
+                        shape = declared
+                    value.dtype = value.dtype or node.input(index).dtype
+                    self._set_shape(value, shape)
+
+    def _types_and_shapes(self, node: Node) -> None:
+        types, shapes = output_types(node), _output_shapes(node)
+        needs_help = shapes is None or not all(dtype for dtype, value in zip(types, node.outputs) if value)
+        guesses = fallback.infer(node) if needs_help else []
+        for index, value in enumerate(node.outputs):
+            value.dtype = types[index]
+            shape = shapes[index] if shapes and index < len(shapes) else None
+            if index < len(guesses):
+                dtype, value.container = _element_type(guesses[index].type)
+                value.dtype = value.dtype or dtype
+                shape = guesses[index].dims if shape is None else shape
+            elif node.schema is None and value.declared is not None:  # Only the file knows a plugin's outputs.
+                value.dtype = value.dtype or _element_type(value.declared.type)[0]
+                shape = _declared_dims(value.declared.type) if shape is None else shape
+            self._set_shape(value, shape)
+
+    def _set_shape(self, value: Value, shape: Partial | None) -> None:
+        """An axis of unknown length keeps what was known of it, or else gets a symbol of its own."""
+        if shape is None:
+            return
+        if any(size is None or (isinstance(size, int) and size < 0) for size in shape):
+            known = value.shape if value.shape is not None and len(value.shape) == len(shape) else [None] * len(shape)
+            shape = [old if size is None or (isinstance(size, int) and size < 0) else size for size, old in zip(shape, known)]
+        value.shape = tuple(dim.symbol(f"?{next(self._serial)}", 0) if size is None else size for size in shape)
+
+    def _input_shape(self, name: str, declared: TypeProto) -> tuple[Dim, ...] | None:
+        if not declared.tensor_type.HasField("shape"):
+            return None
+        dims: list[Dim] = []
+        for axis, entry in enumerate(declared.tensor_type.shape.dim):
+            if entry.HasField("dim_value") and entry.dim_value >= 0:
+                dims.append(entry.dim_value)
+                continue
+            least = 0 if any(word in f"{name} {entry.dim_param}".lower() for word in _MAY_BE_EMPTY) else 1
+            named = dim.symbol(entry.dim_param, least)
+            # One name on two axes of a tensor is more often a slip than a promise that they are equal.
+            anonymous = is_placeholder(entry.dim_param) or named in dims
+            dims.append(dim.symbol(f"{name}[{axis}]", least) if anonymous else named)
+        return tuple(dims)
+
+
+def _facts(value: Value) -> tuple[object, ...]:
+    return value.dtype, value.shape, value.is_constant, None if value.symbolic is None else value.symbolic.tolist()
+
+
+def _output_shapes(node: Node) -> Sequence[Partial | None] | None:
+    try:
+        if node.op in SHAPE_RULES:
+            return [SHAPE_RULES[node.op](node)] * len(node.outputs)
+        if node.op in SPLIT_SHAPE_RULES:
+            return SPLIT_SHAPE_RULES[node.op](node)
+        if node.op == "If":
+            return _branch_shapes(node)
+        if node.op == "Loop":
+            return _loop_shapes(node)
+    except Unknown:
+        return None
+    except (ValueError, IndexError, TypeError, ArithmeticError):  # A malformed node, perhaps in a branch never taken.
+        return [None] * len(node.outputs)
+    return None
+
+
+def _common_shape(a: Value, b: Value) -> Partial | None:
+    if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
+        return None
+    return [x if x == y else None for x, y in zip(a.shape, b.shape)]
+
+
+def _branch_shapes(node: Node) -> list[Partial | None]:
+    then, otherwise = node.attrs["then_branch"], node.attrs["else_branch"]
+    if (condition := node.inputs[0].scalar) is not None:
+        return [value.shape for value in (then if condition else otherwise).outputs]
+    return [_common_shape(a, b) for a, b in zip(then.outputs, otherwise.outputs)]
+
+
+def _loop_shapes(node: Node) -> list[Partial | None]:
+    initial, results = node.inputs[2:], node.attrs["body"].outputs[1:]
+    stacked = [
+        None if value.shape is None else [None, *(size if isinstance(size, int) else None for size in value.shape)]
+        for value in results[len(initial) :]
+    ]
+    return [*(_common_shape(a, b) for a, b in zip(initial, results)), *stacked]
+
+
+def _element_type(declared: TypeProto) -> tuple[int, TypeProto | None]:
+    is_container = declared.WhichOneof("value") not in (None, "tensor_type")
+    return declared.tensor_type.elem_type, declared if is_container else None
+
+
+def _declared_dims(declared: TypeProto) -> Partial | None:
+    if not declared.tensor_type.HasField("shape"):
+        return None
+    return [entry.dim_value if entry.HasField("dim_value") else None for entry in declared.tensor_type.shape.dim]

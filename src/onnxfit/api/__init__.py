@@ -1,0 +1,1 @@
+"""The public functions, each the whole of one command."""

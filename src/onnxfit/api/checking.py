@@ -1,0 +1,89 @@
+"""`check`: findings, with nothing written."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from onnxfit.api import confirming, reporting
+from onnxfit.api.job import Job, has_error
+from onnxfit.api.options import Options, Progress, ShapeLike, names, quiet
+from onnxfit.api.results import CheckResult, Diagnostic, TargetReport
+from onnxfit.files.read import ModelLike, Source, open_model
+from onnxfit.files.write import staging_folder, write_model
+from onnxfit.rewrite.rule import Severity
+from onnxfit.targets.names import Resolved, resolve_target
+from onnxfit.targets.releases import no_target, onnxruntime, releases
+from onnxfit.verify.user_inputs import InputsLike
+
+
+def check(
+    model: ModelLike,
+    target: str | Iterable[str] = (),
+    *,
+    input_shapes: Mapping[str, ShapeLike] | None = None,
+    set_inputs: Mapping[str, Any] | None = None,
+    outputs: Iterable[str] = (),
+    inputs: InputsLike | None = None,
+    skip: Iterable[str] = (),
+    apply: Iterable[str] = (),
+    plugins: Iterable[str] = (),
+    confirm: bool = False,
+    progress: Progress = quiet,
+) -> CheckResult:
+    """Find what stands between a model and one or more targets, and whether `fix` can remove it.
+
+    With no target, every release is reported on, and `ok` says only whether the model is valid.
+    """
+    options = Options(
+        input_shapes=input_shapes or {},
+        set_inputs=set_inputs or {},
+        outputs=names(outputs),
+        inputs=inputs,
+        skip=frozenset(names(skip)),
+        apply=frozenset(names(apply)),
+        plugins=frozenset(names(plugins)),
+        progress=progress,
+    )
+    asked = [resolve_target(name) for name in names(target)]
+    chosen = asked or [Resolved(release, None) for release in (*releases().values(), onnxruntime())]
+    source = open_model(model)
+    job = Job(source, no_target(), options)
+    remaining = job.repair()
+    if not has_error(remaining):
+        remaining += job.checked_snapshot()[1]
+    validity = reporting.merge(job, job.driver.journal.repaired, remaining)
+    valid = not _has_error(validity)
+    confirms = [confirm and (bool(asked) or resolved.target.name == "trt-rtx") for resolved in chosen]
+    reports = [_report(source, resolved, options, validity, confirms_it) for resolved, confirms_it in zip(chosen, confirms)]
+    ok = all(report.fits for report in reports) if asked else valid
+    return CheckResult(ok, source.path, valid, validity, reports)
+
+
+def _has_error(findings: list[Diagnostic]) -> bool:
+    return any(finding.severity == Severity.ERROR for finding in findings)
+
+
+def _report(source: Source, resolved: Resolved, options: Options, validity: list[Diagnostic], confirm: bool) -> TargetReport:
+    target = resolved.target
+    options.progress(f"checking for {target.title}")
+    job = Job(source, target, options)
+    if has_error(job.repair()):
+        return TargetReport(target.name, target.title, resolved.note, False, False, [], [])
+    confirmation = None
+    if confirm:
+        with staging_folder(None) as folder:
+            pinned = job.snapshot() if options.input_shapes or options.set_inputs or options.outputs else source
+            path = pinned.path or write_model(pinned.skeleton, pinned.vault, folder / "model.onnx").path
+            confirmation = confirming.confirm(path, job.model.graph, job.given, target)
+    # Local functions and sparse weights are valid, and are obstacles only on some targets.
+    found = [seen for seen in job.driver.journal.repaired if seen.finding.limit and seen.node is None] + job.obstacles()
+    remaining = job.fit()
+    findings = reporting.merge(job, found, remaining)
+    fixable = not has_error(remaining) and not any(f.severity == Severity.ERROR and not f.fixed for f in validity)
+    if not has_error(found):  # What is left then arose from moving to the documented opset, which is optional.
+        findings = [replace(f, severity=Severity.WARNING.value) if f.severity == Severity.ERROR else f for f in findings]
+    fits = not has_error(found) and not _has_error(validity)
+    if confirmation and confirmation.is_target:
+        fits = fits and confirmation.built
+    cut_at = [] if fits else reporting.cut_points(job, remaining)
+    return TargetReport(target.name, target.title, resolved.note, fits, fixable, findings, cut_at, confirmation)

@@ -1,0 +1,33 @@
+"""`--confirm`: a second opinion from the real parser and builder."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from onnxfit.api.results import Confirmation
+from onnxfit.errors import UsageError
+from onnxfit.graph.node import Graph
+from onnxfit.graph.value import Unknown
+from onnxfit.runtimes import tensorrt
+from onnxfit.targets.names import resolve_target
+from onnxfit.targets.releases import Target
+from onnxfit.verify.samples import Generator, Sample
+
+
+def library_for(target: Target) -> str:
+    if not target.is_tensorrt:
+        raise UsageError("--confirm needs a TensorRT target")
+    return tensorrt.installed_library(prefer_rtx=target.name == "trt-rtx")
+
+
+def confirm(path: Path, graph: Graph, samples: list[Sample], target: Target) -> Confirmation:
+    feeds = [sample.feeds for sample in samples]
+    if not feeds:
+        with suppress(Unknown):
+            generator = Generator(graph)
+            feeds = [generator.feeds(next(generator.first_sizes()), "unit")]
+    report = tensorrt.try_build(library_for(target), path, feeds)
+    if report.stage == "start":
+        raise UsageError(f"{report.library} cannot start; classic TensorRT needs a GPU. {' '.join(report.errors)}")
+    installed = resolve_target("trt-rtx" if report.library == "tensorrt_rtx" else f"trt-{report.version.split('.post')[0]}").target
+    built = report.stage == "done"
+    return Confirmation(report.library, report.version, installed is target, built, [] if built else list(report.errors))

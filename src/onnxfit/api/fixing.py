@@ -1,0 +1,180 @@
+"""`fix` and `simplify`: repair, simplify, lower, verify, write."""
+
+import os
+import platform
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy
+import onnx
+
+from onnxfit.api import confirming, reporting
+from onnxfit.api.inspecting import facts_of
+from onnxfit.api.job import Job, has_error
+from onnxfit.api.options import Options, Progress, ShapeLike, names, quiet
+from onnxfit.api.results import FixResult
+from onnxfit.files.read import ModelLike, Source, open_model
+from onnxfit.files.write import publish, staging_folder, write_model
+from onnxfit.rewrite.journal import Observation
+from onnxfit.runtimes import ort
+from onnxfit.targets.names import Resolved, resolve_target
+from onnxfit.targets.releases import no_target
+from onnxfit.verify.images import Preparation
+from onnxfit.verify.samples import Sample
+from onnxfit.verify.user_inputs import InputsLike
+from onnxfit.verify.verifier import Baseline, Verification
+from onnxfit.verify.verifier import verify as run_verification
+from onnxfit.version import VERSION
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class _Delivery:
+    output: Path | None
+    verify: bool
+    strict: bool
+    confirm: bool = False
+
+
+def fix(
+    model: ModelLike,
+    target: str,
+    output: PathLike | None = None,
+    *,
+    input_shapes: Mapping[str, ShapeLike] | None = None,
+    set_inputs: Mapping[str, Any] | None = None,
+    outputs: Iterable[str] = (),
+    inputs: InputsLike | None = None,
+    images: Preparation | None = None,
+    opset: int | None = None,
+    skip: Iterable[str] = (),
+    apply: Iterable[str] = (),
+    plugins: Iterable[str] = (),
+    verify: bool = True,
+    strict: bool = False,
+    confirm: bool = False,
+    progress: Progress = quiet,
+) -> FixResult:
+    """Make a model fit a target, check its outputs against the original's, and write it to `output` if given.
+
+    A model that does not fit is not an exception: the result's `ok` is false, and nothing is written.
+    """
+    options = Options(
+        input_shapes or {},
+        set_inputs or {},
+        names(outputs),
+        (),
+        inputs,
+        images or Preparation(),
+        opset,
+        *(frozenset(names(given)) for given in (skip, apply, plugins)),  # type: ignore[arg-type]
+        progress=progress,
+    )
+    delivery = _Delivery(None if output is None else Path(output), verify, strict, confirm)
+    return _run(model, resolve_target(target), options, delivery)
+
+
+def simplify(
+    model: ModelLike,
+    output: PathLike | None = None,
+    *,
+    input_shapes: Mapping[str, ShapeLike] | None = None,
+    set_inputs: Mapping[str, Any] | None = None,
+    outputs: Iterable[str] = (),
+    drop_outputs: Iterable[str] = (),
+    inputs: InputsLike | None = None,
+    images: Preparation | None = None,
+    opset: int | None = None,
+    skip: Iterable[str] = (),
+    apply: Iterable[str] = (),
+    verify: bool = True,
+    strict: bool = False,
+    progress: Progress = quiet,
+) -> FixResult:
+    """Like `fix` with no target: the model is made valid and smaller, and keeps its opset unless one is given."""
+    options = Options(
+        input_shapes or {},
+        set_inputs or {},
+        names(outputs),
+        names(drop_outputs),
+        inputs,
+        images or Preparation(),
+        opset,
+        frozenset(names(skip)),
+        frozenset(names(apply)),
+        progress=progress,
+    )
+    delivery = _Delivery(None if output is None else Path(output), verify, strict)
+    return _run(model, Resolved(no_target(), None), options, delivery)
+
+
+def _run(model: ModelLike, resolved: Resolved, options: Options, delivery: _Delivery) -> FixResult:
+    target = resolved.target
+    versions = {"onnxfit": VERSION, "onnx": onnx.__version__, "numpy": numpy.__version__, "python": platform.python_version()}
+    if delivery.verify:
+        versions["onnxruntime"] = ort.library().__version__
+    if delivery.confirm:
+        confirming.library_for(target)
+    options.progress("reading")
+    source = open_model(model)
+    named = target is not no_target()
+    with ThreadPoolExecutor(1) as pool, staging_folder(delivery.output) as folder:
+        digest = pool.submit(source.sha256)  # Hashing releases the interpreter, so it overlaps with the rules.
+        result = FixResult(False, target.name if named else None, target.title if named else None, resolved.note, facts_of(source), versions)
+        job = Job(source, target, options)
+        fitted = _fit(job, delivery, result)
+        result.before = replace(result.before, sha256=digest.result())
+        if fitted:
+            _deliver(job, *fitted, delivery, folder, result)
+    return result
+
+
+def _fit(job: Job, delivery: _Delivery, result: FixResult) -> tuple[Source, Baseline | None] | None:
+    """Fills in the findings, and returns the fitted model unless an obstacle remains."""
+    journal, fitted, baseline = job.driver.journal, None, None
+    job.options.progress("repairing")
+    remaining = job.repair()
+    found: list[Observation] = list(journal.repaired)
+    if not has_error(remaining):
+        baseline = job.baseline() if delivery.verify else None
+        job.options.progress("rewriting")
+        found += job.obstacles()
+        remaining += job.fit()
+        result.cut_at = reporting.cut_points(job, remaining)
+    if not has_error(remaining):
+        fitted, complaints = job.checked_snapshot()
+        remaining += complaints
+    result.findings = reporting.merge(job, found, remaining)
+    result.rewrites = dict(Counter(rule.name for rule, _ in journal.applied).most_common())
+    result.remarks = list(dict.fromkeys(text for _, text in journal.remarks))
+    result.remarks += [f"input '{name}' is now a constant" for name in job.pinned]
+    return None if fitted is None or has_error(remaining) else (fitted, baseline)
+
+
+def _deliver(job: Job, fitted: Source, baseline: Baseline | None, delivery: _Delivery, folder: Path, result: FixResult) -> None:
+    """The file that is verified is the very one that is then moved into place."""
+    progress, samples = job.options.progress, list[Sample](job.given)
+    progress("writing")
+    written = write_model(fitted.skeleton, fitted.vault, folder / (delivery.output.name if delivery.output else "model.onnx"))
+    result.verification = Verification("skipped", "--no-verify was given")
+    if baseline:
+        progress("verifying")
+        result.verification, samples = run_verification(baseline, replace(fitted, path=written.path), job.driver.journal)
+    status = result.verification.status
+    result.ok = status == "verified" or (status != "mismatch" and not (delivery.strict and status != "skipped"))
+    if result.ok and delivery.confirm:
+        progress("building with TensorRT")
+        result.confirmation = confirming.confirm(written.path, job.model.graph, job.given or samples, job.target)
+        result.ok = result.confirmation.built or not result.confirmation.is_target
+    if not result.ok:
+        return
+    result.after = replace(facts_of(fitted, written.sha256), bytes=written.nbytes)
+    result._source = fitted
+    if delivery.output:
+        written = publish(written, delivery.output)
+        result.after = replace(result.after, path=written.path, side_files=[written.side_file] if written.side_file else [])

@@ -1,0 +1,75 @@
+"""`inspect`: what a model takes, gives and holds."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from onnx import GraphProto, NodeProto, ValueInfoProto
+
+from onnxfit.api.results import Binding, FileFacts, InspectResult
+from onnxfit.files.protos import tensors_in
+from onnxfit.files.read import ModelLike, Source, open_model
+from onnxfit.graph import dtypes
+from onnxfit.graph.node import DEFAULT_DOMAINS
+
+
+def inspect(model: ModelLike) -> InspectResult:
+    """Describe a model as its file declares it. It need not be valid, and its weights are not read."""
+    source = open_model(model)
+    proto, facts = source.skeleton, facts_of(source)
+    operators = Counter(n.op_type if n.domain in DEFAULT_DOMAINS else f"{n.domain}.{n.op_type}" for n in _nodes(proto.graph))
+    parameters: Counter[str] = Counter()
+    for tensor in tensors_in(proto):
+        parameters[_type_name(tensor.data_type)] += math.prod(tensor.dims)
+    return InspectResult(
+        path=source.path,
+        inputs=facts.inputs,
+        outputs=facts.outputs,
+        opsets={entry.domain or "ai.onnx": entry.version for entry in proto.opset_import},
+        ir_version=proto.ir_version,
+        producer=f"{proto.producer_name} {proto.producer_version}".strip(),
+        bytes=facts.bytes,
+        side_files=facts.side_files,
+        nodes=facts.nodes,
+        operators=dict(operators.most_common()),
+        parameters=dict(parameters.most_common()),
+        functions=[function.name for function in proto.functions],
+        metadata={entry.key: entry.value for entry in proto.metadata_props},
+    )
+
+
+def facts_of(source: Source, sha256: str | None = None) -> FileFacts:
+    graph = source.skeleton.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    on_disk = sum(path.stat().st_size for path in (source.path, *source.side_files) if path)
+    return FileFacts(
+        path=source.path,
+        bytes=on_disk if source.path else source.nbytes,
+        nodes=sum(1 for _ in _nodes(graph)),
+        opset=max((entry.version for entry in source.skeleton.opset_import if entry.domain in DEFAULT_DOMAINS), default=0),
+        sha256=sha256,
+        side_files=source.side_files if source.path else [],
+        inputs=[_binding(declared) for declared in graph.input if declared.name not in weights],
+        outputs=[_binding(declared) for declared in graph.output],
+    )
+
+
+def _nodes(graph: GraphProto) -> Iterator[NodeProto]:
+    for node in graph.node:
+        if node.op_type != "Constant":
+            yield node
+            for attribute in node.attribute:
+                if attribute.HasField("g"):
+                    yield from _nodes(attribute.g)
+
+
+def _type_name(dtype: int) -> str:
+    return dtypes.to_numpy(dtype).name if dtype in dtypes.NATIVE else dtypes.name_of(dtype).lower()
+
+
+def _binding(declared: ValueInfoProto) -> Binding:
+    kind, stated = declared.type.WhichOneof("value"), declared.type.tensor_type
+    if kind != "tensor_type":
+        return Binding(declared.name, (kind or "undefined").removesuffix("_type"), None)
+    dims = [e.dim_value if e.HasField("dim_value") and e.dim_value >= 0 else e.dim_param or "?" for e in stated.shape.dim]
+    return Binding(declared.name, _type_name(stated.elem_type), dims if stated.HasField("shape") else None)

@@ -1,0 +1,148 @@
+"""One model on its way to one target. `check`, `fix` and `simplify` all go through here, so they cannot disagree."""
+
+from onnxfit.api import pins
+from onnxfit.api.options import Options
+from onnxfit.errors import UsageError
+from onnxfit.files.checker import checker_complaint
+from onnxfit.files.encode import encode_model
+from onnxfit.files.read import Source
+from onnxfit.graph import edit
+from onnxfit.graph.node import Node
+from onnxfit.graph.schema import OLDEST_OPSET
+from onnxfit.rewrite.context import ORIGINAL_IS_WRONG, Context
+from onnxfit.rewrite.driver import Driver
+from onnxfit.rewrite.finalize import finalize
+from onnxfit.rewrite.journal import Observation
+from onnxfit.rewrite.rule import RULES, Effect, ModelFinding, Severity, Stage
+from onnxfit.runtimes.base import Feeds
+from onnxfit.targets.releases import Target, no_target
+from onnxfit.verify.samples import Sample
+from onnxfit.verify.user_inputs import load_samples
+from onnxfit.verify.verifier import REPAIRED, Baseline
+
+_LOWERING_OPSET = 11  # The oldest with the operators that most rewrites are made of.
+_FUSIONS = (("fuse-layer-norm", "LayerNormalization", 17), ("fuse-gelu", "Gelu", 20))
+
+
+def has_error(observations: list[Observation]) -> bool:
+    return any(observation.finding.severity is Severity.ERROR for observation in observations)
+
+
+class Job:
+    def __init__(self, source: Source, target: Target, options: Options) -> None:
+        self.source, self.target, self.options = source, target, options
+        self.model = source.load()
+        own_opset = self.model.opset if self.model.opset >= OLDEST_OPSET else _LOWERING_OPSET
+        self.context = Context(self.model, target, own_opset, source.nbytes, options.plugins)
+        self.driver = Driver(self.context, options.skip, options.apply)
+        self.given: list[Sample] = []
+        self.pinned: Feeds = {}
+        if options.opset is not None and not OLDEST_OPSET <= options.opset <= target.opset:
+            raise UsageError(f"--opset has to be from {OLDEST_OPSET} to {target.opset} for {target.title}")
+
+    def repair(self) -> list[Observation]:
+        """Make the model valid and apply the user's pins. Returns what is still wrong with it."""
+        driver, options = self.driver, self.options
+        if has_error(remaining := driver.repair_model(Stage.STRUCTURE)):
+            return remaining
+        graph = self.model.graph
+        edit.prune(graph)
+        pins.pin_shapes(graph, options.input_shapes)
+        self.pinned = pins.pin_values(self.context, options.set_inputs)
+        self._infer_afresh()
+        if options.outputs or options.drop_outputs:
+            pins.choose_outputs(graph, options.outputs, options.drop_outputs)
+        left_out = frozenset(declared.name for declared in self.source.skeleton.graph.input) - {x.name for x in graph.inputs}
+        self.given = load_samples(options.inputs, graph.inputs, left_out, options.images)
+        for sample in self.given:
+            self.context.seen_shapes.append({name: array.shape for name, array in sample.feeds.items()})
+        repairs = len(driver.journal.applied)
+        remaining += driver.repair_model(Stage.VALIDITY)
+        if len(driver.journal.applied) > repairs:
+            self._infer_afresh()
+        faults = driver.diagnose(Stage.VALIDITY)
+        if any(fault.finding.fix for fault in faults if not isinstance(fault.finding, ModelFinding)):
+            driver.run(Stage.VALIDITY)
+            driver.run(Stage.LOWER, only=self._is_foreign)
+            self._infer_afresh()
+            faults = driver.diagnose(Stage.VALIDITY)
+        if options.input_shapes or options.set_inputs:
+            pins.restate_outputs(graph)
+        remaining += faults + driver.repair_model(Stage.DECLARATIONS)
+        return [seen for seen in remaining if seen.finding.severity is not Severity.NOTE]
+
+    def baseline(self) -> Baseline:
+        """What the result will be compared with. Call it after `repair` and before `fit`."""
+        options, journal = self.options, self.driver.journal
+        guessed = any(rule.effect is Effect.GUESS for rule, _ in journal.applied)
+        recut = bool(options.outputs or options.drop_outputs)
+        trusted = not (guessed or recut or ORIGINAL_IS_WRONG in self.context.learned)
+        requested = guessed or recut or bool(options.input_shapes or options.set_inputs)
+        repaired = any(seen.finding.severity is not Severity.NOTE for seen in journal.repaired)
+        description = f"{REPAIRED if repaired else 'the original'}{', changed as you asked' if requested else ''}"
+        original = self.source if trusted else None
+        return Baseline(original, self.snapshot(), repaired or requested, self.given, self.pinned, description)
+
+    def obstacles(self) -> list[Observation]:
+        """What stands between the model, as it is now, and the target."""
+        self.context.opset = self._result_opset()
+        return self.driver.diagnose(Stage.LOWER) if self.target is not no_target() else []
+
+    def fit(self) -> list[Observation]:
+        """Simplify and lower. Returns the obstacles that are left."""
+        driver, context = self.driver, self.context
+        context.opset = self._result_opset()
+        lowers = self.target is not no_target()
+        driver.repair_model(Stage.SIMPLIFY)
+        driver.run(Stage.SIMPLIFY)
+        if lowers:
+            self._raise_opset_for_fusions()
+            driver.repair_model(Stage.LOWER)
+        if lowers or context.opset != self.model.opset:
+            driver.run(Stage.SIMPLIFY, Stage.LOWER, only=None if lowers else self._is_foreign)
+        rewrites = len(driver.journal.applied)
+        driver.repair_model(Stage.GROWTH)
+        if len(driver.journal.applied) > rewrites or (context.opset != self.model.opset and not lowers):
+            driver.run(Stage.SIMPLIFY, *[Stage.LOWER] * lowers)
+        if self.options.input_shapes or self.options.set_inputs:
+            pins.restate_outputs(self.model.graph)
+        driver.repair_model(Stage.DECLARATIONS)
+        if not lowers and not any(map(self._is_foreign, self.model.graph.walk())):
+            return []
+        remaining = [seen for seen in driver.diagnose(Stage.LOWER) if lowers or (seen.node and self._is_foreign(seen.node))]
+        for seen in remaining:
+            if seen.node and self._is_foreign(seen.node):
+                seen.finding.severity = Severity.ERROR
+        return remaining
+
+    def snapshot(self) -> Source:
+        finalize(self.model, self.context.opset)
+        return Source(encode_model(self.model), self.model.vault, None)
+
+    def checked_snapshot(self) -> tuple[Source, list[Observation]]:
+        result = self.snapshot()
+        complaint = checker_complaint(result.skeleton, result.vault, self.context.opset)
+        finding = ModelFinding(f"ONNX's checker refuses it: {complaint}")
+        return result, [Observation(RULES["foreign-spelling"], finding, None)] if complaint else []
+
+    def _is_foreign(self, node: Node) -> bool:
+        return not self.context.is_in_opset(node)
+
+    def _infer_afresh(self) -> None:
+        self.context.inference.start(self.model.graph)
+        self.context.inference.graph(self.model.graph)
+
+    def _result_opset(self) -> int:
+        own = self.context.opset
+        if self.target.is_tensorrt:
+            own = max(own, _LOWERING_OPSET)
+        return self.options.opset or min(own, self.target.opset)
+
+    def _raise_opset_for_fusions(self) -> None:
+        """TensorRT runs these as one layer, and more accurately in half precision, which is worth a newer opset."""
+        context = self.context
+        for rule, op_type, opset in _FUSIONS if self.target.is_tensorrt and not self.options.opset else ():
+            if context.opset < opset <= self.target.opset and op_type in self.target.operators:
+                before, context.opset = context.opset, opset
+                if not self.driver.would_simplify(rule):
+                    context.opset = before

@@ -1,0 +1,62 @@
+"""What the user asked for, checked once."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import onnxfit.rules  # noqa: F401
+from onnxfit.errors import UsageError
+from onnxfit.rewrite.rule import RULES, Effect
+from onnxfit.verify.images import Preparation
+from onnxfit.verify.user_inputs import InputsLike, nearest_names
+
+ShapeLike: TypeAlias = str | Sequence[int | str]
+Progress: TypeAlias = Callable[[str], None]
+
+
+def quiet(step: str) -> None:
+    """The progress callback that shows nothing."""
+
+
+@dataclass(frozen=True)
+class Options:
+    input_shapes: Mapping[str, ShapeLike] = field(default_factory=dict)
+    set_inputs: Mapping[str, Any] = field(default_factory=dict)
+    outputs: Sequence[str] = ()
+    drop_outputs: Sequence[str] = ()
+    inputs: InputsLike | None = None
+    images: Preparation = field(default_factory=Preparation)
+    opset: int | None = None
+    skip: frozenset[str] = frozenset()
+    apply: frozenset[str] = frozenset()
+    plugins: frozenset[str] = frozenset()
+    progress: Progress = quiet
+
+    def __post_init__(self) -> None:
+        for name in sorted((self.skip | self.apply) - RULES.keys()):
+            raise UsageError(f"there is no rule '{name}'; the nearest are {nearest_names(name, sorted(RULES))}")
+        for name in sorted(self.apply):
+            if RULES[name].effect is not Effect.GUESS:
+                raise UsageError(f"the rule '{name}' is applied anyway; --apply is for rules that guess at intent")
+
+
+def names(given: str | Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def parse_shape(given: ShapeLike) -> list[int | str]:
+    """From `1x3x640x640`, `1,3,640,640` or `[1,3,640,640]`. A name, `?` or -1 leaves an axis dynamic."""
+    parts: Sequence[int | str] = given
+    if isinstance(given, str):
+        text = given.strip().strip("[]()").replace("\N{MULTIPLICATION SIGN}", "x").strip(" ,")
+        parts = re.split(r"\s*,\s*", text) if "," in text else re.split(r"\s*[xX*]\s*", text) if text else []
+    dims: list[int | str] = []
+    for part in map(str, parts):
+        if re.fullmatch(r"[0-9]{1,10}", part) and int(part) < 2**31:
+            dims.append(int(part))
+        elif part in ("-1", "?") or part.isidentifier():
+            dims.append(part if part.isidentifier() else "")
+        else:
+            raise UsageError(f"'{given}' is not a shape; write it like 1x3x640x640")
+    return dims

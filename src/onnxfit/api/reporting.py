@@ -1,0 +1,100 @@
+"""From the driver's observations to findings that teach."""
+
+import re
+
+from onnx import NodeProto
+
+from onnxfit.analysis.cuts import tensors_before
+from onnxfit.api.job import Job
+from onnxfit.api.results import Diagnostic
+from onnxfit.rewrite.journal import Observation
+from onnxfit.rewrite.rule import Severity
+from onnxfit.targets.limits import Limit
+from onnxfit.targets.releases import Target, releases
+
+_DATA_DEPENDENT = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
+_FRAMES = (re.compile(r'File "([^"]+)", line (\d+)'), re.compile(r"^(\S+\.py)\((\d+)\)", re.MULTILINE))
+
+
+def merge(job: Job, found: list[Observation], remaining: list[Observation]) -> list[Diagnostic]:
+    """What was found at first and what is left, each once. A node with an obstacle left counts as not fixed."""
+    left = {_place(seen) for seen in remaining}
+    blocked = {id(_origin(seen)) for seen in remaining if seen.finding.severity is Severity.ERROR and _origin(seen) is not None}
+    gone = [seen for seen in found if _place(seen) not in left and id(_origin(seen)) not in blocked]
+    gone = [seen for seen in gone if seen.finding.severity is not Severity.NOTE or seen.node is None]
+    diagnostics = [diagnostic(job, seen, fixed=False) for seen in remaining if seen.rule.name != "opset" or seen.refusal]
+    diagnostics += [diagnostic(job, seen, fixed=True) for seen in gone]
+    return list({repr(entry): entry for entry in diagnostics}.values())
+
+
+def cut_points(job: Job, remaining: list[Observation]) -> list[str]:
+    blocked = {seen.node for seen in remaining if seen.node and seen.finding.severity is Severity.ERROR}
+    return tensors_before(job.model.graph, blocked) if blocked else []
+
+
+def diagnostic(job: Job, seen: Observation, fixed: bool) -> Diagnostic:
+    finding, limit, origin, target = seen.finding, seen.finding.limit, _origin(seen), job.target
+    message = finding.message
+    silent = limit is not None and target.name in limit.silent
+    if silent or (limit is not None and limit.key == "int64-clamp" and finding.severity is Severity.ERROR):
+        message, silent = message if not silent else f"it loads and computes something else: {message}", True
+    if origin is not None and seen.node and seen.node.op_type != origin.op_type:
+        message = f"it becomes a {seen.node.op_type}, and {message}"
+    if not fixed and seen.node and seen.node.op in _DATA_DEPENDENT:
+        message += "; the length of its output depends on the data, so no equivalent exists"
+    elif seen.refusal:
+        message += f"; it cannot be rewritten, because {seen.refusal}"
+    on_tensorrt = limit is not None and target.is_tensorrt
+    return Diagnostic(
+        rule=seen.rule.name,
+        severity=finding.severity.value,
+        message=message,
+        fixed=fixed,
+        node=None if origin is None else origin.name or f"(makes '{(origin.output or [''])[0]}')",
+        op_type=None if origin is None else origin.op_type,
+        source=None if origin is None else _source(origin),
+        silent=silent,
+        affected_releases=list(limit.releases) if limit and on_tensorrt else [],
+        accepted_by=_accepted_by(limit, seen) if limit and on_tensorrt else [],
+        evidence=limit.evidence_for(target) if limit else None,
+        advice="" if fixed else _advice(seen, target),
+    )
+
+
+def _origin(seen: Observation) -> NodeProto | None:
+    return seen.node.origin if seen.node else None
+
+
+def _place(seen: Observation) -> tuple[object, str]:
+    return id(_origin(seen)), seen.finding.message
+
+
+def _accepted_by(limit: Limit, seen: Observation) -> list[str]:
+    op = seen.node.op if seen.node and seen.node.schema else None
+    return [name for name, release in releases().items() if name not in limit.releases and (op is None or op in release.operators)]
+
+
+def _advice(seen: Observation, target: Target) -> str:
+    if seen.finding.advice or seen.finding.severity is not Severity.ERROR:
+        return seen.finding.advice
+    if re.search(r"is dynamic|rank of .* is not known", seen.refusal):
+        return "pin the model's input sizes with --input-shape"
+    if seen.node and seen.node.schema is None and not seen.node.domain.startswith("ai.onnx"):
+        if target.loads_plugins:
+            return f"if the board has a plugin for it, add --plugin {seen.node.op_type}"
+        return f"{target.title} cannot load a plugin from an ONNX node; that came with 7.1"
+    limit, names = seen.finding.limit, list(releases())
+    later = [name for name in _accepted_by(limit, seen) if names.index(name) > names.index(target.name)] if limit and target.is_tensorrt else []
+    return f"the first release that takes it is {releases()[later[0]].title}" if later else ""
+
+
+def _source(node: NodeProto) -> str | None:
+    """The user's own innermost line, or failing that the module."""
+    properties = {entry.key: entry.value for entry in node.metadata_props}
+    trace = properties.get("pkg.torch.onnx.stack_trace", node.doc_string)
+    frames = _FRAMES[0].findall(trace)[::-1] or _FRAMES[1].findall(trace)
+    own = [frame for frame in frames if "/torch/" not in frame[0].replace("\\", "/")] or frames
+    if own:
+        return ":".join(own[0])
+    scopes = re.findall(r"'([^']+)'", properties.get("pkg.torch.onnx.name_scopes", ""))
+    return scopes[-2] if len(scopes) > 1 else None

@@ -1,0 +1,111 @@
+"""Findings and verdicts, for a person to read."""
+
+from __future__ import annotations
+
+import shlex
+from typing import TYPE_CHECKING
+
+from onnxfit.cli.terminal import counted, say, size_text
+
+if TYPE_CHECKING:
+    from onnxfit.api.results import Confirmation, Diagnostic, FixResult
+    from onnxfit.verify.verifier import Verification
+
+_COLOURS = {"error": "red", "warning": "yellow", "note": "blue", "fixed": "green"}
+_MOST_NODES = 8
+
+
+def show_findings(findings: list[Diagnostic], after_fix: bool) -> None:
+    """Nodes with the same finding are listed together."""
+    groups: dict[tuple[object, ...], list[Diagnostic]] = {}
+    for finding in findings:
+        groups.setdefault((finding.fixed, finding.severity, finding.rule, finding.op_type, finding.message), []).append(finding)
+    order = ["fixed", "note", "warning", "error"] if after_fix else ["error", "warning", "note"]
+    labelled = [("fixed" if after_fix and group[0].fixed else group[0].severity, group) for group in groups.values()]
+    for label, group in sorted(labelled, key=lambda pair: order.index(pair[0])):
+        _show_group(label, group)
+
+
+def _show_group(label: str, group: list[Diagnostic]) -> None:
+    from onnxfit.targets.releases import describe_releases
+
+    first = group[0]
+    subject = "" if first.node is None else f"{first.op_type} {first.node}: " if len(group) == 1 else f"{len(group)} {first.op_type} nodes: "
+    say(f"{subject}{first.message} [{first.rule}]", lead=f"{label:<8}", colour=_COLOURS[label])
+    if label == "fixed":
+        return
+    details = []
+    if len(group) > 1 and first.node:
+        more = f" and {len(group) - _MOST_NODES} more (--json has all)" if len(group) > _MOST_NODES else ""
+        details.append(f"nodes: {', '.join(str(finding.node) for finding in group[:_MOST_NODES])}{more}")
+    if first.source:
+        details.append(f"source: {first.source}")
+    if first.affected_releases and first.severity != "note":
+        takers = f"; taken by {describe_releases(first.accepted_by)}" if first.accepted_by else ""
+        details.append(f"affects {describe_releases(first.affected_releases)}{takers} (evidence: {first.evidence})")
+    if first.advice:
+        details.append(f"to do: {first.advice}")
+    elif first.fixed and first.severity != "note":
+        details.append("`onnxfit fix` repairs this")
+    for detail in details:
+        say(f"{'':<8}{detail}", dim=True)
+
+
+def show_cut(tensors: list[str]) -> None:
+    if tensors:
+        say(f"to keep what comes before the obstacles, add --outputs {shlex.join(tensors)}", lead=f"{'cut':<8}", colour="cyan")
+
+
+def show_confirmation(confirmation: Confirmation | None) -> None:
+    if confirmation is None:
+        return
+    library = f"{'TensorRT-RTX' if confirmation.library == 'tensorrt_rtx' else 'TensorRT'} {confirmation.version}"
+    caveat = "" if confirmation.is_target else "; it is not the target, so this is only a hint"
+    if confirmation.built:
+        say(f"{library} parsed and built it{caveat}", lead=f"{'built':<8}", colour="green")
+    else:
+        say(f"{library} refuses it{caveat}", lead=f"{'refused':<8}", colour="red")
+    for error in confirmation.errors[:3]:
+        say(f"{'':<8}{error}", dim=True)
+
+
+def show_fix(result: FixResult) -> None:
+    if result.note:
+        say(result.note, dim=True)
+    show_findings(result.findings, after_fix=True)
+    for remark in result.remarks:
+        say(remark, lead=f"{'note':<8}", colour="blue")
+    show_cut(result.cut_at)
+    obstacles = sum(finding.severity == "error" and not finding.fixed for finding in result.findings)
+    if obstacles:
+        goal = f"fit {result.title}" if result.title else "become valid ONNX"
+        return say(f" The model does not {goal}: {counted(obstacles, 'obstacle')}.", lead="Nothing written.", colour="red")
+    _show_verification(result.verification)
+    show_confirmation(result.confirmation)
+    before, after = result.before, result.after
+    if after is None:
+        return say(lead="Nothing written.", colour="red")
+    opset = f"opset {after.opset}" if before.opset == after.opset else f"opset {before.opset} -> {after.opset}"
+    files = " and ".join(str(path) for path in (after.path, *after.side_files))
+    sizes = f"{before.nodes:,} -> {after.nodes:,} nodes, {size_text(before.bytes)} -> {size_text(after.bytes)}"
+    say(f"{files}: {opset}, {sizes}", lead="Wrote ", colour="green")
+    if result.title:
+        say(f"No known obstacle on {result.title}.{' It was not run on a board.' if result.target != 'onnxruntime' else ''}")
+    return None
+
+
+def _show_verification(verification: Verification) -> None:
+    if verification.status == "verified":
+        references = " and ".join(dict.fromkeys(sample.compared_with for sample in verification.samples))
+        error = f"largest error {verification.max_error:.1e} of the output's range" if verification.max_error else "identical outputs"
+        say(f"against {references} on {counted(len(verification.samples), 'input')}: {error}", lead="Verified ", colour="green")
+    elif verification.status == "mismatch":
+        say(verification.reason, lead="Mismatch: ", colour="red")
+        if verification.blamed_rules:
+            first, *others = verification.blamed_rules
+            also = f" (or else {', '.join(others)})" if others else ""
+            say(f"The rule to blame is {first}{also}. That is a bug in onnxfit; --skip {first} leaves it out.")
+    else:
+        say(verification.reason, lead="Inconclusive: " if verification.status == "inconclusive" else "Not verified: ", colour="yellow")
+    for note in verification.notes:
+        say(f"{'':<8}{note}", dim=True)

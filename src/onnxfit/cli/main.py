@@ -1,0 +1,57 @@
+"""The `onnxfit` command."""
+
+import gc
+import io
+import signal
+import sys
+
+import click
+
+from onnxfit.cli.check import check
+from onnxfit.cli.explain import explain
+from onnxfit.cli.fix import fix
+from onnxfit.cli.inspect import inspect
+from onnxfit.cli.simplify import simplify
+from onnxfit.cli.terminal import report_error
+from onnxfit.errors import OnnxfitError
+from onnxfit.version import VERSION
+
+_INTERRUPTED = 130
+
+
+@click.group(commands=[inspect, check, fix, simplify, explain], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, "--version", prog_name="onnxfit")
+def onnxfit() -> None:
+    """Make an ONNX model load, build and compute the right numbers on the TensorRT release that you have.
+
+    Exit status: 0 done; 1 the model does not fit or the results differ; 2 wrong call or unreadable input.
+    """
+
+
+def run(arguments: list[str]) -> int:
+    as_json = "--json" in arguments
+    try:
+        return onnxfit.main(arguments, prog_name="onnxfit", standalone_mode=False) or 0
+    except (click.Abort, KeyboardInterrupt):
+        return _INTERRUPTED
+    except click.ClickException as error:
+        if as_json:
+            report_error(error.format_message(), as_json)
+        else:
+            error.show()
+    except Exception as error:
+        if "--debug" in arguments:
+            raise
+        known = isinstance(error, OnnxfitError)
+        bug = f"internal error: {type(error).__name__}: {error}. Nothing was written; --debug shows where it happened"
+        report_error(str(error) if known else "out of memory" if isinstance(error, MemoryError) else bug, as_json)
+    return 2
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # Names in a model can hold anything.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that temporary files are removed.
+    gc.set_threshold(200_000, 50, 100)  # A graph is many small objects that all stay alive.
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,98 @@
+"""Options that several commands share."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_SHAPE_FLAGS = ("--input-shape", "--input-shapes", "--overwrite-input-shape", "--override-input-shapes")
+_NAMED_SHAPE = re.compile(r"[^-].*:[\[(]?[-\w?*, \N{MULTIPLICATION SIGN}]*[\])]?")
+
+
+class ListingCommand(click.Command):
+    """Lets one flag take several values, as onnxsim, onnxslim and Polygraphy do."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for argument in args:
+            flag = spread[-2] if len(spread) > 1 else ""
+            is_shape = flag in _SHAPE_FLAGS and _NAMED_SHAPE.fullmatch(argument)
+            is_name = flag in ("--unused-output", "--outputs") and not argument.startswith("-") and not argument.endswith(".onnx")
+            spread += [flag, argument] if is_shape or is_name else [argument]
+        return super().parse_args(ctx, spread)
+
+
+def _shapes(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    """The name is all before the last colon, since TensorFlow's names hold one too."""
+    entries = [entry for text in given for entry in _split_trtexec_list(text)]
+    return {name.strip("'\""): shape for name, _, shape in (entry.rpartition(":") for entry in entries)}
+
+
+def _split_trtexec_list(text: str) -> list[str]:
+    return re.split(r"(?<=\d),(?=[^,]*:)", text) if re.search(r"\dx\d+,[^,]*:", text) else [text]
+
+
+def _assignments(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in text for text in given):
+        raise click.BadParameter("write it as NAME=VALUE, such as sr=16000")
+    return {name: value for name, _, value in (text.rpartition("=") for text in given)}
+
+
+def _numbers(ctx: click.Context, param: click.Parameter, given: str) -> tuple[float, ...]:
+    try:
+        return tuple(float(word) for word in given.split(","))
+    except ValueError as error:
+        raise click.BadParameter("write one number, or three with commas between them") from error
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+output_options = _together(
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
+    click.option("--debug", is_flag=True, expose_value=False, help="Show a traceback on an error."),
+)
+shape_option = click.option(
+    *_SHAPE_FLAGS, "input_shapes", multiple=True, callback=_shapes, metavar="NAME:1x3x640x640", help="Pin an input's shape."
+)
+inputs_option = click.option("--inputs", multiple=True, metavar="FILE|DIR", help="Sample inputs: an .npz or .npy file, or images.")
+model_options = _together(
+    shape_option,
+    click.option("--set-input", "set_inputs", multiple=True, callback=_assignments, metavar="NAME=VALUE", help="Make an input a constant."),
+    click.option("--outputs", multiple=True, metavar="TENSOR...", help="Cut the model at these tensors."),
+    inputs_option,
+    click.option("--skip", multiple=True, metavar="RULE", help="Do not apply this rule."),
+    click.option("--apply", multiple=True, metavar="RULE", help="Apply a rule that guesses at intent."),
+)
+image_options = _together(
+    click.option("--mean", default="0", callback=_numbers, metavar="N[,N,N]", help="Subtracted from pixels of 0 to 255.  [default: 0]"),
+    click.option("--std", default="255", callback=_numbers, metavar="N[,N,N]", help="Pixels are then divided by this.  [default: 255]"),
+    click.option("--bgr", is_flag=True, help="Feed images as BGR."),
+)
+writing_options = _together(
+    click.option("--opset", "--target-opset", "opset", type=int, help="Write this opset."),
+    click.option("--verify/--no-verify", default=True, help="Compare the outputs with the original's.  [default: verify]"),
+    click.option("--strict", is_flag=True, help="Fail if verification is inconclusive or cannot run."),
+    image_options,
+)
+target_options = _together(
+    click.option("--plugin", "plugins", multiple=True, metavar="NAME", help="The board has a plugin for this operator."),
+    click.option("--confirm", is_flag=True, help="Also build with the TensorRT that is installed."),
+)
+
+
+def with_images(options: dict[str, Any]) -> dict[str, Any]:
+    """The options with those for images gathered into one."""
+    from onnxfit.verify.images import Preparation
+
+    preparation = Preparation(options["mean"], options["std"], options["bgr"])
+    return {name: value for name, value in options.items() if name not in ("mean", "std", "bgr")} | {"images": preparation}

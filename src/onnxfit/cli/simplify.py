@@ -1,0 +1,32 @@
+from typing import Any
+
+import click
+
+import onnxfit
+from onnxfit.cli.findings import show_fix
+from onnxfit.cli.options import ListingCommand, model_options, output_options, with_images, writing_options
+from onnxfit.cli.terminal import print_json, progress
+
+
+@click.command(cls=ListingCommand)
+@click.argument("model")
+@click.argument("out", required=False)
+@click.option("--output", "-o", metavar="OUT", help="Where to write the result.")
+@click.option("--unused-output", "drop_outputs", multiple=True, metavar="NAME...", help="Drop these outputs.")
+@model_options
+@writing_options
+@output_options
+def simplify(model: str, out: str | None, output: str | None, as_json: bool, **options: Any) -> int:
+    """Simplify a model and verify it, with no target.
+
+    Example: onnxfit simplify model.onnx smaller.onnx
+    """
+    if (out is None) == (output is None):
+        raise click.UsageError("name the output once: `simplify IN OUT` or `simplify IN -o OUT`")
+    with progress() as step:
+        result = onnxfit.simplify(model, out or output, progress=step, **with_images(options))
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        show_fix(result)
+    return int(not result.ok)

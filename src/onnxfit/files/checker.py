@@ -1,0 +1,36 @@
+"""ONNX's own checker, without the cost of reading the weights."""
+
+from onnx import GraphProto, ModelProto, checker, shape_inference
+
+from onnxfit.files.write import weightless_proto
+from onnxfit.graph.node import DEFAULT_DOMAINS
+from onnxfit.graph.schema import schema_of
+from onnxfit.graph.vault import Vault
+
+_ELSEWHERE = "onnxfit.unknown"
+
+
+def checker_complaint(skeleton: ModelProto, vault: Vault, opset: int) -> str | None:
+    """What the checker has against the model, apart from operators that the standard does not define."""
+    proto = weightless_proto(skeleton, vault)
+    proto.opset_import.add(domain=_ELSEWHERE, version=1)
+    _set_aside_unknown(proto.graph, opset)
+    for declared in (*proto.graph.input, *proto.graph.output):
+        if declared.type.HasField("tensor_type"):
+            declared.type.tensor_type.shape.SetInParent()  # Runtimes take an unknown rank, and some ranks are.
+    try:
+        checker.check_model(proto)
+    except (checker.ValidationError, shape_inference.InferenceError, ValueError) as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def _set_aside_unknown(graph: GraphProto, opset: int) -> None:
+    for node in graph.node:
+        if node.domain in DEFAULT_DOMAINS:
+            schema = schema_of(node.op_type, opset)
+            # ONNX Runtime takes GroupNormalization-18 although the standard withdrew it.
+            node.domain = _ELSEWHERE if schema is None or schema.source.deprecated else ""
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _set_aside_unknown(attribute.g, opset)

@@ -1,0 +1,128 @@
+"""Opens a model, leaving its large tensors where they are."""
+
+import hashlib
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto
+
+from onnxfit.errors import ModelFileError
+from onnxfit.files import side_files, sniff, wire
+from onnxfit.files.decode import decode_model
+from onnxfit.files.protos import tensors_in
+from onnxfit.graph import dtypes
+from onnxfit.graph.model import Model
+from onnxfit.graph.vault import LARGE_BYTES, Span, Vault
+
+ModelLike = str | os.PathLike[str] | ModelProto
+
+_SNIFFED_BYTES = 1 << 16
+_TYPED_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model as it was given. It never changes; each `load` makes a graph of its own."""
+
+    skeleton: ModelProto  # Large tensors hold a token of the vault.
+    vault: Vault
+    path: Path | None
+
+    def load(self) -> Model:
+        return decode_model(self.skeleton, self.vault)
+
+    @property
+    def side_files(self) -> list[Path]:
+        return [path for path in self.vault.files if path != self.path]
+
+    @property
+    def nbytes(self) -> int:
+        """The size as one file."""
+        spans = (self.vault.span(tensor.raw_data) for tensor in tensors_in(self.skeleton))
+        return self.skeleton.ByteSize() + sum(span.length - len(self.vault.prefix) for span in spans if span)
+
+    def sha256(self) -> str | None:
+        if self.path is None:
+            return None
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def open_model(model: ModelLike) -> Source:
+    vault = Vault()
+    if isinstance(model, ModelProto):
+        path, skeleton = None, ModelProto()
+        skeleton.CopyFrom(model)
+    else:
+        path = Path(model).absolute()
+        skeleton = _read_skeleton(path, str(model), vault)
+    if not skeleton.HasField("graph"):
+        raise ModelFileError(f"{model if path else 'the ModelProto'} is not an ONNX model: it holds no graph")
+    for tensor in tensors_in(skeleton):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            _adopt_external(tensor, path, vault)
+        elif path is None and len(tensor.raw_data) >= LARGE_BYTES:
+            tensor.raw_data = vault.store(tensor.raw_data)
+        _check_length(tensor, vault)
+    return Source(skeleton, vault, path)
+
+
+def _read_skeleton(path: Path, shown: str, vault: Vault) -> ModelProto:
+    if path.is_dir():
+        raise ModelFileError(f"{shown} is a folder; name the .onnx file in it")
+    try:
+        with path.open("rb") as file:
+            head = file.read(_SNIFFED_BYTES)
+            if verdict := sniff.other_format(path, head):
+                raise ModelFileError(f"{shown} {verdict}")
+            pieces = wire.splice(
+                file,
+                wanted=lambda _, length: length >= LARGE_BYTES,
+                swap=lambda offset, length: vault.refer(Span(path, offset, length)),
+            )
+        return ModelProto.FromString(b"".join(cast(list[bytes], pieces)))
+    except FileNotFoundError as error:
+        raise ModelFileError(f"{shown} does not exist") from error
+    except OSError as error:
+        raise ModelFileError(f"cannot read {shown}: {error.strerror}") from error
+    except (wire.WireError, DecodeError) as error:
+        if isinstance(error, wire.Truncated) and head.startswith(b"\x08"):  # Every exporter starts with ir_version.
+            raise ModelFileError(f"{shown} is truncated: it ends in the middle of the model; copy it again") from error
+        raise ModelFileError(f"{shown} is not an ONNX model, or it is damaged") from error
+
+
+def _adopt_external(tensor: TensorProto, model_path: Path | None, vault: Vault) -> None:
+    if model_path is None:
+        raise ModelFileError(f"tensor '{tensor.name}' is in a side file that was not loaded; pass the model's path")
+    span = side_files.locate(tensor, model_path)
+    if tensor.data_type in dtypes.NATIVE and all(entry.key != "length" for entry in tensor.external_data):
+        span = span._replace(length=min(span.length, _expected_bytes(tensor)))
+    token = vault.refer(span)
+    tensor.raw_data = token if span.length >= LARGE_BYTES else vault.read(span)
+    tensor.data_location = TensorProto.DEFAULT
+    del tensor.external_data[:]
+
+
+def _expected_bytes(tensor: TensorProto) -> int:
+    return math.prod(tensor.dims) * dtypes.to_numpy(tensor.data_type).itemsize
+
+
+def _check_length(tensor: TensorProto, vault: Vault) -> None:
+    if tensor.data_type == dtypes.UNDEFINED or tensor.data_type not in dtypes.BY_NAME.values():
+        raise ModelFileError(f"tensor '{tensor.name}' is damaged: it has no known element type")
+    if tensor.data_type not in dtypes.NATIVE:
+        return
+    if tensor.HasField("raw_data"):
+        span = vault.span(tensor.raw_data)
+        held = span.length if span else len(tensor.raw_data)
+    else:
+        held = sum(len(getattr(tensor, field)) for field in _TYPED_FIELDS) * dtypes.to_numpy(tensor.data_type).itemsize
+    if held != _expected_bytes(tensor) or min(tensor.dims, default=0) < 0:
+        raise ModelFileError(
+            f"tensor '{tensor.name}' is damaged: its shape {list(tensor.dims)} needs "
+            f"{_expected_bytes(tensor):,} bytes and it holds {held:,}"
+        )

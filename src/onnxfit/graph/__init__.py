@@ -1,0 +1,1 @@
+"""The model in memory: graphs, nodes, values, tensors and symbolic dimensions."""

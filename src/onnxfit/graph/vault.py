@@ -1,0 +1,79 @@
+"""Where large tensor data lives: in files, named from the protobuf by short tokens."""
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from onnxfit.errors import ModelFileError
+
+LARGE_BYTES = 8192
+_CHUNK_BYTES = 1 << 22
+
+
+class Span(NamedTuple):
+    path: Path | None  # None is the vault's own scratch file.
+    offset: int
+    length: int
+
+
+class Vault:
+    """Hands out a token for a run of bytes, to stand in a TensorProto's `raw_data` until it is written."""
+
+    def __init__(self) -> None:
+        self.prefix = os.urandom(16)  # No real data starts with this, and no token reaches an output.
+        self._spans: list[Span] = []
+        self._stamps: dict[Path, tuple[int, int]] = {}
+        self._scratch: IO[bytes] | None = None
+
+    @property
+    def files(self) -> list[Path]:
+        return list(self._stamps)
+
+    def refer(self, span: Span) -> bytes:
+        if span.path and span.path not in self._stamps:
+            self._stamps[span.path] = _stamp(span.path.stat())
+        self._spans.append(span)
+        return self.prefix + (len(self._spans) - 1).to_bytes(4, "little")
+
+    def store(self, data: bytes | memoryview) -> bytes:
+        """Move bytes out of memory, so that rewritten weights cost no more than untouched ones."""
+        try:
+            if self._scratch is None:
+                self._scratch = tempfile.TemporaryFile(prefix="onnxfit-")  # noqa: SIM115
+                weakref.finalize(self, self._scratch.close)
+            offset = self._scratch.seek(0, os.SEEK_END)
+            return self.refer(Span(None, offset, self._scratch.write(data)))
+        except OSError as error:
+            raise ModelFileError(f"cannot write to the temporary folder: {error.strerror}") from error
+
+    def span(self, raw_data: bytes) -> Span | None:
+        if len(raw_data) == len(self.prefix) + 4 and raw_data.startswith(self.prefix):
+            return self._spans[int.from_bytes(raw_data[-4:], "little")]
+        return None
+
+    def read(self, span: Span) -> bytes:
+        if span.path is None:
+            assert self._scratch
+            self._scratch.seek(span.offset)
+            return self._scratch.read(span.length)
+        try:
+            with span.path.open("rb") as file:
+                file.seek(span.offset)
+                data = file.read(span.length)
+                unchanged = _stamp(os.fstat(file.fileno())) == self._stamps[span.path]
+        except OSError as error:
+            raise ModelFileError(f"cannot read {span.path}: {error.strerror}") from error
+        if not unchanged or len(data) != span.length:
+            raise ModelFileError(f"{span.path} changed while onnxfit was working on it")
+        return data
+
+    def chunks(self, span: Span) -> Iterator[bytes]:
+        for start in range(0, span.length, _CHUNK_BYTES):
+            yield self.read(Span(span.path, span.offset + start, min(_CHUNK_BYTES, span.length - start)))
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns

@@ -1,0 +1,87 @@
+"""Convolutions and pools: operators that slide a window."""
+
+from typing import NamedTuple
+
+from onnxfit.graph import dim
+from onnxfit.graph.dim import Dim
+from onnxfit.graph.node import Node
+from onnxfit.graph.value import Unknown
+from onnxfit.ops.registry import Partial, shape_rule
+
+POOLS = "AveragePool LpPool MaxPool"
+
+
+class Window(NamedTuple):
+    """The geometry on one spatial axis, with `auto_pad` worked out."""
+
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    @property
+    def extent(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+
+def windows_of(node: Node) -> list[Window]:
+    windows = _declared_windows(node)
+    auto_pad = node.attr("auto_pad", "NOTSET")
+    if not auto_pad.startswith("SAME"):
+        return windows
+    resolved = []
+    for axis, window in enumerate(windows, start=2):
+        size = 1 if window.stride == 1 else node.inputs[0].size(axis)
+        total = max((-(-size // window.stride) - 1) * window.stride + window.extent - size, 0)
+        before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+        resolved.append(window._replace(before=before, after=total - before))
+    return resolved
+
+
+def _declared_windows(node: Node) -> list[Window]:
+    kernel = node.ints("kernel_shape") or [node.inputs[1].size(axis) for axis in range(2, node.inputs[1].rank)]
+    rank = len(kernel)
+    pads = (node.attr("auto_pad") != "VALID" and node.ints("pads")) or [0] * 2 * rank
+    strides, dilations = node.ints("strides") or [1] * rank, node.ints("dilations") or [1] * rank
+    return [Window(*row) for row in zip(kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)]
+
+
+def _positions(node: Node, size: Dim, window: Window) -> Dim | None:
+    if node.attr("auto_pad", "NOTSET").startswith("SAME"):
+        # ONNX Runtime leaves a pool's dilation out of its automatic padding; the standard does not.
+        return None if window.dilation > 1 and node.op in POOLS else dim.ceil_divide(size, window.stride)
+    room = size + window.before + window.after - window.extent
+    if not node.attr("ceil_mode"):
+        return room // window.stride + 1
+    if window.extent - window.after >= window.stride:
+        return dim.ceil_divide(room, window.stride) + 1
+    # A last window that would start in the padding is dropped.
+    return dim.minimum(dim.ceil_divide(room, window.stride) + 1, dim.ceil_divide(size + window.before, window.stride))
+
+
+@shape_rule(f"Conv ConvInteger {POOLS}")
+def window_shape(node: Node) -> Partial:
+    batch, channels, *spatial = node.inputs[0].dims
+    if node.op.startswith("Conv"):
+        channels = node.inputs[1].dims[0]
+    pairs = zip(spatial, _declared_windows(node), strict=True)
+    return [batch, channels, *(_positions(node, size, window) for size, window in pairs)]
+
+
+@shape_rule("ConvTranspose")
+def transposed_shape(node: Node) -> Partial:
+    batch, _, *spatial = node.inputs[0].dims
+    leading = [batch, node.inputs[1].dims[1] * node.attr("group")]
+    if given := node.ints("output_shape"):
+        return [*leading, *given[-len(spatial) :]]
+    if node.attr("auto_pad", "NOTSET").startswith("SAME"):
+        raise Unknown("runtimes disagree on automatic padding here")
+    rows = zip(spatial, _declared_windows(node), node.ints("output_padding") or [0] * len(spatial), strict=True)
+    return [*leading, *((size - 1) * w.stride + w.extent - w.before - w.after + extra for size, w, extra in rows)]
+
+
+@shape_rule("GlobalAveragePool GlobalLpPool GlobalMaxPool")
+def global_pool_shape(node: Node) -> Partial:
+    x = node.inputs[0]
+    return [*x.dims[:2], *[1] * (x.rank - 2)]

@@ -1,0 +1,113 @@
+"""The idioms that rules share. Each emits nothing where nothing is needed, and works on dynamic axes."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from onnxfit.graph import dtypes
+from onnxfit.graph.dim import INT32_MAX
+from onnxfit.graph.value import Value
+from onnxfit.rewrite.emitter import Emitter
+from onnxfit.rewrite.rule import Refusal
+
+Length: TypeAlias = int | Value  # A number, or an INT64 tensor of one element.
+
+MOST_NEW_ELEMENTS = 1 << 26
+MOST_NEW_NODES = 5000
+
+
+class Builder(Emitter):
+    def cast(self, x: Value, dtype: int) -> Value:
+        return x if x.dtype == dtype else self.Cast(x, to=dtype)
+
+    def literal(self, value: Value) -> Value:
+        """The value as data in the file, whatever its size."""
+        return value if value.tensor else self.constant(value.array, name=value.name)
+
+    def length(self, x: Value, axis: int) -> Length:
+        size = x.dims[axis]
+        return size if isinstance(size, int) else self.Gather(self.Shape(x), [x.axis(axis)])
+
+    def lengths(self, x: Value) -> list[Length]:
+        return [self.length(x, axis) for axis in range(x.rank)]
+
+    def times(self, *lengths: Length) -> Length:
+        fixed = int(np.prod([length for length in lengths if isinstance(length, int)]))
+        computed = [length for length in lengths if isinstance(length, Value)]
+        return reduce(self.Mul, [*computed, *[fixed] * (fixed != 1)]) if computed else fixed
+
+    def number(self, length: Length, dtype: int) -> Value:
+        """A length as a scalar of some type."""
+        return self.constant(length, dtype) if isinstance(length, int) else self.cast(self.reshape(length, []), dtype)
+
+    def vector(self, lengths: Sequence[Length]) -> Any:
+        if all(isinstance(length, int) for length in lengths):
+            return np.array(lengths, np.int64)
+        parts = [self.constant([length]) if isinstance(length, int) else length for length in lengths]
+        return self.concat(parts, 0)
+
+    def reshape(self, x: Value, lengths: Sequence[Length]) -> Value:
+        return x if x.shape == tuple(lengths) else self.Reshape(x, self.vector(lengths))
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        return x if list(order) == sorted(order) else self.Transpose(x, perm=list(order))
+
+    def move_axis(self, x: Value, source: int, destination: int) -> Value:
+        order = list(range(x.rank))
+        order.insert(x.axis(destination), order.pop(source))
+        return self.transpose(x, order)
+
+    def unsqueeze(self, x: Value, axes: Sequence[int]) -> Value:
+        return self.Unsqueeze(x, list(axes)) if axes else x
+
+    def squeeze(self, x: Value, axes: Sequence[int]) -> Value:
+        return self.Squeeze(x, list(axes)) if axes else x
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        filled = [part for part in parts if part.shape is None or part.dims[axis] != 0] or parts[:1]
+        return filled[0] if len(filled) == 1 else self.Concat(*filled, axis=axis)
+
+    def slice(self, x: Value, axis: int, start: Length, end: Length = INT32_MAX, step: int = 1) -> Value:
+        return self.Slice(x, self.vector([start]), self.vector([end]), [axis], [step])
+
+    def reverse(self, x: Value, axis: int) -> Value:
+        return self.slice(x, axis, -1, -INT32_MAX, -1)
+
+    def take(self, x: Value, axis: int, indices: Sequence[int]) -> Value:
+        """Constant positions along an axis: a Slice where they are evenly spaced, and otherwise a Gather."""
+        indices = [int(index) for index in indices]
+        step = indices[1] - indices[0] if len(indices) > 1 else 1
+        even = step > 0 and indices == list(range(indices[0], indices[-1] + 1, step))
+        if even and step == 1 and len(indices) == x.dims[axis]:
+            return x
+        if even and indices[0] >= 0 and (step == 1 or self.context.opset >= 10):
+            return self.slice(x, axis, indices[0], indices[-1] + 1, step)
+        return self.Gather(x, indices, axis=axis)
+
+    def positions(self, x: Value, axis: int, dtype: int = dtypes.INT64, rank: int | None = None) -> Value:
+        """0, 1, 2 … along an axis of `x`, shaped to broadcast against a tensor of `rank` axes."""
+        length = self.length(x, axis)
+        line = self.constant(np.arange(length)) if isinstance(length, int) else self.Range(0, self.reshape(length, []), 1)
+        return self.unsqueeze(self.cast(line, dtype), range(1, (rank or x.rank) - x.axis(axis)))
+
+    def filled(self, lengths: Sequence[Length], fill: Any, dtype: int) -> Value:
+        """A tensor of one value, which takes no room in the file where the target can expand it."""
+        if not self.context.has_op("Expand") and all(isinstance(length, int) for length in lengths):
+            return self.constant(np.full(self.vector(lengths), fill), dtype)
+        seed = fill if isinstance(fill, Value) else self.constant(fill, dtype)
+        return self.Expand(self.reshape(seed, [1] * len(lengths)), self.vector(lengths))
+
+    def from_the_front(self, indices: Value, length: Length) -> Value:
+        """Indices with the negative ones counted from the end."""
+        if indices.is_constant and isinstance(length, int):
+            return self.constant(np.where(indices.array < 0, indices.array + length, indices.array), indices.dtype)
+        return self.Where(self.Less(indices, 0), self.Add(indices, self.number(length, indices.dtype)), indices)
+
+    def afford(self, elements: int = 0, nodes: int = 0) -> None:
+        """Refuse a rewrite that would be too large to be of use."""
+        if elements > MOST_NEW_ELEMENTS:
+            raise Refusal(f"the rewrite would need about {elements * 4 / 1e6:,.0f} MB for a tensor of {elements:,} elements")
+        if nodes > MOST_NEW_NODES:
+            raise Refusal(f"the rewrite would need about {nodes:,} nodes, and the limit is {MOST_NEW_NODES:,}")

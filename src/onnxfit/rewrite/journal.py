@@ -1,0 +1,24 @@
+"""The record of what the driver found and did."""
+
+from dataclasses import dataclass, field
+
+from onnx import NodeProto
+
+from onnxfit.graph.node import Node
+from onnxfit.rewrite.rule import Finding, ModelFinding, Rule
+
+
+@dataclass(slots=True)
+class Observation:
+    rule: Rule
+    finding: Finding | ModelFinding
+    node: Node | None
+    refusal: str = ""  # Why the rule's fix did not go through.
+
+
+@dataclass
+class Journal:
+    applied: list[tuple[Rule, NodeProto | None]] = field(default_factory=list)  # With the user's node behind each.
+    repaired: list[Observation] = field(default_factory=list)  # Faults of validity that are gone.
+    remarks: dict[tuple[str, str], None] = field(default_factory=dict)  # Rule name and text, in order.
+    refusals: dict[tuple[Rule, Node], str] = field(default_factory=dict)

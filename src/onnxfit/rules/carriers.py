@@ -1,0 +1,49 @@
+"""Computing in another element type than a node's own, for the rules of several stages."""
+
+from collections.abc import Container
+
+from onnxfit.analysis.element_types import operand_groups
+from onnxfit.analysis.ranges import is_within
+from onnxfit.graph import dtypes
+from onnxfit.graph.node import Node
+from onnxfit.graph.value import Value
+from onnxfit.rewrite.builder import Builder
+
+_CARRIERS = {
+    dtypes.BOOL: (dtypes.INT32, dtypes.FLOAT, dtypes.INT64),
+    dtypes.INT32: (dtypes.INT64, dtypes.DOUBLE, dtypes.FLOAT),
+    dtypes.INT64: (dtypes.DOUBLE, dtypes.FLOAT),
+    dtypes.UINT32: (dtypes.INT64, dtypes.DOUBLE, dtypes.FLOAT),
+    dtypes.UINT64: (dtypes.INT64, dtypes.DOUBLE, dtypes.FLOAT),
+    **dict.fromkeys((dtypes.INT8, dtypes.UINT8, dtypes.INT16, dtypes.UINT16), (dtypes.INT32, dtypes.FLOAT, dtypes.INT64)),
+    **dict.fromkeys((dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.DOUBLE), (dtypes.FLOAT,)),
+}
+
+
+def first_carrier(dtype: int, allowed: Container[int]) -> int | None:
+    return next((carrier for carrier in _CARRIERS.get(dtype, ()) if carrier in allowed), None)
+
+
+def carried(op: Builder, node: Node, carriers: dict[str, int]) -> list[Value]:
+    """The node with the operands of some type parameters cast to a carrier, and its results cast back."""
+    inputs = list(node.inputs)
+    for param, positions in operand_groups(node).items():
+        for position in positions if param in carriers else ():
+            inputs[position] = widened(op, inputs[position], carriers[param])
+    results = op.with_inputs(node, inputs)
+    return [narrowed(op, new, old.dtype) if old.dtype and old else new for old, new in zip(node.outputs, results)]
+
+
+def widened(op: Builder, x: Value, carrier: int) -> Value:
+    if x.dtype in dtypes.INTEGERS and not is_within(x, *dtypes.integer_range(carrier)):
+        _, most = dtypes.integer_range(carrier)
+        op.remark(f"{dtypes.name_of(x.dtype)} data is computed in {dtypes.name_of(carrier)}, which is exact up to {most:,}")
+    return op.cast(x, carrier)
+
+
+def narrowed(op: Builder, x: Value, dtype: int) -> Value:
+    if dtype == dtypes.BOOL and x.dtype != dtype:
+        return op.Greater(x, 0)
+    if x.dtype in dtypes.FLOATS and dtype in dtypes.INTEGERS and dtypes.to_numpy(dtype).itemsize < 4:
+        x = op.cast(x, dtypes.INT32)  # An integer wraps around; a float out of range is undefined.
+    return op.cast(x, dtype)

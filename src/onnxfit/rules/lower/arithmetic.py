@@ -1,0 +1,132 @@
+"""Element-wise operators that old releases lack."""
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from onnxfit.analysis.ranges import bounds_of
+from onnxfit.graph import dtypes
+from onnxfit.graph.node import Node
+from onnxfit.graph.value import Value
+from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.context import Context
+from onnxfit.rewrite.rule import Effect, Finding, Results, decomposition, rule
+
+
+@decomposition("hard-swish", "HardSwish", Effect.ROUNDING)
+def hard_swish(node: Node, op: Builder) -> Results:
+    """HardSwish has no importer before TensorRT 8.4; it equals `x * HardSigmoid(x)`."""
+    (x,) = node.inputs
+    return op.Mul(x, op.HardSigmoid(x, alpha=1 / 6, beta=0.5))
+
+
+@decomposition("prelu", "PRelu")
+def prelu(node: Node, op: Builder) -> Results:
+    """TensorRT 5.1 has no PRelu; it equals `Relu(x) - slope * Relu(-x)`."""
+    x, slope = node.inputs
+    return op.Sub(op.Relu(x), op.Mul(op.Relu(op.Neg(x)), slope))
+
+
+@decomposition("celu", "Celu", Effect.ROUNDING)
+def celu(node: Node, op: Builder) -> Results:
+    """Celu equals `alpha * Elu(x / alpha)`."""
+    return op.Mul(op.Elu(op.Div(node.inputs[0], node.attr("alpha"))), node.attr("alpha"))
+
+
+@decomposition("sine", "Sin Sinh", Effect.ROUNDING)
+def sine(node: Node, op: Builder) -> Results:
+    """TensorRT 6.0 has no Sin or Sinh; they follow from Cos, Cosh and Tanh."""
+    (x,) = node.inputs
+    return op.Cos(op.Sub(x, math.pi / 2)) if node.op == "Sin" else op.Mul(op.Tanh(x), op.Cosh(x))
+
+
+@decomposition("near-zero-logarithms", "Expm1 Log1p", Effect.ROUNDING)
+def near_zero_logarithms(node: Node, op: Builder) -> Results:
+    """Expm1 and Log1p, in forms that stay accurate for small inputs."""
+    (x,) = node.inputs
+    if node.op == "Expm1":
+        return op.Mul(op.Tanh(op.Mul(x, 0.5)), op.Add(op.Exp(x), 1))
+    series = op.Mul(x, op.Sub(1, op.Mul(x, op.Sub(0.5, op.Div(x, 3)))))
+    return op.Where(op.Less(op.Abs(x), 0.02), series, op.Log(op.Add(x, 1)))
+
+
+@decomposition("comparison", "GreaterOrEqual LessOrEqual Xor")
+def comparison(node: Node, op: Builder) -> Results:
+    """GreaterOrEqual, LessOrEqual and Xor from the simpler comparisons, with NaN still comparing false."""
+    a, b = node.inputs
+    if node.op == "Xor":
+        return op.And(op.Or(a, b), op.Not(op.And(a, b)))
+    above, below = (a, b) if node.op == "GreaterOrEqual" else (b, a)
+    return op.Or(op.Greater(above, below), op.Equal(a, b)) if a.dtype in dtypes.FLOATS else op.Not(op.Less(above, below))
+
+
+@decomposition("sign", "Sign")
+def sign(node: Node, op: Builder) -> Results:
+    """Sign picks 1, -1 or the input itself, which keeps zeros and NaN."""
+    (x,) = node.inputs
+    one = op.constant(1, x.dtype)
+    return op.Where(op.Greater(x, 0), one, x if x.dtype in dtypes.UNSIGNED else op.Where(op.Less(x, 0), -1, x))
+
+
+@decomposition("special-values", "IsInf IsNaN")
+def special_values(node: Node, op: Builder) -> Results:
+    """IsNaN is `x != x`, and IsInf compares with the largest finite number."""
+    (x,) = node.inputs
+    if node.op == "IsNaN":
+        return op.Not(op.Equal(x, x))
+    x = x if x.dtype == dtypes.DOUBLE else op.cast(x, dtypes.FLOAT)
+    largest = np.finfo(dtypes.to_numpy(x.dtype)).max
+    above = op.Greater(x, largest if node.attr("detect_positive") else np.inf)
+    return op.Or(above, op.Less(x, -largest)) if node.attr("detect_negative") else above
+
+
+@decomposition("round", "Round")
+def round_(node: Node, op: Builder) -> Results:
+    """Round from Floor, with halves going to the even neighbour. Every step is exact."""
+    (x,) = node.inputs
+    low = op.Floor(x)
+    fraction = op.Sub(x, low)
+    is_odd = op.Greater(low, op.Mul(op.Floor(op.Mul(low, 0.5)), 2))
+    goes_up = op.Or(op.Greater(fraction, 0.5), op.And(op.Equal(fraction, 0.5), is_odd))
+    return op.Where(goes_up, op.Add(low, 1), low)
+
+
+@rule("modulo", "Mod", Effect.ROUNDING)
+def modulo(node: Node, context: Context) -> Finding | None:
+    """Mod is `a - trunc(a / b) * b`, plus `b` where `fmod=0` and the signs differ."""
+    a, b = node.inputs
+    is_float = a.dtype in dtypes.FLOATS
+
+    def fix(op: Builder) -> Results:
+        rest = _float_remainder(op, a, b) if is_float else op.Sub(a, op.Mul(op.Div(a, b), b))
+        if node.attr("fmod") or (bounds_of(a)[0] >= 0 and bounds_of(b)[0] >= 0):
+            return rest
+        opposed = op.Less(rest, 0) if bounds_of(b)[0] >= 0 else op.Or(
+            op.And(op.Less(rest, 0), op.Greater(b, 0)), op.And(op.Greater(rest, 0), op.Less(b, 0))
+        )  # fmt: skip
+        return op.Where(opposed, op.Add(rest, b), rest)
+
+    return context.obstacle(node, fix, {"modulo-float": is_float and not node.attr("fmod")})
+
+
+def _float_remainder(op: Builder, a: Value, b: Value) -> Value:
+    if op.context.has_op("Mod"):
+        return op.Mod(a, b, fmod=1)
+    op.remark("a float Mod is computed through a division, which loses digits when the quotient is large")
+    wide_a, wide_b = (x if x.dtype == dtypes.DOUBLE else op.cast(x, dtypes.FLOAT) for x in (a, b))
+    size, step = op.Abs(wide_a), op.Abs(wide_b)
+    rest = op.Sub(size, op.Mul(op.Floor(op.Div(size, step)), step))
+    rest = op.Where(op.Less(size, step), size, op.Where(op.Less(rest, 0), op.Add(rest, step), rest))
+    return op.cast(op.Where(op.Less(wide_a, 0), op.Neg(rest), rest), a.dtype)
+
+
+@rule("clip", "Clip", rank=-1)
+def clip(node: Node, context: Context) -> Finding | None:
+    """A Clip with bounds that are computed at run time becomes Max and Min."""
+    bounds = [(name, value) for name, value in (("Max", node.input(1)), ("Min", node.input(2))) if value]
+
+    def fix(op: Builder) -> Results:
+        return reduce(lambda x, bound: getattr(op, bound[0])(x, bound[1]), bounds, node.inputs[0])
+
+    return context.obstacle(node, fix, {"constant-clip": not all(value.is_constant for _, value in bounds)})

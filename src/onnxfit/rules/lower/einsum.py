@@ -1,0 +1,93 @@
+"""Einsum, from Transpose, ReduceSum and MatMul."""
+
+import numpy as np
+
+from onnxfit.graph.node import Node
+from onnxfit.graph.value import Value
+from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.context import Context
+from onnxfit.rewrite.rule import Effect, Finding, Results, rule
+
+Labelled = tuple[Value, list[str]]
+
+
+@rule("einsum", "Einsum", Effect.ROUNDING)
+def einsum(node: Node, context: Context) -> Finding | None:
+    """Einsum is absent before 8.2 and partial until 10.11. Operands are contracted in pairs, each by one MatMul."""
+    equation = node.attr("equation").replace(" ", "")
+    terms = equation.partition("->")[0].split(",")
+    unusual = "." in equation or equation != equation.lower() or len(terms) > 2 or any(len(set(t)) < len(t) for t in terms)
+    lengths = {(label, size) for term, x in zip(terms, node.inputs) for label, size in zip(term, x.shape or ())}
+    broadcasts = any(size == 1 and (label, other) in lengths for label, size in lengths for _, other in lengths if other != 1)
+    return context.obstacle(node, lambda op: _contracted(op, node, equation), {"einsum": unusual or broadcasts})
+
+
+def _labels(term: str, rank: int) -> list[str]:
+    """An ellipsis becomes labels that count from the right, as broadcasting does."""
+    head, dots, tail = term.partition("...")
+    hidden = rank - len(head) - len(tail) if dots else 0
+    return [*head, *(f".{index}" for index in range(hidden, 0, -1)), *tail]
+
+
+def _contracted(op: Builder, node: Node, equation: str) -> Results:
+    left, arrow, right = equation.partition("->")
+    operands = [(x, _labels(term, x.rank)) for term, x in zip(left.split(","), node.inputs, strict=True)]
+    hidden = len({label for _, labels in operands for label in labels if label[0] == "."})
+    if not arrow:
+        right = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
+    wanted = _labels(right, len(right.replace("...", "")) + hidden)
+    operands = [_diagonals(op, operand) for operand in operands]
+    long = {label for x, labels in operands for label, size in zip(labels, x.dims) if size != 1}
+    operands = [_without(op, x, labels, [a for a, size in zip(labels, x.dims) if size == 1 and a in long]) for x, labels in operands]
+    result = operands.pop(0)
+    while operands:
+        other = operands.pop(0)
+        result = _product(op, result, other, {*wanted, *(label for _, labels in operands for label in labels)})
+    x, labels = _summed(op, result, set(wanted))
+    return op.transpose(x, [labels.index(label) for label in wanted])
+
+
+def _without(op: Builder, x: Value, labels: list[str], dropped: list[str]) -> Labelled:
+    return op.squeeze(x, [labels.index(label) for label in dropped]), [a for a in labels if a not in dropped]
+
+
+def _diagonals(op: Builder, operand: Labelled) -> Labelled:
+    x, labels = operand
+    while repeated := [label for label in labels if labels.count(label) > 1]:
+        pair = [axis for axis, label in enumerate(labels) if label == repeated[0]][:2]
+        others = [axis for axis in range(x.rank) if axis not in pair]
+        size = x.size(pair[0])
+        merged = op.Reshape(op.transpose(x, others + pair), [0] * len(others) + [size * size])
+        x, labels = op.Gather(merged, np.arange(size) * (size + 1), axis=-1), [*(labels[a] for a in others), repeated[0]]
+    return x, labels
+
+
+def _summed(op: Builder, operand: Labelled, needed: set[str]) -> Labelled:
+    x, labels = operand
+    axes = [axis for axis, label in enumerate(labels) if label not in needed]
+    return op.ReduceSum(x, axes, keepdims=0) if axes else x, [label for label in labels if label in needed]
+
+
+def _product(op: Builder, first: Labelled, second: Labelled, needed: set[str]) -> Labelled:
+    a, of_a = _summed(op, first, needed | set(second[1]))
+    b, of_b = _summed(op, second, needed | set(of_a))
+    batch = [label for label in of_a if label in of_b and label in needed]
+    inner = [label for label in of_a if label in of_b and label not in needed]
+    rows, columns = [label for label in of_a if label not in of_b], [label for label in of_b if label not in of_a]
+    length = {label: op.length(x, axis) for x, labels in ((b, of_b), (a, of_a)) for axis, label in enumerate(labels)}
+
+    def matrices(x: Value, labels: list[str], *groups: list[str]) -> Value:
+        ordered = op.transpose(x, [labels.index(label) for group in (batch, *groups) for label in group])
+        return op.reshape(ordered, [*[0] * len(batch), *(op.times(*(length[label] for label in group)) for group in groups)])
+
+    multiply = op.MatMul if inner else op.Mul
+    product = multiply(matrices(a, of_a, rows, inner), matrices(b, of_b, inner, columns))
+    return op.reshape(product, [*[0] * len(batch), *(length[label] for label in rows + columns)]), batch + rows + columns
+
+
+@rule("vector-product", "MatMul")
+def vector_product(node: Node, context: Context) -> Finding | None:
+    """A vector times a stack of matrices gets the wrong shape, so the vector becomes a row."""
+    a, b = node.inputs
+    affected = a.shape is not None and a.rank == 1 and any(size != 1 for size in (b.shape or ())[:-2])
+    return context.violation({"matmul-vector": affected}, lambda op: op.Squeeze(op.MatMul(op.Unsqueeze(a, [0]), b), [-2]))

@@ -1,0 +1,105 @@
+"""The Gather family, from plain Gather."""
+
+from functools import reduce
+
+import numpy as np
+
+from onnxfit.analysis.ranges import bounds_of, counts_from_the_front
+from onnxfit.graph import dtypes
+from onnxfit.graph.dim import INT32_MAX
+from onnxfit.graph.node import Node
+from onnxfit.graph.value import Value
+from onnxfit.rewrite.builder import Builder, Length
+from onnxfit.rewrite.context import Context
+from onnxfit.rewrite.rule import Finding, Results, Severity, decomposition, rule
+
+
+def flat_index(op: Builder, coordinates: list[Value], lengths: list[Length]) -> Value:
+    """The position in a flattened tensor."""
+    terms = [
+        op.Mul(coordinate, op.number(op.times(*lengths[axis + 1 :]), dtypes.INT64))
+        for axis, coordinate in enumerate(coordinates)
+    ]
+    index = reduce(op.Add, terms)
+    index.span = 0, INT32_MAX
+    return index
+
+
+def index_columns(op: Builder, indices: Value, lengths: list[Length]) -> list[Value]:
+    """The coordinates that the last axis of `indices` lists, counted from the front."""
+    return [op.from_the_front(op.Gather(indices, k, axis=-1), length) for k, length in enumerate(lengths)]
+
+
+@rule("negative-index", "Gather")
+def negative_index(node: Node, context: Context) -> Finding | None:
+    """Up to 8.0, Gather does not count a negative index from the end. The axis length is added where one can occur."""
+    data, indices = node.inputs
+    if not context.limit("gather-negative") or counts_from_the_front(indices):
+        return None
+
+    def fix(op: Builder) -> Results:
+        return op.like(node, data, op.from_the_front(indices, op.length(data, node.attr("axis"))))
+
+    if indices.is_constant:
+        return context.violation({"gather-negative": bounds_of(indices)[0] < 0}, fix)
+    can_wrap = context.has_op("Where")
+    return context.violation({"gather-negative": True}, fix if can_wrap else None, severity=Severity.WARNING)
+
+
+@rule("gather-elements", "GatherElements")
+def gather_elements(node: Node, context: Context) -> Finding | None:
+    """GatherElements becomes a Gather from the flattened data."""
+    data, indices = node.inputs
+
+    def fix(op: Builder) -> Results:
+        axis, lengths = data.axis(node.attr("axis")), op.lengths(data)
+        chosen = op.from_the_front(op.cast(indices, dtypes.INT64), lengths[axis])
+        coordinates = [chosen if k == axis else op.positions(indices, k) for k in range(data.rank)]
+        return op.Gather(op.Reshape(data, [-1]), flat_index(op, coordinates, lengths))
+
+    return context.obstacle(node, fix, {"gather-elements-dynamic": not (data.is_static and indices.is_static)})
+
+
+@decomposition("gather-nd", "GatherND")
+def gather_nd(node: Node, op: Builder) -> Results:
+    """GatherND becomes a Gather from data whose indexed axes are merged."""
+    data, indices = node.inputs
+    batch, lengths = node.attr("batch_dims", 0), op.lengths(data)
+    depth = batch + indices.size(-1)
+    coordinates = [op.positions(indices, axis, rank=indices.rank - 1) for axis in range(batch)]
+    coordinates += index_columns(op, indices, lengths[batch:depth])
+    return op.Gather(op.reshape(data, [-1, *lengths[depth:]]), flat_index(op, coordinates, lengths[:depth]))
+
+
+@decomposition("one-hot", "OneHot")
+def one_hot(node: Node, op: Builder) -> Results:
+    """OneHot compares its indices with a row of class numbers."""
+    indices, depth, values = node.inputs
+    classes, rank = int(depth.array.item()), indices.rank + 1
+    axis = node.attr("axis") % rank
+    chosen = op.cast(indices, dtypes.INT64)
+    chosen = op.from_the_front(chosen, classes) if node.since >= 11 else chosen
+    is_on = op.Equal(op.Unsqueeze(chosen, [axis]), np.arange(classes).reshape(-1, *[1] * (rank - axis - 1)))
+    return op.Where(is_on, op.Gather(values, 1), op.Gather(values, 0))
+
+
+@decomposition("compress", "Compress")
+def compress(node: Node, op: Builder) -> Results:
+    """Compress with a constant condition is a Gather. With any other, its length depends on the data."""
+    x, condition = node.inputs
+    axis = node.attr("axis")
+    if not condition.is_constant and op.context.has_op("NonZero"):
+        chosen = op.Reshape(op.NonZero(condition), [-1])
+    else:
+        chosen = op.constant(np.flatnonzero(condition.array))
+    return op.Gather(op.Reshape(x, [-1]) if axis is None else x, chosen, axis=axis or 0)
+
+
+@decomposition("reverse-sequence", "ReverseSequence")
+def reverse_sequence(node: Node, op: Builder) -> Results:
+    """ReverseSequence gathers each step from its mirrored position."""
+    x, lengths = node.inputs
+    step = op.positions(x, node.attr("time_axis"))
+    ends = op.unsqueeze(lengths, range(1, x.rank - node.attr("batch_axis")))
+    source = op.Where(op.Less(step, ends), op.Sub(op.Sub(ends, 1), step), step)
+    return op.GatherElements(x, op.Expand(source, op.Shape(x)), axis=node.attr("time_axis"))

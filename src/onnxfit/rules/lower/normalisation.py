@@ -1,0 +1,106 @@
+"""Normalisations, from means and square roots."""
+
+from collections.abc import Sequence
+
+from onnxfit.graph import dtypes
+from onnxfit.graph.node import Node
+from onnxfit.graph.value import Value
+from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.context import Context
+from onnxfit.rewrite.rule import Effect, Finding, Refusal, Results, decomposition, rule
+
+
+def standardised(op: Builder, x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
+    """The data with mean 0 and variance 1, the mean and the variance. Squares overflow half, so they are FLOAT."""
+    wide = x if x.dtype == dtypes.DOUBLE else op.cast(x, dtypes.FLOAT)
+    mean = op.ReduceMean(wide, list(axes))
+    centred = op.Sub(wide, mean)
+    # Pow, and not Mul, is the form that TensorRT and ONNX Runtime recognise and fuse again.
+    variance = op.ReduceMean(op.Pow(centred, 2.0 if wide.dtype == dtypes.FLOAT else op.constant(2, wide.dtype)), list(axes))
+    return op.cast(op.Div(centred, op.Sqrt(op.Add(variance, epsilon))), x.dtype), mean, variance
+
+
+def _per_channel(op: Builder, x: Value, scale: Value, bias: Value) -> Value:
+    scale, bias = (op.unsqueeze(op.cast(value, x.dtype), range(1, x.rank - 1)) for value in (scale, bias))
+    return op.Add(op.Mul(x, scale), bias)
+
+
+@rule("layer-norm", "LayerNormalization", Effect.ROUNDING)
+def layer_norm(node: Node, context: Context) -> Finding | None:
+    """LayerNormalization has no importer before 8.6, and none that returns its statistics."""
+    x, scale, bias = node.inputs[0], node.inputs[1], node.input(2)
+
+    def fix(op: Builder) -> Results:
+        axis, epsilon = node.attr("axis"), node.attr("epsilon")
+        plain, mean, variance = standardised(op, x, range(axis, 0) if axis < 0 else range(axis, x.rank), epsilon)
+        scaled = op.Mul(plain, scale)
+        statistics = [op.cast(value, dtypes.FLOAT) for value in (mean, op.Reciprocal(op.Sqrt(op.Add(variance, epsilon))))]
+        return [op.Add(scaled, bias) if bias else scaled, *statistics]
+
+    return context.obstacle(node, fix, {"layer-norm-outputs": any(node.outputs[1:])})
+
+
+@rule("group-norm", "GroupNormalization", Effect.ROUNDING)
+def group_norm(node: Node, context: Context) -> Finding | None:
+    """GroupNormalization becomes a Reshape to groups, a normalisation and a Reshape back."""
+    x, scale, bias = node.inputs
+
+    def fix(op: Builder) -> Results:
+        plain, _, _ = standardised(op, op.Reshape(x, [0, node.attr("num_groups"), -1]), [2], node.attr("epsilon"))
+        if node.since < 21 and scale.size(0) == node.attr("num_groups"):
+            return op.Reshape(_per_channel(op, plain, scale, bias), op.Shape(x))
+        return _per_channel(op, op.Reshape(plain, op.Shape(x)), scale, bias)
+
+    return context.obstacle(node, fix, {"group-norm-21": node.since >= 21})
+
+
+@rule("instance-norm", "InstanceNormalization", Effect.ROUNDING)
+def instance_norm(node: Node, context: Context) -> Finding | None:
+    """The plugin behind InstanceNormalization needs constant parameters, and in 7 static 4-D shapes."""
+    x, scale, bias = node.inputs
+
+    def fix(op: Builder) -> Results:
+        return _per_channel(op, standardised(op, x, range(2, x.rank), node.attr("epsilon"))[0], scale, bias)
+
+    conditions = {
+        "constant-instance-norm": not (scale.is_constant and bias.is_constant),
+        "instance-norm-dynamic": not x.is_static and not context.target.implicit_batch,
+        "instance-norm-rank": len(x.shape or ()) > 4,
+    }
+    return context.obstacle(node, fix, conditions)
+
+
+@rule("batch-norm-training", "BatchNormalization", Effect.ROUNDING)
+def batch_norm_training(node: Node, context: Context) -> Finding | None:
+    """In training mode BatchNormalization uses the batch's own statistics, which are computed in the graph."""
+    x, scale, bias, *running = node.inputs
+
+    def fix(op: Builder) -> Results:
+        if not node.attr("spatial", 1):
+            raise Refusal("its parameters are per element")
+        op.remark("a BatchNormalization is in training mode; if that is a slip, export after `model.eval()`")
+        plain, *statistics = standardised(op, x, [0, *range(2, x.rank)], node.attr("epsilon"))
+        momentum = node.attr("momentum")
+        updated = [
+            op.Add(op.Mul(old, momentum), op.Mul(op.cast(op.Reshape(new, [-1]), old.dtype), 1 - momentum))
+            for old, new in zip(running, statistics)
+        ]
+        return [_per_channel(op, plain, scale, bias), *updated]
+
+    return context.obstacle(node, fix, {"batch-norm-training": node.attr("training_mode") or any(node.outputs[1:])})
+
+
+@decomposition("lp-norm", "LpNormalization", Effect.ROUNDING)
+def lp_norm(node: Node, op: Builder) -> Results:
+    """LpNormalization divides by ReduceL1 or ReduceL2, and leaves a vector of zeros alone."""
+    x, axes = node.inputs[0], [node.attr("axis")]
+    norm = op.ReduceL1(x, axes) if node.attr("p") == 1 else op.ReduceL2(x, axes)
+    return op.Div(x, op.Where(op.Greater(norm, 0), norm, 1))
+
+
+@decomposition("mean-variance-norm", "MeanVarianceNormalization", Effect.ROUNDING)
+def mean_variance_norm(node: Node, op: Builder) -> Results:
+    """MeanVarianceNormalization, which adds its epsilon to the deviation and not to the variance."""
+    x, axes = node.inputs[0], node.ints("axes")
+    centred = op.Sub(x, op.ReduceMean(x, axes))
+    return op.Div(centred, op.Add(op.Sqrt(op.ReduceMean(op.Mul(centred, centred), axes)), node.attr("epsilon", 1e-9)))

@@ -1,0 +1,166 @@
+"""Pools and convolutions in the forms that a release does not take."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from itertools import product
+
+import numpy as np
+
+from onnxfit.graph import dtypes
+from onnxfit.graph.node import Node
+from onnxfit.graph.value import Value
+from onnxfit.ops.windows import POOLS, Window, windows_of
+from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.context import Context
+from onnxfit.rewrite.rule import Effect, Finding, Refusal, Results, decomposition, rule
+from onnxfit.rules.lower.padding import padded_with
+
+
+@rule("pool", POOLS, Effect.ROUNDING)
+def pool(node: Node, context: Context) -> Finding | None:
+    """A dilated or unevenly padded pool becomes the maximum or the sum of strided Slices, one axis at a time."""
+    if any(node.outputs[1:]):
+        return None
+    pads = node.ints("pads") if node.op == "AveragePool" else []
+    conditions = {
+        "pool-dilation": set(node.ints("dilations")) - {1},
+        "pool-padding": any(after - before not in (0, 1) for before, after in zip(pads, pads[len(pads) // 2 :])),
+        "pool-power": node.op == "LpPool" and node.attr("p") not in (1, 2),
+    }
+    return context.obstacle(node, lambda op: _pooled(op, node), conditions)
+
+
+def _pooled(op: Builder, node: Node) -> Value:
+    x, windows = node.inputs[0], windows_of(node)
+    if node.op == "MaxPool":
+        return _slide(op, node, x, windows, op.Max, _lowest(x))
+    if node.op == "LpPool":
+        power = op.constant(node.attr("p"), x.dtype)
+        return op.Pow(_slide(op, node, op.Pow(op.Abs(x), power), windows, op.Sum, 0), op.Reciprocal(power))
+    total = _slide(op, node, x, windows, op.Sum, 0)
+    overhangs = any(_overhang(node, axis, window) for axis, window in enumerate(windows, start=2))
+    if not overhangs and (node.attr("count_include_pad") or not any(w.before or w.after for w in windows)):
+        return op.Div(total, math.prod(window.kernel for window in windows))
+    ones = op.filled([1, 1, *op.lengths(x)[2:]], 1, x.dtype)
+    return op.Div(total, _slide(op, node, ones, windows, op.Sum, node.attr("count_include_pad", 0), 0))
+
+
+def _lowest(x: Value) -> float:
+    return -np.inf if x.dtype in dtypes.FLOATS else dtypes.integer_range(x.dtype)[0]
+
+
+def _overhang(node: Node, axis: int, window: Window) -> int:
+    """How far the last window of `ceil_mode` reaches beyond the padding."""
+    if not node.attr("ceil_mode"):
+        return 0
+    reach = (node.output.size(axis) - 1) * window.stride + window.extent
+    return max(reach - node.inputs[0].size(axis) - window.before - window.after, 0)
+
+
+def _taps(op: Builder, node: Node, x: Value, axis: int, window: Window, fill: float, beyond: float) -> list[Value]:
+    """For each place in the kernel, the elements that it meets along one axis."""
+    x = padded_with(op, x, axis, window.before, window.after, fill)
+    x = padded_with(op, x, axis, 0, _overhang(node, axis, window), beyond)
+    count = node.output.dims[axis]
+    taps = []
+    for start in range(0, window.extent, window.dilation):
+        trailing = window.extent - 1 - start
+        end = [start + (count - 1) * window.stride + 1] if isinstance(count, int) else [-trailing] if trailing else []
+        taps.append(op.slice(x, axis, start, *end, step=window.stride))
+    return taps
+
+
+def _slide(
+    op: Builder,
+    node: Node,
+    x: Value,
+    windows: list[Window],
+    combine: Callable[..., Value],
+    fill: float,
+    beyond: float | None = None,
+) -> Value:
+    op.afford(nodes=sum(window.kernel for window in windows))
+    for axis, window in enumerate(windows, start=2):
+        x = combine(*_taps(op, node, x, axis, window, fill, fill if beyond is None else beyond))
+    return x
+
+
+@rule("pool-indices", "MaxPool")
+def pool_indices(node: Node, context: Context) -> Finding | None:
+    """No release returns MaxPool's indices. They are found by comparing each window's places; the first wins a tie."""
+    if not any(node.outputs[1:]):
+        return None
+
+    def fix(op: Builder) -> Results:
+        x, windows = node.inputs[0], windows_of(node)
+        op.afford(nodes=4 * math.prod(window.kernel for window in windows))
+        sizes = [x.size(axis) for axis in range(2, x.rank)]
+        strides = [math.prod(sizes[:k] if node.attr("storage_order") else sizes[k + 1 :]) for k in range(len(sizes))]
+        taps = [x]
+        for axis, window in enumerate(windows, start=2):
+            taps = [tap for part in taps for tap in _taps(op, node, part, axis, window, _lowest(x), _lowest(x))]
+        places = product(*(range(0, window.extent, window.dilation) for window in windows))
+        best, offset = taps[0], op.constant(0)
+        for tap, place in list(zip(taps, places))[1:]:
+            better = op.Greater(tap, best)
+            best, offset = op.Where(better, tap, best), op.Where(better, int(np.dot(place, strides)), offset)
+        corners = [
+            op.Mul(op.Sub(op.Mul(op.positions(best, axis), window.stride), window.before), stride)
+            for axis, (window, stride) in enumerate(zip(windows, strides), start=2)
+        ]
+        planes = op.Add(op.Mul(op.positions(x, 0), op.number(op.length(x, 1), dtypes.INT64)), op.positions(x, 1))
+        return [best, op.Add(reduce(op.Add, corners, op.Mul(planes, math.prod(sizes))), offset)]
+
+    return context.obstacle(node, fix, {"pool-indices": True})
+
+
+@decomposition("unpool", "MaxUnpool")
+def unpool(node: Node, op: Builder) -> Results:
+    """MaxUnpool scatters its input into a flat tensor of zeros."""
+    x, indices = node.inputs[:2]
+    if node.input(2):
+        lengths = node.inputs[2].array.tolist()
+    else:
+        spatial = [(x.size(axis) - 1) * w.stride + w.kernel - w.before - w.after for axis, w in enumerate(windows_of(node), 2)]
+        lengths = [*op.lengths(x)[:2], *spatial]
+    zeros = op.filled([op.times(*lengths)], 0, x.dtype)
+    return op.reshape(op.ScatterElements(zeros, op.Reshape(indices, [-1]), op.Reshape(x, [-1])), lengths)
+
+
+@decomposition("global-lp-pool", "GlobalLpPool", Effect.ROUNDING)
+def global_lp_pool(node: Node, op: Builder) -> Results:
+    """GlobalLpPool is a root of a sum of powers."""
+    x = node.inputs[0]
+    power = op.constant(node.attr("p"), x.dtype)
+    return op.Pow(op.ReduceSum(op.Pow(op.Abs(x), power), list(range(2, x.rank))), op.Reciprocal(power))
+
+
+@rule("dilated-deconvolution", "ConvTranspose")
+def dilated_deconvolution(node: Node, context: Context) -> Finding | None:
+    """Up to 7.0 a ConvTranspose cannot be dilated, so zeros go between the taps of its kernel."""
+    dilations = node.ints("dilations")
+
+    def fix(op: Builder) -> Results:
+        weights = node.inputs[1].array
+        extents = [(size - 1) * dilation + 1 for size, dilation in zip(weights.shape[2:], dilations)]
+        spread = np.zeros((*weights.shape[:2], *extents), weights.dtype)
+        spread[(..., *(slice(None, None, dilation) for dilation in dilations))] = weights
+        return op.like(node, node.inputs[0], op.constant(spread, name=node.inputs[1].name), dilations=None, kernel_shape=extents)
+
+    return context.violation({"deconvolution-dilation": set(dilations) - {1}}, fix)
+
+
+@rule("computed-bias", "Conv ConvTranspose", rank=-1)
+def computed_bias(node: Node, context: Context) -> Finding | None:
+    """Up to 8.4 a convolution's bias has to be a constant, so one that is computed is added separately."""
+    bias = node.input(2)
+    if not bias or bias.is_constant:
+        return None
+
+    def fix(op: Builder) -> Results:
+        if node.inputs[1].shape is None:
+            raise Refusal("the rank of its kernel is not known")
+        return op.Add(op.like(node, B=None)[0], op.unsqueeze(bias, range(1, node.inputs[1].rank - 1)))
+
+    return context.violation({"constant-bias": True}, fix)

@@ -1,0 +1,126 @@
+"""Operators that read an image at computed, fractional positions."""
+
+from functools import reduce
+from itertools import product
+
+import numpy as np
+
+from onnxfit.graph import dtypes
+from onnxfit.graph.node import Node
+from onnxfit.graph.value import Value
+from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.context import Context
+from onnxfit.rewrite.rule import Effect, Finding, Results, decomposition, rule
+
+_CUBIC = -0.75
+
+Tap = tuple[Value, Value | None]  # A whole-number position, and its weight unless that is 1.
+
+
+@rule("grid-sample", "GridSample", Effect.ROUNDING)
+def grid_sample(node: Node, context: Context) -> Finding | None:
+    """GridSample becomes one weighted Gather for each neighbour. Its opset 20 mode names are misread up to 10."""
+    x = node.inputs[0]
+    conditions = {
+        "grid-sample-names": node.since >= 20 and node.attrs.get("mode") in ("linear", "cubic"),
+        "grid-sample-volume": x.shape is not None and x.rank != 4,
+    }
+
+    def fix(op: Builder) -> Results:
+        if context.accepts(node) and x.rank == 4 and node.attr("mode") == "linear":
+            attrs = {name: value for name, value in node.attrs.items() if name != "mode"}
+            return op.GridSample(*node.inputs, **attrs)  # The default is linear under either name.
+        return _sampled_grid(op, node)
+
+    return context.obstacle(node, fix, conditions)
+
+
+def _sampled_grid(op: Builder, node: Node) -> Value:
+    x, grid = node.inputs[0], op.cast(node.inputs[1], dtypes.FLOAT)
+    mode, padding, aligned = node.attr("mode"), node.attr("padding_mode"), node.attr("align_corners")
+    taps = []
+    for axis in range(2, x.rank):
+        size = op.number(op.length(x, axis), dtypes.FLOAT)
+        unit = op.Add(op.Gather(grid, x.rank - 1 - axis, axis=-1), 1)
+        position = op.Mul(op.Mul(unit, 0.5), op.Sub(size, 1)) if aligned else op.Mul(op.Sub(op.Mul(unit, size), 1), 0.5)
+        neighbours = _neighbours(op, position, mode)
+        if padding == "reflection":
+            neighbours = [(_reflected(op, index, size, aligned), weight) for index, weight in neighbours]
+        taps.append(neighbours)
+    return op.move_axis(_gathered(op, x, taps, zeros_outside=padding == "zeros"), -1, 1)
+
+
+def _neighbours(op: Builder, position: Value, mode: str) -> list[Tap]:
+    if mode == "nearest":
+        return [(op.Round(position), None)]
+    low = op.Floor(position)
+    ahead = op.Sub(position, low)
+    behind = op.Sub(1, ahead)
+    if "linear" in mode:
+        return [(low, behind), (op.Add(low, 1), ahead)]
+
+    def near(t: Value) -> Value:
+        return op.Add(op.Mul(op.Mul(op.Sub(op.Mul(t, _CUBIC + 2), _CUBIC + 3), t), t), 1)
+
+    def far(t: Value, rest: Value) -> Value:
+        return op.Mul(op.Mul(op.Mul(t, _CUBIC), rest), rest)
+
+    weights = [far(ahead, behind), near(ahead), near(behind), far(behind, ahead)]
+    return [(op.Add(low, step), weight) for step, weight in zip(range(-1, 3), weights)]
+
+
+def _reflected(op: Builder, index: Value, size: Value, aligned: bool) -> Value:
+    """A whole-number position mirrored at the outer pixels' centres if aligned, and else at their edges."""
+    period = op.Max(op.Mul(op.Sub(size, 1) if aligned else size, 2), 1)
+    inside = op.Sub(index, op.Mul(op.Floor(op.Div(op.Add(index, 0.5), period)), period))
+    return op.Min(inside, op.Sub(period if aligned else op.Sub(period, 1), inside))
+
+
+def _gathered(op: Builder, x: Value, taps: list[list[Tap]], zeros_outside: bool) -> Value:
+    """The weighted sum over all combinations of taps, with the channels last."""
+    rows = op.reshape(op.move_axis(x, 1, -1), [-1, op.length(x, 1)])
+    lengths, rank = op.lengths(x), taps[0][0][0].rank
+    batch = op.Mul(op.positions(x, 0, rank=rank), op.number(op.times(*lengths[2:]), dtypes.INT64))
+    placed: list[list[Tap]] = []
+    for axis, neighbours in enumerate(taps, start=2):
+        last = op.Sub(op.number(lengths[axis], dtypes.FLOAT), 1)
+        stride = op.number(op.times(*lengths[axis + 1 :]), dtypes.INT64)
+        placed.append([])
+        for index, weight in neighbours:
+            clamped = op.Min(op.Max(index, 0), last)
+            if zeros_outside:
+                weight = op.Where(op.Equal(clamped, index), weight or op.constant(1.0), 0)
+            placed[-1].append((op.Mul(op.cast(clamped, dtypes.INT64), stride), weight))
+    terms = []
+    for corner in product(*placed):
+        row = reduce(op.Add, [offset for offset, _ in corner], batch)
+        row.span = 0, np.iinfo(np.int32).max
+        weights = [weight for _, weight in corner if weight]
+        term = op.Gather(rows, row)
+        terms.append(op.Mul(term, op.cast(op.Unsqueeze(reduce(op.Mul, weights), [-1]), x.dtype)) if weights else term)
+    return reduce(op.Add, terms)
+
+
+@decomposition("deformable-convolution", "DeformConv", Effect.ROUNDING)
+def deformable_convolution(node: Node, op: Builder) -> Results:
+    """DeformConv samples the input at each displaced tap, and applies its kernel as a 1x1 convolution."""
+    x, weights, offsets, bias, mask = (node.input(index) for index in range(5))
+    filters, _, *kernel = weights.sizes
+    groups, places = node.attr("offset_group"), int(np.prod(kernel))
+    spatial = [offsets.size(axis) for axis in range(2, offsets.rank)]
+    rank = len(kernel)
+    strides, dilations = node.ints("strides") or [1] * rank, node.ints("dilations") or [1] * rank
+    pads = node.ints("pads") or [0] * rank
+    op.afford(x.size(1) * places * int(np.prod(spatial)))
+    images = op.reshape(x, [-1, x.size(1) // groups, *op.lengths(x)[2:]])
+    shifts = op.reshape(op.cast(offsets, dtypes.FLOAT), [-1, places, rank, *spatial])
+    taps = []
+    for k in range(rank):
+        in_kernel = np.indices(kernel)[k].reshape(places, *[1] * rank) * dilations[k]
+        base = in_kernel + np.indices(spatial, sparse=True)[k] * strides[k] - pads[k]
+        taps.append(_neighbours(op, op.Add(op.Gather(shifts, k, axis=2), base), "linear"))
+    columns = op.move_axis(_gathered(op, images, taps, zeros_outside=True), -1, 1)
+    if mask:
+        columns = op.Mul(columns, op.reshape(mask, [-1, 1, places, *spatial]))
+    columns = op.reshape(columns, [-1, x.size(1) * places, *spatial])
+    return op.Conv(columns, op.reshape(weights, [filters, -1, *[1] * rank]), bias, group=node.attr("group"))

@@ -1,0 +1,150 @@
+"""Scatters with a reduction or with run-time indices."""
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from onnxfit.graph import dtypes
+from onnxfit.graph.dtypes import Array
+from onnxfit.graph.node import Node
+from onnxfit.graph.value import Value
+from onnxfit.ops.windows import Window
+from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.context import Context
+from onnxfit.rewrite.rule import Effect, Finding, Results, decomposition, rule
+from onnxfit.rules.lower.gathers import flat_index, index_columns
+from onnxfit.rules.lower.padding import padded_with
+from onnxfit.rules.lower.slice_assignment import Run, Selection, assigned
+
+_REDUCERS = {"add": ("ReduceSum", "Add"), "mul": ("ReduceProd", "Mul"), "max": ("ReduceMax", "Max"), "min": ("ReduceMin", "Min")}
+
+
+def _neutral(op: Builder, reduction: str, dtype: int) -> float:
+    if reduction in ("add", "mul"):
+        return int(reduction == "mul")
+    narrowed = dtypes.INT32 if dtype == dtypes.INT64 and op.context.limit("int64-clamp") else dtype
+    low, high = (-np.inf, np.inf) if dtype in dtypes.FLOATS else dtypes.integer_range(narrowed)
+    return low if reduction == "max" else high
+
+
+@rule("scatter", "ScatterND ScatterElements Scatter", Effect.ROUNDING)
+def scatter(node: Node, context: Context) -> Finding | None:
+    """Constant indices become a Gather through a table. Run-time ones are compared with every position.
+
+    The second form needs memory for positions times updates, and is refused when that is too much.
+    """
+    reduction = node.attr("reduction", "none")
+    specific = "scatter-nd-reduction" if node.op == "ScatterND" else "scatter-elements-reduction"
+    lower = _scatter_nd if node.op == "ScatterND" else _scatter_elements
+    return context.obstacle(node, lambda op: lower(op, node, reduction), dict.fromkeys(("scatter-reduction", specific), reduction != "none"))
+
+
+def _scatter_nd(op: Builder, node: Node, reduction: str) -> Value:
+    data, indices, updates = node.inputs
+    depth, lengths = indices.size(-1), op.lengths(data)
+    targets = op.Reshape(flat_index(op, index_columns(op, indices, lengths[:depth]), lengths[:depth]), [-1])
+    width = op.times(*lengths[depth:])
+    rows, new_rows = op.reshape(data, [-1, width]), op.reshape(updates, [-1, width])
+    if targets.is_constant and isinstance(rows.dims[0], int):
+        return op.reshape(_through_table(op, rows, targets.array, new_rows, reduction), lengths)
+    return op.reshape(_by_comparison(op, rows, op.Unsqueeze(targets, [1]), new_rows, 0, reduction), lengths)
+
+
+def _scatter_elements(op: Builder, node: Node, reduction: str) -> Value:
+    data, indices, updates = node.inputs
+    axis, lengths = data.axis(node.attr("axis")), op.lengths(data)
+    targets = op.from_the_front(op.cast(indices, dtypes.INT64), lengths[axis])
+    if targets.is_constant and data.is_static:
+        coordinates = [targets if k == axis else op.positions(indices, k) for k in range(data.rank)]
+        flat = flat_index(op, coordinates, lengths).array.reshape(-1)
+        return op.reshape(_through_table(op, op.Reshape(data, [-1]), flat, op.Reshape(updates, [-1]), reduction), lengths)
+    # The indices may cover only a corner of the other axes.
+    corner = data
+    selections: list[Selection] = []
+    for k, (size, covered) in enumerate(zip(data.dims, indices.dims)):
+        partly = k != axis and covered != size
+        corner = op.slice(corner, k, 0, op.length(indices, k)) if partly else corner
+        selections.append(Run(0, covered if partly else size))
+    return assigned(op, data, _by_comparison(op, corner, targets, updates, axis, reduction), selections)
+
+
+def contributors(targets: Array, positions: int) -> Array:
+    """For each position, the updates that go to it, in order. The rest of its column is `len(targets)`."""
+    valid = np.flatnonzero(targets >= 0)
+    order = valid[np.argsort(targets[valid], kind="stable")]
+    sorted_targets = targets[order]
+    turn = np.arange(len(order)) - np.searchsorted(sorted_targets, sorted_targets)
+    table = np.full((int(turn.max(initial=0)) + 1, positions), len(targets), np.int32)
+    table[turn, sorted_targets] = order
+    return table
+
+
+def _through_table(op: Builder, rows: Value, targets: Array, updates: Value, reduction: str) -> Value:
+    count = rows.size(0)
+    op.afford(count * (1 if reduction == "none" else int(np.bincount(targets).max(initial=1))))
+    table = contributors(targets, count)
+    if reduction == "none":
+        last = np.where(table == len(targets), -1, table).max(axis=0)
+        source = np.where(last < 0, np.arange(count), count + last).astype(np.int32)
+        return op.Gather(op.concat([rows, updates], 0), op.constant(source))
+    over, combine = (getattr(op, name) for name in _REDUCERS[reduction])
+    padded = padded_with(op, updates, 0, 0, 1, _neutral(op, reduction, rows.dtype))
+    return combine(rows, over(op.Gather(padded, op.constant(table)), [0], keepdims=0))
+
+
+def _by_comparison(op: Builder, data: Value, targets: Value, updates: Value, axis: int, reduction: str) -> Value:
+    """Every position of `axis` meets every update, on a new axis after it."""
+    whole_rows = reduction == "none" and targets.rank == 2 and axis == 0 and targets.dims[1] == 1
+    fixed = [size for size in (*(data.dims[:1] if whole_rows else data.dims), updates.dims[axis]) if isinstance(size, int)]
+    op.afford(math.prod(fixed))
+    hits = op.Equal(op.positions(data, axis, rank=data.rank + 1), op.Unsqueeze(targets, [axis]))
+    offered = op.Unsqueeze(updates, [axis])
+    if reduction != "none":
+        over, combine = (getattr(op, name) for name in _REDUCERS[reduction])
+        return combine(data, over(op.Where(hits, offered, _neutral(op, reduction, data.dtype)), [axis + 1], keepdims=0))
+    turns = op.Add(op.positions(updates, axis, dtypes.FLOAT), 1)
+    last = op.ReduceMax(op.Where(hits, turns, 0), [axis + 1], keepdims=0)
+    winner = op.cast(op.Relu(op.Sub(last, 1)), dtypes.INT64)
+    winner.span = 0, np.iinfo(np.int32).max
+    written = op.Gather(updates, op.Squeeze(winner, [1])) if whole_rows else op.GatherElements(updates, winner, axis=axis)
+    return op.Where(op.Greater(last, 0), written, data)
+
+
+@rule("tensor-scatter", "TensorScatter")
+def tensor_scatter(node: Node, context: Context) -> Finding | None:
+    """TensorScatter becomes a Where between the cache and the update, gathered to the cache's length."""
+    cache, update, starts = node.inputs[0], node.inputs[1], node.input(2)
+
+    def fix(op: Builder) -> Results:
+        axis = cache.axis(node.attr("axis"))
+        room, count = (op.number(op.length(x, axis), dtypes.INT64) for x in (cache, update))
+        step = op.positions(cache, axis)
+        step = op.Sub(step, op.unsqueeze(starts, range(1, cache.rank))) if starts else step
+        step = op.Mod(step, room) if node.attr("mode") == "circular" else step
+        written = op.And(op.Greater(step, -1), op.Less(step, count))
+        source = op.Expand(op.Where(written, step, 0), op.Shape(cache))
+        return op.Where(written, op.GatherElements(update, source, axis=axis), cache)
+
+    plain = node.attr("mode") == "linear" and len(cache.shape or ()) == 4 and not cache.producer
+    return context.obstacle(node, fix, {"tensor-scatter": not plain or update.is_constant or starts.is_constant})
+
+
+@decomposition("col2im", "Col2Im", Effect.ROUNDING)
+def col2im(node: Node, op: Builder) -> Results:
+    """Col2Im gathers, for each pixel, the columns that overlap it, and adds them."""
+    columns, image, block = node.inputs[0], node.inputs[1].array.tolist(), node.inputs[2].array.tolist()
+    rank = len(image)
+    pads = node.ints("pads") or [0] * 2 * rank
+    geometry = zip(block, node.ints("strides") or [1] * rank, node.ints("dilations") or [1] * rank, pads, pads[rank:])
+    windows = [Window(*row) for row in geometry]
+    counts = [(size + w.before + w.after - w.extent) // w.stride + 1 for size, w in zip(image, windows)]
+    op.afford(math.prod(block) * math.prod(counts))
+    grid = np.indices([*block, *counts], sparse=True)
+    pixels = [grid[k] * w.dilation + grid[rank + k] * w.stride - w.before for k, w in enumerate(windows)]
+    inside = reduce(np.logical_and, [(pixel >= 0) & (pixel < size) for pixel, size in zip(pixels, image)])
+    flat = sum(pixel * math.prod(image[k + 1 :]) for k, pixel in enumerate(pixels))
+    targets = np.where(inside, flat, -1).reshape(-1)
+    planes = padded_with(op, op.Reshape(columns, [0, columns.size(1) // math.prod(block), len(targets)]), 2, 0, 1, 0)
+    gathered = op.Gather(planes, op.constant(contributors(targets, math.prod(image))), axis=2)
+    return op.Reshape(op.ReduceSum(gathered, [2], keepdims=0), [0, 0, *image])

@@ -1,0 +1,47 @@
+"""Sequences of fixed length, which become plain tensors."""
+
+from onnxfit.graph.node import Node
+from onnxfit.graph.value import Unknown, Value
+from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.rule import Results, decomposition
+
+
+@decomposition("sequence", "SequenceAt SequenceLength ConcatFromSequence")
+def sequence(node: Node, op: Builder) -> Results:
+    """No release has sequences. Where the length is fixed, each reader gets the tensors themselves."""
+    items = _items(op, node.inputs[0])
+    if node.op == "SequenceLength":
+        return op.constant(len(items))
+    if node.op == "SequenceAt":
+        return items[node.inputs[1].array.item()]
+    axis = node.attr("axis")
+    return op.Concat(*(op.Unsqueeze(item, [axis]) if node.attr("new_axis") else item for item in items), axis=axis)
+
+
+def _items(op: Builder, value: Value) -> list[Value]:
+    edits = []
+    while node := value.made_by("SequenceInsert", "SequenceErase", "Identity"):
+        edits.append(node)
+        value = node.inputs[0]
+    origin = value.made_by("SequenceEmpty", "SequenceConstruct", "SplitToSequence")
+    if origin is None:
+        raise Unknown(f"the length of the sequence '{value.name}' is not fixed")
+    items = _parts(op, origin) if origin.op == "SplitToSequence" else list(origin.inputs)
+    for edit in reversed(edits):
+        position = edit.operand("position")
+        if edit.op == "SequenceInsert":
+            items.insert(position.array.item() if position else len(items), edit.inputs[1])
+        elif edit.op == "SequenceErase":
+            items.pop(position.array.item() if position else -1)
+    return items
+
+
+def _parts(op: Builder, node: Node) -> list[Value]:
+    x, axis, split = node.inputs[0], node.attr("axis"), node.input(1)
+    if split and split.rank == 1:
+        return op.several("Split", split.size(0), x, split, axis=axis)
+    each, size = split.array.item() if split else 1, x.size(axis)
+    op.afford(nodes=size // each)
+    if not split and not node.attr("keepdims"):
+        return [op.Gather(x, index, axis=axis) for index in range(size)]
+    return [op.slice(x, axis, start, start + each) for start in range(0, size, each)]

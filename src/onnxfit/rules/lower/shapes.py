@@ -1,0 +1,215 @@
+"""Operators that describe, generate or rearrange shapes."""
+
+import numpy as np
+
+from onnxfit.graph import dtypes
+from onnxfit.graph.node import Node
+from onnxfit.graph.value import Value
+from onnxfit.ops.generate import fill_value
+from onnxfit.ops.indexing import Cut, fixed_cuts_of, resolve_cut
+from onnxfit.ops.layout import squeezed_axes
+from onnxfit.ops.reduction import REDUCTIONS
+from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.context import Context
+from onnxfit.rewrite.rule import Effect, Finding, Refusal, Results, decomposition, rule
+
+_UNARY_ON_FLOATS = "Round Sqrt Exp Log Reciprocal Erf Sin Cos"
+
+
+@rule("shape-window", "Shape")
+def shape_window(node: Node, context: Context) -> Finding | None:
+    """Up to 8.6, Shape ignores `start` and `end`. It becomes the whole shape and a Slice."""
+
+    def fix(op: Builder) -> Results:
+        start, end = node.attr("start", 0), node.attr("end")
+        return op.slice(op.Shape(node.inputs[0]), 0, start, *([] if end is None else [end]))
+
+    return context.obstacle(node, fix, {"shape-window": node.attr("start") or "end" in node.attrs})
+
+
+@rule("squeeze-axes", "Squeeze")
+def squeeze_axes(node: Node, context: Context) -> Finding | None:
+    """A Squeeze without axes needs them named in 7, and static shapes after that."""
+    if node.input(1) or "axes" in node.attrs or (node.inputs[0].is_static and context.target.opset > 11):
+        return None
+    return context.violation({"squeeze-all": True}, lambda op: op.squeeze(node.inputs[0], squeezed_axes(node)))
+
+
+@rule("reduce-nothing", REDUCTIONS, rank=-1)
+def reduce_nothing(node: Node, context: Context) -> Finding | None:
+    """A reduction over no axes still applies its function to each element: it is one over a new axis of length 1."""
+    axes = node.input(1)
+    if not node.attr("noop_with_empty_axes") or (axes and axes.shape != (0,)):
+        return None
+
+    def fix(op: Builder) -> Results:
+        return getattr(op, node.op)(op.Unsqueeze(node.inputs[0], [-1]), [-1], keepdims=0)
+
+    return context.obstacle(node, fix, {"reduce-nothing": True})
+
+
+@rule("expand-shape", "Expand")
+def expand_shape(node: Node, context: Context) -> Finding | None:
+    """The shape of an Expand has to be 1-D."""
+    x, shape = node.inputs
+    return context.violation({"expand-shape": len(shape.shape or (0,)) != 1 or shape.shape == ()}, lambda op: op.Expand(x, op.Reshape(shape, [-1])))
+
+
+@rule("float-range", "Range", Effect.ROUNDING)
+def float_range(node: Node, context: Context) -> Finding | None:
+    """A Range of run-time floats becomes `start + delta * Cast(Range(count))`."""
+    start, limit, delta = node.inputs
+    if start.dtype not in dtypes.FLOATS or all(value.is_constant for value in node.inputs):
+        return None
+
+    def fix(op: Builder) -> Results:
+        whole = [value.made_by("Cast") for value in node.inputs if not value.is_constant]
+        if all(cast and cast.inputs[0].dtype in dtypes.INTEGERS for cast in whole) and _whole_constants(node):
+            return op.cast(op.Range(*(op.cast(value, dtypes.INT64) for value in node.inputs)), start.dtype)
+        count = op.cast(op.Ceil(op.Div(op.Sub(limit, start), delta)), dtypes.INT64)
+        return op.Add(op.Mul(op.cast(op.Range(0, count, 1), start.dtype), delta), start)
+
+    if _reads_data(node.inputs):
+        return context.violation({"range-data": True, "range-float": True}, advice="pin it with --set-input")
+    return context.violation({"range-float": True}, fix)
+
+
+def _whole_constants(node: Node) -> bool:
+    return all(float(value.array.item()).is_integer() for value in node.inputs if value.is_constant)
+
+
+def _reads_data(values: list[Value]) -> bool:
+    """Whether these values depend on the elements of a float input, and not only on shapes."""
+    seen, pending = set(values), list(values)
+    while pending:
+        value = pending.pop()
+        if value.producer is None and not value.tensor and value.dtype in dtypes.FLOATS:
+            return True
+        if value.producer and value.producer.op not in ("Shape", "Size"):
+            pending += (new := [x for x in value.producer.inputs if x and x not in seen])
+            seen.update(new)
+    return False
+
+
+@rule("shape-unary", _UNARY_ON_FLOATS)
+def shape_unary(node: Node, context: Context) -> Finding | None:
+    """From 8.2 to 8.5 a shape cannot be computed through Round or another unary function."""
+    if not context.limit("shape-unary") or node.output.shape is None or node.output.rank > 1:
+        return None
+    return context.violation({"shape-unary": _sets_a_shape(node.output, 6)}, advice="pin the inputs with --input-shape")
+
+
+def _sets_a_shape(value: Value, depth: int) -> bool:
+    for node, position in value.uses:
+        if (position and node.op in ("Reshape", "Expand", "Tile", "Resize", "Slice", "Pad")) or node.op == "ConstantOfShape":
+            return True
+        if depth and node.outputs and len(node.output.shape or ()) <= 1 and _sets_a_shape(node.output, depth - 1):
+            return True
+    return False
+
+
+@decomposition("uneven-split", "Split")
+def uneven_split(node: Node, op: Builder) -> Results:
+    """`num_outputs` on a dynamic axis becomes Slices at computed bounds."""
+    x, axis, parts = node.inputs[0], node.attr("axis"), len(node.outputs)
+    if node.input(1):
+        ends = [op.ReduceSum(op.slice(node.inputs[1], 0, 0, part + 1), [0]) for part in range(parts)]
+    else:
+        each = op.Div(op.Add(op.length(x, axis), parts - 1), parts)
+        ends = [op.Mul(each, part + 1) for part in range(parts)]
+    return [op.slice(x, axis, ends[part - 1] if part else 0, ends[part]) for part in range(parts)]
+
+
+@decomposition("strided-slice", "Slice")
+def strided_slice(node: Node, op: Builder) -> Results:
+    """Before opset 10 a Slice has no steps, so a strided one becomes a Gather."""
+    x = node.inputs[0]
+    for axis, (start, end, step) in fixed_cuts_of(node).items():
+        if step == 1:
+            x = op.slice(x, axis, start, end)
+            continue
+        first, count = resolve_cut(Cut(start, end, step), x.size(axis)) or (None, None)
+        assert isinstance(first, int) and isinstance(count, int)
+        x = op.Gather(x, first + step * np.arange(count), axis=axis)
+    return x
+
+
+@decomposition("empty-reshape", "Reshape")
+def empty_reshape(node: Node, op: Builder) -> Results:
+    """A Reshape with `allowzero` and a zero in its shape gives an empty tensor."""
+    if 0 not in node.output.sizes:
+        raise Refusal("its shape is not a constant")
+    return op.constant(np.zeros(node.output.sizes), node.output.dtype)
+
+
+@decomposition("repeat", "Expand Tile")
+def repeat(node: Node, op: Builder) -> Results:
+    """Before 7.0 there is no Expand or Tile. Copies are concatenated."""
+    x = node.inputs[0]
+    x = op.unsqueeze(x, range(node.output.rank - x.rank))
+    for axis in range(x.rank):
+        if node.output.dims[axis] != x.dims[axis]:
+            copies = node.output.size(axis) // x.size(axis)
+            op.afford(nodes=copies)
+            x = op.concat([x] * copies, axis)
+    return x
+
+
+@decomposition("generated-tensor", "ConstantOfShape EyeLike")
+def generated_tensor(node: Node, op: Builder) -> Results:
+    """EyeLike compares row and column numbers, and a ConstantOfShape of static shape is stored."""
+    if node.op == "ConstantOfShape":
+        op.afford(node.output.count)
+        return op.constant(np.full(node.output.sizes, fill_value(node)))
+    x = node.inputs[0]
+    return op.cast(op.Equal(op.Add(op.positions(x, 0), node.attr("k")), op.positions(x, 1)), node.output.dtype)
+
+
+@decomposition("trilu", "Trilu")
+def trilu(node: Node, op: Builder) -> Results:
+    """Trilu is a Where on a mask made from row and column numbers."""
+    x = node.inputs[0]
+    diagonal = op.positions(x, -2)
+    diagonal = op.Add(diagonal, op.reshape(node.inputs[1], [])) if node.input(1) else diagonal
+    dropped = (op.Less if node.attr("upper") else op.Greater)(op.positions(x, -1), diagonal)
+    return op.Where(dropped, 0, x)
+
+
+@decomposition("blocks", "DepthToSpace SpaceToDepth")
+def blocks(node: Node, op: Builder) -> Results:
+    """The CRD order, where the opset has only DCR, becomes Reshape, Transpose and Reshape."""
+    x, block, crd = node.inputs[0], node.attr("blocksize"), node.attr("mode") == "CRD"
+    height, width = op.length(x, 2), op.length(x, 3)
+    if node.op == "DepthToSpace":
+        depth = x.size(1) // block**2
+        split = op.reshape(x, [0, *([depth, block, block] if crd else [block, block, depth]), height, width])
+        moved = op.transpose(split, [0, 1, 4, 2, 5, 3] if crd else [0, 3, 4, 1, 5, 2])
+        return op.reshape(moved, [0, depth, op.times(height, block), op.times(width, block)])
+    rows, columns = (size // block if isinstance(size, int) else op.Div(size, block) for size in (height, width))
+    moved = op.transpose(op.reshape(x, [0, 0, rows, block, columns, block]), [0, 1, 3, 5, 2, 4] if crd else [0, 3, 5, 1, 2, 4])
+    return op.reshape(moved, [0, -1, rows, columns])
+
+
+@decomposition("running-total", "CumSum CumProd", Effect.ROUNDING)
+def running_total(node: Node, op: Builder) -> Results:
+    """A running sum or product doubles its reach at each step. On a dynamic axis, a sum is a MatMul by a triangle."""
+    x = node.inputs[0]
+    axis, backwards = x.axis(node.ints("axis")[0]), node.attr("reverse")
+    if node.op == "CumSum" and not isinstance(x.dims[axis], int):
+        rows = op.move_axis(x, axis, -1)
+        target = op.positions(rows, -1)
+        source = op.Unsqueeze(target, [1])
+        earlier, later = (target, source) if backwards else (source, target)
+        triangle = op.Less(earlier, later if node.attr("exclusive") else op.Add(later, 1))
+        return op.move_axis(op.MatMul(rows, op.cast(triangle, x.dtype)), -1, axis)
+
+    def delayed(value: Value, steps: int) -> Value:
+        lengths = op.lengths(value)
+        filler = op.filled([*lengths[:axis], steps, *lengths[axis + 1 :]], int(node.op == "CumProd"), x.dtype)
+        kept = op.slice(value, axis, steps) if backwards else op.slice(value, axis, 0, -steps)
+        return op.concat([kept, filler] if backwards else [filler, kept], axis)
+
+    total = delayed(x, 1) if node.attr("exclusive") else x
+    for power in range((x.size(axis) - 1).bit_length()):
+        total = (op.Add if node.op == "CumSum" else op.Mul)(total, delayed(total, 2**power))
+    return total

@@ -1,0 +1,1 @@
+"""Rules that make a file valid ONNX. What they leave is the reference if the original cannot run."""

@@ -1,0 +1,54 @@
+"""ONNX Runtime."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from onnxfit.errors import UsageError
+from onnxfit.graph import dtypes
+from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, one_line
+
+_SILENT = 4
+_NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:|/\S+\.(?:cc|h):\d+ ")
+
+
+def library() -> Any:
+    try:
+        import onnxruntime
+
+        onnxruntime.set_default_logger_severity(_SILENT)
+    except (ImportError, AttributeError, OSError) as error:
+        raise UsageError(
+            f"ONNX Runtime cannot be imported ({one_line(error)}); install `onnxruntime`, or pass --no-verify"
+        ) from error
+    return onnxruntime
+
+
+class OrtRunner:
+    """The CPU provider with its optimiser off, so that it computes what the file says and nothing cleverer."""
+
+    def __init__(self, path: Path) -> None:
+        ort = library()
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = _SILENT
+        options.enable_mem_pattern = options.enable_cpu_mem_arena = False
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        try:
+            self._session = ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # Its exceptions share no base class.
+            raise RunFailure(one_line(_NOISE.sub("", str(error)))) from error
+
+    def run(self, feeds: Feeds) -> Outputs:
+        """Feeds that the model does not take are left out, and the others converted to the types that it wants."""
+        taken = {}
+        for entry in self._session.get_inputs():
+            if entry.name in feeds:
+                dtype = dtypes.BY_NAME.get(entry.type.removeprefix("tensor(").removesuffix(")").upper())
+                taken[entry.name] = feeds[entry.name].astype(dtypes.to_numpy(dtype), copy=False) if dtype else feeds[entry.name]
+        names = [entry.name for entry in self._session.get_outputs()]
+        try:
+            return dict(zip(names, self._session.run(names, taken)))
+        except Exception as error:
+            raise RunFailure(one_line(_NOISE.sub("", str(error)))) from error

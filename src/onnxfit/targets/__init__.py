@@ -1,0 +1,1 @@
+"""What each TensorRT release, and ONNX Runtime, accepts."""

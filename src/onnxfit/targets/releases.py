@@ -1,0 +1,117 @@
+"""The targets, built from the data files."""
+
+import json
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from onnxfit.graph import dtypes
+from onnxfit.graph.schema import NEWEST_OPSET
+
+DATA = Path(__file__).parent / "data"
+ROLES = ("input", "output", "weight")
+ONNXRUNTIME_IR_VERSION = 14
+_ONNXRUNTIME_OPSET = 28
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    name: str
+    title: str
+    opset: int
+    evidence: str
+    read_from: str
+    operators: frozenset[str]
+    plugins: frozenset[str] = frozenset()
+    types: dict[int, dict[str, str]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_tensorrt(self) -> bool:
+        return self.name.startswith("trt-")
+
+    @property
+    def implicit_batch(self) -> bool:
+        return self.name in ("trt-5.1", "trt-6.0")
+
+    @property
+    def loads_plugins(self) -> bool:
+        return bool(self.plugins) or not self.is_tensorrt
+
+    def type_support(self, dtype: int, role: str) -> str:
+        """One of the words that releases.toml explains."""
+        return self.types.get(dtype, {}).get(role, "no") if self.is_tensorrt else "yes"
+
+
+@cache
+def table() -> dict[str, Any]:
+    return tomllib.loads((DATA / "releases.toml").read_text(encoding="utf-8"))
+
+
+@cache
+def releases() -> dict[str, Target]:
+    """Every TensorRT release by target name, oldest first and TensorRT-RTX last."""
+    found: dict[str, Target] = {}
+    operators, plugins = frozenset[str](), frozenset[str]()
+    types: dict[int, dict[str, str]] = {}
+    for number, row in table()["release"].items():
+        operators = operators.union(row.get("adds", "").split()).difference(row.get("drops", "").split())
+        plugins = plugins.union(row.get("adds_plugins", "").split()).difference(row.get("drops_plugins", "").split())
+        types = types | {dtypes.BY_NAME[k]: dict(zip(ROLES, v.split())) for k, v in row.get("types", {}).items()}
+        title = "TensorRT-RTX" if number == "rtx" else f"TensorRT {number}"
+        facts = row["opset"], row["evidence"], row["read_from"], operators, plugins, types
+        found[f"trt-{number}"] = Target(f"trt-{number}", title, *facts, tuple(row.get("notes", ())))
+    return found
+
+
+@cache
+def _onnxruntime_record() -> dict[str, Any]:
+    return json.loads((DATA / "onnxruntime.json").read_text(encoding="utf-8"))
+
+
+@cache
+def onnxruntime() -> Target:
+    record = _onnxruntime_record()
+    source = f"the CPU provider of ONNX Runtime {record['version']}"
+    operators = frozenset(record["kernels"]) | {"Constant"}
+    return Target("onnxruntime", "ONNX Runtime", _ONNXRUNTIME_OPSET, "run", source, operators)
+
+
+@cache
+def no_target() -> Target:
+    """What `simplify` works towards: it makes no demands, and brings in nothing that ONNX Runtime cannot run."""
+    return Target("onnx", "ONNX", NEWEST_OPSET, "docs", "the ONNX standard", onnxruntime().operators)
+
+
+@cache
+def onnxruntime_types(op: str, since: int) -> dict[str, frozenset[int]] | None:
+    """The element types of the CPU kernel, by type parameter. None if there is no kernel."""
+    types: dict[str, frozenset[int]] | None = None
+    for first, last, params in _onnxruntime_record()["kernels"].get(op, ()):
+        if first <= since <= last:
+            types = types or {}
+            for param, names in params.items():
+                found = {dtypes.BY_NAME[name] for name in names.split() if name in dtypes.BY_NAME}
+                # The runtime wraps a float kernel in Casts to serve half precision.
+                types[param] = types.get(param, frozenset()) | found | ({dtypes.FLOAT16} if "FLOAT" in names.split() else set())
+    return types
+
+
+def describe_releases(names: Iterable[str]) -> str:
+    """Such as "TensorRT 5.1 to 7.2, 8.4 and RTX"."""
+    chosen = set(names)
+    runs: list[list[str]] = [[]]
+    for name in releases():
+        if name not in chosen or name == "trt-rtx":
+            runs.append([])
+        if name in chosen:
+            runs[-1].append(name.removeprefix("trt-").upper())
+    parts = [run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs if run]
+    if not parts:
+        return "no TensorRT release"
+    if len(chosen) == len(releases()):
+        return "every TensorRT release"
+    return "TensorRT " + (parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}")

@@ -1,0 +1,1 @@
+"""Checks a result against its original by running both."""

@@ -1,0 +1,100 @@
+"""Finds inputs that the original accepts, and records what it makes of them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from onnxfit.graph import dtypes
+from onnxfit.graph.value import Unknown
+from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
+from onnxfit.verify.samples import Generator, Sample
+
+SECOND_SIZE = "a second size"
+
+
+@dataclass(frozen=True)
+class Reference:
+    """One candidate for saying what is right."""
+
+    description: str
+    file: Callable[[], Path]
+    runner: Callable[[Path], Runner]
+
+
+@dataclass(frozen=True)
+class Expectation:
+    sample: Sample
+    outputs: Outputs
+    reference: Reference
+
+
+@dataclass
+class Expectations:
+    found: dict[str, Expectation] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)  # By sample: why the last reference could not run it.
+    load_failures: dict[str, str] = field(default_factory=dict)  # By reference.
+
+
+def collect(references: Iterable[Reference], given: list[Sample], generator: Generator | None, pinned: Feeds) -> Expectations:
+    """Each sample is answered by the first reference that can run it. One runtime session is alive at a time."""
+    result = Expectations()
+    for reference in references:
+        try:
+            runner = reference.runner(reference.file())
+        except RunFailure as failure:
+            result.load_failures[reference.description] = str(failure)
+            continue
+        for label, attempts in _plan(given, generator, result):
+            if label not in result.found:
+                _attempt(runner, reference, label, attempts, pinned, result)
+        del runner
+        if not result.failures:
+            break
+    return result
+
+
+def _attempt(
+    runner: Runner, reference: Reference, label: str, attempts: Iterable[Feeds], pinned: Feeds, result: Expectations
+) -> None:
+    first_failure = None
+    try:
+        for feeds in attempts:
+            try:
+                result.found[label] = Expectation(Sample(label, feeds), runner.run(pinned | feeds), reference)
+            except RunFailure as failure:
+                first_failure = first_failure or str(failure)
+            else:
+                result.failures.pop(label, None)
+                return
+    except Unknown as reason:
+        first_failure = first_failure or str(reason)
+    if first_failure:
+        result.failures[label] = first_failure
+
+
+def _plan(given: list[Sample], generator: Generator | None, result: Expectations) -> Iterator[tuple[str, Iterable[Feeds]]]:
+    """The samples by label, each with the inputs to try for it. Later ones take their sizes from the first."""
+    for index, sample in enumerate(given):
+        repeated = sum(other.label == sample.label for other in given) > 1
+        yield f"{sample.label} ({index + 1})" if repeated else sample.label, [sample.feeds]
+    if generator is None:
+        return
+    if not given:
+        yield "values from 0 to 1", (generator.feeds(sizes, "unit") for sizes in generator.first_sizes())
+    if not result.found or not generator.inputs:
+        return
+    first = next(iter(result.found.values())).sample.feeds
+    sizes = generator.sizes_of(first)
+    if not given:
+        yield "signed values", (generator.feeds(sizes, style) for style in ("signed integers", "signed"))
+    # Integer inputs that steer the model, such as a sample rate, may have to stay as they were.
+    steering = {value.name: first[value.name] for value in generator.inputs if value.dtype not in dtypes.FLOATS}
+    yield "all zeros", (generator.feeds(sizes, "zeros") | kept for kept in ({}, steering))
+    if len({tuple(generator.sizes_of(sample.feeds).values()) for sample in given}) < 2:
+        scalars = {name: array for name, array in first.items() if array.size <= 4 and given and _is_fixed(generator, name)}
+        styles = ("signed", "unit")
+        yield SECOND_SIZE, (generator.feeds(other, style) | scalars for other in generator.second_sizes(sizes) for style in styles)
+
+
+def _is_fixed(generator: Generator, name: str) -> bool:
+    return any(value.name == name and value.is_static for value in generator.inputs)

@@ -1,0 +1,68 @@
+"""Turns pictures into a model's input."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from onnxfit.errors import UsageError
+from onnxfit.graph import dtypes
+from onnxfit.graph.dtypes import Array
+from onnxfit.graph.value import Value
+from onnxfit.runtimes.base import Feeds
+
+_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+_MOST_IMAGES = 32
+_DYNAMIC_SIZE = 320
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """How a picture becomes numbers: stretched to the input's size, then `(pixel - mean) / std` on 0 to 255."""
+
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (255.0,)
+    bgr: bool = False
+
+    def __str__(self) -> str:
+        mean, std = (",".join(f"{number:g}" for number in numbers) for numbers in (self.mean, self.std))
+        return f"stretched to the input's size, {'BGR' if self.bgr else 'RGB'}, (pixel - {mean}) / {std}"
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
+
+
+def load(path: Path, inputs: list[Value], preparation: Preparation) -> list[tuple[str, Feeds]]:
+    files = sorted(filter(is_image, path.iterdir())) if path.is_dir() else [path]
+    if not files:
+        raise UsageError(f"{path} holds no images")
+    if len(inputs) != 1 or len(inputs[0].shape or ()) not in (3, 4):
+        raise UsageError("images can only feed a model with one input of 3 or 4 axes; give arrays in an .npz file")
+    chosen = files[:: -(-len(files) // _MOST_IMAGES)]
+    return [(file.name, {inputs[0].name: _as_input(file, inputs[0], preparation)}) for file in chosen]
+
+
+def _as_input(path: Path, value: Value, preparation: Preparation) -> Array:
+    from PIL import Image, ImageOps
+
+    dims = value.dims[-3:]
+    channels_last = dims[2] in (1, 3) and dims[0] not in (1, 3)
+    channels, *area = (dims[2], *dims[:2]) if channels_last else dims
+    if isinstance(channels, int) and channels not in (1, 3):
+        raise UsageError(f"input '{value.name}' has shape {list(value.dims)}, which is not a grey or colour image")
+    if {len(preparation.mean), len(preparation.std)} - {1, 1 if channels == 1 else 3} or 0 in preparation.std:
+        raise UsageError("--mean and --std take one number, or one for each channel, and --std cannot be 0")
+    height, width = (size if isinstance(size, int) else _DYNAMIC_SIZE for size in area)
+    try:
+        with Image.open(path) as opened:
+            upright = ImageOps.exif_transpose(opened).convert("L" if channels == 1 else "RGB")
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise UsageError(f"{path} cannot be read as an image: {error}") from error
+    pixels = np.asarray(upright.resize((width, height), Image.Resampling.BILINEAR), np.float32).reshape(height, width, -1)
+    pixels = pixels[..., ::-1] if preparation.bgr else pixels
+    if value.dtype in dtypes.FLOATS:
+        pixels = (pixels - np.float32(preparation.mean)) / np.float32(preparation.std)
+    pixels = pixels if channels_last else pixels.transpose(2, 0, 1)
+    batch = value.dims[0] if isinstance(value.dims[0], int) else 1
+    return np.stack([pixels] * batch) if value.rank == 4 else pixels

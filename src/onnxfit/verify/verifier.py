@@ -1,0 +1,208 @@
+"""Runs the original and the result on the same inputs, and gives a verdict."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from onnxfit.errors import UsageError
+from onnxfit.files.read import Source
+from onnxfit.files.write import staging_folder
+from onnxfit.graph import dtypes
+from onnxfit.graph.value import Unknown
+from onnxfit.rewrite.journal import Journal
+from onnxfit.runtimes.base import Feeds, Outputs, RunFailure
+from onnxfit.runtimes.ort import OrtRunner
+from onnxfit.runtimes.reference import ReferenceRunner
+from onnxfit.verify import stand_ins
+from onnxfit.verify.blame import blame
+from onnxfit.verify.compare import FLOAT_TOLERANCE, HALF_TOLERANCE, Difference, Verdict, compare_outputs, flattened
+from onnxfit.verify.expectations import SECOND_SIZE, Expectation, Expectations, Reference, collect
+from onnxfit.verify.samples import Generator, Sample
+from onnxfit.verify.workshop import Workshop
+
+ORIGINAL = "the original"
+REPAIRED = "the original with only its validity repaired"
+_NUDGES = (1, 1, 4)
+
+
+@dataclass(frozen=True)
+class SampleResult:
+    """One input, and the worst of the outputs on it."""
+
+    label: str
+    shapes: dict[str, list[int]]
+    compared_with: str
+    verdict: str  # equal, undecided or different
+    error: float  # As a share of the output's range.
+    detail: str
+
+
+@dataclass
+class Verification:
+    """`status` is verified, inconclusive, unverified (it could not be run), skipped or mismatch."""
+
+    status: str
+    reason: str = ""
+    samples: list[SampleResult] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    blamed_rules: list[str] = field(default_factory=list)
+
+    @property
+    def max_error(self) -> float:
+        return max((sample.error for sample in self.samples), default=0.0)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    original: Source | None  # None if the user asked for a change to what the model computes.
+    repaired: Source
+    is_altered: bool  # Whether `repaired` can run where the original does not.
+    given: list[Sample]
+    pinned: Feeds
+    description: str = REPAIRED
+
+
+def verify(baseline: Baseline, result: Source, journal: Journal) -> tuple[Verification, list[Sample]]:
+    """The verdict, and the samples that the original accepted."""
+    with staging_folder(None) as folder:
+        workshop = Workshop(folder, baseline.repaired)
+        expectations, obstacle = expect(workshop, baseline)
+        if not expectations.found:
+            return Verification("unverified", obstacle), []
+        verification = _judge(workshop, baseline, result, expectations, journal)
+        verification.notes += _notes(workshop, expectations)
+        return verification, [expectation.sample for expectation in expectations.found.values()]
+
+
+def expect(workshop: Workshop, baseline: Baseline) -> tuple[Expectations, str]:
+    """What the original computes, or else why that could not be found out."""
+    if not workshop.subject.graph.outputs:
+        return Expectations(), "nothing in the model can be run without its plugins"
+    generator, given = None, baseline.given
+    try:
+        generator = Generator(workshop.subject.graph)
+        if workshop.has_plugins and given:
+            made_up = generator.feeds(next(generator.first_sizes()), "unit")
+            given = [Sample(sample.label, made_up | sample.feeds) for sample in given]
+    except Unknown as reason:
+        if not given:
+            return Expectations(), str(reason)
+    expectations = collect(_references(workshop, baseline), given, generator, baseline.pinned)
+    for sample in given:
+        if refusal := next((why for label, why in expectations.failures.items() if label.startswith(sample.label)), None):
+            raise UsageError(f"the model does not run on {sample.label}: {refusal}")
+    if expectations.failures:
+        why = next(iter(expectations.failures.values()))
+        return expectations, f"the original runs on no generated input ({why}); give real ones with --inputs"
+    return expectations, f"the original does not load: {next(iter(expectations.load_failures.values()), '')}"
+
+
+def _references(workshop: Workshop, baseline: Baseline) -> Iterator[Reference]:
+    original, loads = baseline.original, []
+
+    def opened(path: Path) -> OrtRunner:
+        runner = OrtRunner(path)
+        loads.append(path)
+        return runner
+
+    repaired_file = cache(lambda: workshop.file_of(baseline.repaired))
+    usable = original is not None and not (baseline.is_altered and (workshop.is_random or workshop.has_plugins))
+    if original is not None and usable:
+        yield Reference(ORIGINAL, cache(lambda: workshop.file_of(original)), opened)
+    description = baseline.description if baseline.is_altered else ORIGINAL
+    if baseline.is_altered or not loads:
+        yield Reference(description, repaired_file, opened)
+    if not loads:
+        yield Reference(f"{description}, in ONNX's reference evaluator", repaired_file, ReferenceRunner)
+
+
+def _judge(workshop: Workshop, baseline: Baseline, result: Source, expectations: Expectations, journal: Journal) -> Verification:
+    found = list(expectations.found.values())
+    try:
+        actual = run_all(workshop.file_of(result), [expectation.sample.feeds for expectation in found])
+    except RunFailure as failure:
+        if not any(isinstance(e.reference.runner, type) for e in found):
+            return Verification("mismatch", f"the result does not run in ONNX Runtime: {failure}")
+        try:  # Nor did the original, for want of a kernel.
+            runner = ReferenceRunner(workshop.file_of(result))
+            actual = [runner.run(expectation.sample.feeds) for expectation in found]
+        except RunFailure:
+            return Verification("mismatch", f"the result does not run: {failure}")
+    types = {value.dtype for node in workshop.subject.graph.walk() for value in node.outputs}
+    tolerance = HALF_TOLERANCE if types & {dtypes.FLOAT16, dtypes.BFLOAT16} else FLOAT_TOLERANCE
+    worst = [_worst(compare_outputs(e.outputs, got, tolerance, [])) for e, got in zip(found, actual)]
+    doubtful = [index for index, difference in enumerate(worst) if difference.verdict is not Verdict.EQUAL]
+    noise = sensitivity(workshop, baseline.repaired, [found[index] for index in doubtful]) if doubtful else []
+    for index, nudged in zip(doubtful, noise):
+        worst[index] = _worst(compare_outputs(found[index].outputs, actual[index], tolerance, nudged))
+    verification = Verification("verified", samples=[sample_result(e, d) for e, d in zip(found, worst)])
+    expectation, difference = max(zip(found, worst), key=lambda pair: pair[1].verdict)
+    where = f"on {expectation.sample.label}, '{difference.name}' {difference.detail}"
+    if difference.verdict is Verdict.DIFFERENT:
+        verification.status, verification.reason = "mismatch", where
+        if culprit := blame(workshop, baseline.repaired, result, expectation.sample.feeds, tolerance, journal):
+            verification.reason += f"; the first tensor to differ is '{culprit[0]}'"
+            verification.blamed_rules = culprit[1]
+    elif difference.verdict is Verdict.UNDECIDED:
+        verification.status = "inconclusive"
+        verification.reason = f"{where}, but one float step on its inputs and weights moves the original about as far"
+    elif not any(_says_something(e.outputs) for e in found):
+        verification.status, verification.reason = "inconclusive", "every output is empty or NaN; give real --inputs"
+    return verification
+
+
+def run_all(path: Path, feeds: list[Feeds]) -> list[Outputs]:
+    runner = OrtRunner(path)
+    return [runner.run(one) for one in feeds]
+
+
+def sensitivity(workshop: Workshop, source: Source, expectations: list[Expectation]) -> list[list[Outputs]]:
+    """For each sample, the original's outputs after the smallest changes to its inputs and weights."""
+    random, model = np.random.default_rng(0), workshop.runnable(source)
+    stand_ins.nudge_weights(model, random)
+    runs: list[list[Outputs]] = [[] for _ in expectations]
+    try:
+        path = workshop.write(model)
+        for steps in _NUDGES:
+            feeds = [{name: stand_ins.nudged(x, random, steps) for name, x in e.sample.feeds.items()} for e in expectations]
+            for history, outputs in zip(runs, run_all(path, feeds)):
+                history.append(outputs)
+    except RunFailure:
+        pass  # With less evidence of noise, a difference counts as a mismatch.
+    return runs
+
+
+def sample_result(expectation: Expectation, worst: Difference) -> SampleResult:
+    shapes = {name: list(array.shape) for name, array in expectation.sample.feeds.items()}
+    detail = f"'{worst.name}' {worst.detail}" if worst.detail else ""
+    verdict = worst.verdict.name.lower()
+    return SampleResult(expectation.sample.label, shapes, expectation.reference.description, verdict, worst.error, detail)
+
+
+def _worst(differences: list[Difference]) -> Difference:
+    return max(differences, key=lambda d: (d.verdict, d.error), default=Difference("", Verdict.EQUAL))
+
+
+def _says_something(outputs: Outputs) -> bool:
+    return any(array.size and (array.dtype.kind != "f" or not np.isnan(array).all()) for array in flattened(outputs).values())
+
+
+def _notes(workshop: Workshop, expectations: Expectations) -> Iterator[str]:
+    if ORIGINAL in expectations.load_failures:
+        yield f"ONNX Runtime does not load the original: {expectations.load_failures[ORIGINAL]}"
+    for label in expectations.failures:
+        yield f"not checked on {label}: the original does not run on it"
+    shapes = [expectation.sample.feeds for expectation in expectations.found.values()]
+    for value in workshop.subject.graph.inputs if SECOND_SIZE not in expectations.failures else ():
+        for axis, size in enumerate(value.shape or ()):
+            if not isinstance(size, int) and len({feeds[value.name].shape[axis] for feeds in shapes}) == 1:
+                yield f"axis {axis} of '{value.name}' was checked at one size only"
+    if workshop.is_random:
+        yield "random operators were given one seed in both models"
+    if workshop.has_plugins:
+        yield "plugins were not run: their inputs were compared, and made-up data stood in for their outputs"
+    if workshop.unreachable:
+        yield f"not checked, because the file gives no shape for a plugin's output: {', '.join(workshop.unreachable)}"

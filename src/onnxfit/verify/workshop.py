@@ -1,0 +1,44 @@
+"""Writes the temporary models that verification runs."""
+
+from itertools import count
+from pathlib import Path
+
+from onnxfit.files.encode import encode_model
+from onnxfit.files.read import Source
+from onnxfit.files.write import write_model
+from onnxfit.graph.model import Model
+from onnxfit.rewrite.finalize import finalize
+from onnxfit.verify import stand_ins
+
+
+class Workshop:
+    def __init__(self, folder: Path, repaired: Source) -> None:
+        self._folder, self._serial = folder, count()
+        model = stand_ins.infer_all(repaired.load())
+        self._templates = [list(node.outputs) for node in stand_ins.plugin_nodes(model)]
+        self.is_random = bool(stand_ins.random_nodes(model))
+        self.has_plugins = bool(self._templates)
+        self.unreachable = self._adjust(model)
+        self.subject = stand_ins.infer_all(model) if self.has_plugins else model
+
+    def runnable(self, source: Source) -> Model:
+        """The model with its random operators seeded and its plugins cut out."""
+        model = stand_ins.infer_all(source.load())
+        self._adjust(model)
+        return model
+
+    def file_of(self, source: Source) -> Path:
+        if self.is_random or self.has_plugins:
+            return self.write(self.runnable(source))
+        return source.path or write_model(source.skeleton, source.vault, self._new_path()).path
+
+    def write(self, model: Model) -> Path:
+        finalize(model, model.opset)
+        return write_model(encode_model(model), model.vault, self._new_path()).path
+
+    def _adjust(self, model: Model) -> list[str]:
+        stand_ins.seed(model)
+        return stand_ins.cut_out_plugins(model, self._templates) if self.has_plugins else []
+
+    def _new_path(self) -> Path:
+        return self._folder / f"{next(self._serial)}.onnx"
