@@ -22,7 +22,8 @@ def tensors_before(graph: Graph, blocked: set[Node]) -> list[str]:
     ends = [x for x in wanted if x.producer in inside]
     names = [value.name for value in _minimum_cut(ends) if value.producer]
     kept = [declared.name for value, declared in zip(graph.outputs, graph.declared_outputs) if value.producer not in after]
-    return list(dict.fromkeys(names + kept)) if names else []
+    is_worthwhile = any(node.op in _HEAVY and node not in after for node in graph.nodes)
+    return list(dict.fromkeys(names + kept)) if is_worthwhile else []
 
 
 def _data_inputs(node: Node) -> list[Value]:

@@ -32,13 +32,17 @@ class Job:
     def __init__(self, source: Source, target: Target, options: Options) -> None:
         self.source, self.target, self.options = source, target, options
         self.model = source.load()
-        own_opset = self.model.opset if self.model.opset >= OLDEST_OPSET else _LOWERING_OPSET
-        self.context = Context(self.model, target, own_opset, source.nbytes, options.plugins)
+        self._own_opset = self.model.opset if self.model.opset >= OLDEST_OPSET else _LOWERING_OPSET
+        self.context = Context(self.model, target, self._own_opset, source.nbytes, options.plugins)
         self.driver = Driver(self.context, options.skip, options.apply)
         self.given: list[Sample] = []
         self.pinned: Feeds = {}
         if options.opset is not None and not OLDEST_OPSET <= options.opset <= target.opset:
             raise UsageError(f"--opset has to be from {OLDEST_OPSET} to {target.opset} for {target.title}")
+
+    @property
+    def is_altered(self) -> bool:
+        return any(seen.finding.severity is not Severity.NOTE for seen in self.driver.journal.repaired)
 
     def repair(self) -> list[Observation]:
         """Make the model valid and apply the user's pins. Returns what is still wrong with it."""
@@ -78,10 +82,9 @@ class Job:
         recut = bool(options.outputs or options.drop_outputs)
         trusted = not (guessed or recut or ORIGINAL_IS_WRONG in self.context.learned)
         requested = guessed or recut or bool(options.input_shapes or options.set_inputs)
-        repaired = any(seen.finding.severity is not Severity.NOTE for seen in journal.repaired)
-        description = f"{REPAIRED if repaired else 'the original'}{', changed as you asked' if requested else ''}"
+        description = f"{REPAIRED if self.is_altered else 'the original'}{', changed as you asked' if requested else ''}"
         original = self.source if trusted else None
-        return Baseline(original, self.snapshot(), repaired or requested, self.given, self.pinned, description)
+        return Baseline(original, self.snapshot(), self.is_altered or requested, self.given, self.pinned, description)
 
     def obstacles(self) -> list[Observation]:
         """What stands between the model, as it is now, and the target."""
@@ -121,7 +124,10 @@ class Job:
 
     def checked_snapshot(self) -> tuple[Source, list[Observation]]:
         result = self.snapshot()
-        complaint = checker_complaint(result.skeleton, result.vault, self.context.opset)
+        complaint = checker_complaint(result.skeleton, result.vault, self.context.opset, shapes=True)
+        if complaint and not self.is_altered and checker_complaint(self.source.skeleton, result.vault, self._own_opset, shapes=True):
+            # ONNX's shape inference is wrong about some models that run, and was wrong about this one before.
+            complaint = checker_complaint(result.skeleton, result.vault, self.context.opset, shapes=False)
         finding = ModelFinding(f"ONNX's checker refuses it: {complaint}")
         return result, [Observation(RULES["foreign-spelling"], finding, None)] if complaint else []
 

@@ -40,7 +40,7 @@ def diagnostic(job: Job, seen: Observation, fixed: bool) -> Diagnostic:
         message, silent = message if not silent else f"it loads and computes something else: {message}", True
     if origin is not None and seen.node and seen.node.op_type != origin.op_type:
         message = f"it becomes a {seen.node.op_type}, and {message}"
-    if not fixed and seen.node and seen.node.op in _DATA_DEPENDENT:
+    if not fixed and seen.node and seen.node.op in _DATA_DEPENDENT and limit and limit.key in ("operator", "suppression"):
         message += "; the length of its output depends on the data, so no equivalent exists"
     elif seen.refusal:
         message += f"; it cannot be rewritten, because {seen.refusal}"

@@ -10,15 +10,17 @@ from onnxfit.graph.vault import Vault
 _ELSEWHERE = "onnxfit.unknown"
 
 
-def checker_complaint(skeleton: ModelProto, vault: Vault, opset: int) -> str | None:
+def checker_complaint(skeleton: ModelProto, vault: Vault, opset: int, shapes: bool) -> str | None:
     """What the checker has against the model, apart from operators that the standard does not define."""
     proto = weightless_proto(skeleton, vault)
     proto.opset_import.add(domain=_ELSEWHERE, version=1)
     _set_aside_unknown(proto.graph, opset)
-    for declared in (*proto.graph.input, *proto.graph.output):
-        if declared.type.HasField("tensor_type"):
-            declared.type.tensor_type.shape.SetInParent()  # Runtimes take an unknown rank, and some ranks are.
     try:
+        if shapes:
+            shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
+        for declared in (*proto.graph.input, *proto.graph.output):
+            if declared.type.HasField("tensor_type"):
+                declared.type.tensor_type.shape.SetInParent()  # Runtimes take an unknown rank, and some ranks are.
         checker.check_model(proto)
     except (checker.ValidationError, shape_inference.InferenceError, ValueError) as error:
         return " ".join(str(error).split())

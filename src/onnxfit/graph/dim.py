@@ -82,7 +82,7 @@ class Sym:
     def __repr__(self) -> str:
         ordered = sorted(self.terms.items(), key=lambda term: (not term[0], term[0]))
         parts = ["*".join(([str(k)] if k != 1 or not m else []) + list(m)) for m, k in ordered]
-        return " + ".join(parts).replace("+ -", "- ")
+        return " + ".join(parts).replace("-1*", "-").replace("+ -", "- ")
 
     @property
     def atom(self) -> Atom | None:

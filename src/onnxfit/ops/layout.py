@@ -103,7 +103,7 @@ def concat_shape(node: Node) -> Partial:
     # PyTorch seeds a concatenation with an empty tensor of any rank.
     shapes = [value.shape for value in node.inputs if value.shape is not None and value.shape != (0,)]
     if not shapes:
-        return [0] if all(value.shape for value in node.inputs) else [None]
+        return [sum(value.dims[0] for value in node.inputs)]
     dims: list[Dim | None] = [min(column, key=_complexity) for column in zip(*shapes, strict=True)]
     axis = node.attr("axis", 1)
     complete = all(value.shape is not None for value in node.inputs)

@@ -77,6 +77,13 @@ def recurrent_shapes(node: Node) -> Sequence[Partial]:
     return [(first, directions, second, hidden), *[(directions, second, hidden)] * 2]
 
 
+@shape_rule("STFT")
+def stft_shape(node: Node) -> Partial:
+    (batch, samples, *_), (step,) = node.inputs[0].dims, node.ints("frame_step")
+    (length,) = node.ints("frame_length") or [node.inputs[2].size(0)]
+    return batch, (samples - length) // step + 1, length // 2 + 1 if node.attr("onesided") else length, 2
+
+
 @shape_rule("GridSample")
 def grid_sample_shape(node: Node) -> Partial:
     return node.inputs[0].dims[:2] + node.inputs[1].dims[1:-1]

@@ -17,7 +17,7 @@ class Available:
     """One for each graph being swept. A subgraph sees what its parent had, and not the reverse."""
 
     def __init__(self, parent: Available | None = None, nodes: Iterable[Node] = ()) -> None:
-        self.ahead = set(nodes)
+        self.ahead = dict.fromkeys(nodes)  # The graph's nodes that are still to come, in order.
         self._parent = parent
         self._values: dict[Hashable, Value] = {}
 

@@ -73,12 +73,13 @@ class Driver:
             for finding in rule.function(self.context)
         ]
         for node in graph.walk():
-            seen: set[object] = set()
+            causes: dict[str, Observation] = {}
             for rule, finding in self._findings(node, stages):
                 cause = finding.limit.key if finding.limit else finding.message
-                if cause not in seen:  # Several rules may offer a way around one obstacle.
-                    seen.add(cause)
-                    found.append(Observation(rule, finding, node, self._refusal(rule, node)))
+                # Several rules may see one obstacle. The first that has a way around it speaks for them.
+                if cause not in causes or (finding.fix and not causes[cause].finding.fix):  # type: ignore[union-attr]
+                    causes[cause] = Observation(rule, finding, node, self._refusal(rule, node))
+            found += causes.values()
         return found
 
     def _refusal(self, rule: Rule, node: Node) -> str:
@@ -94,7 +95,7 @@ class Driver:
         pending, kept = graph.nodes[::-1], []
         while pending:
             node = pending.pop()
-            available.ahead.discard(node)
+            available.ahead.pop(node, None)
             if not node.alive:
                 continue
             if node.stale:

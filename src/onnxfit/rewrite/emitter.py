@@ -99,6 +99,10 @@ class Emitter:
         self._copy_nodes(graph, mapping, self.nodes)
         return [mapping.get(value, value) for value in graph.outputs]
 
+    def replay(self, node: Node, mapping: dict[Value, Value]) -> Node:
+        """Emit a copy of a node on substituted values, and add its outputs to the substitution."""
+        return self._copy_node(node, mapping, self.nodes)
+
     def also_replace(self, old: Value, new: Value) -> None:
         """Replace a value of a later node as well."""
         self.replacements.append((old, new))
@@ -149,8 +153,12 @@ class Emitter:
     def _copy_nodes(self, graph: Graph, mapping: dict[Value, Value], into: list[Node]) -> None:
         for node in graph.nodes:
             if node.alive:
-                clone = self._clone(node, [mapping.get(value, value) for value in node.inputs], mapping, into)
-                mapping.update(zip(node.outputs, clone.outputs))
+                self._copy_node(node, mapping, into)
+
+    def _copy_node(self, node: Node, mapping: dict[Value, Value], into: list[Node]) -> Node:
+        clone = self._clone(node, [mapping.get(value, value) for value in node.inputs], mapping, into)
+        mapping.update(zip(node.outputs, clone.outputs))
+        return clone
 
     def _copied(self, attribute: Any, mapping: dict[Value, Value]) -> Any:
         if not isinstance(attribute, Graph):

@@ -31,6 +31,8 @@ def carried(op: Builder, node: Node, carriers: dict[str, int]) -> list[Value]:
         for position in positions if param in carriers else ():
             inputs[position] = widened(op, inputs[position], carriers[param])
     results = op.with_inputs(node, inputs)
+    if node.op == "Pow" and node.inputs[0].dtype in dtypes.INTEGERS and node.inputs[1].dtype in dtypes.INTEGERS:
+        results = [op.Mul(results[0], 1 + 2**-22)]  # A GPU may give 24.999998 for 5 ** 2, and the Cast truncates.
     return [narrowed(op, new, old.dtype) if old.dtype and old else new for old, new in zip(node.outputs, results)]
 
 

@@ -32,6 +32,7 @@ class Difference:
     verdict: Verdict
     error: float = 0.0  # The largest, as a share of the output's range.
     detail: str = ""
+    spread: float = 1.0  # The share of the elements that are out of tolerance.
 
 
 def flattened(outputs: Outputs) -> dict[str, Array]:
@@ -56,8 +57,8 @@ def compare_outputs(expected: Outputs, actual: Outputs, tolerance: float, nudged
 
 
 def compare(name: str, right: Array, got: Array, tolerance: float, nudged: list[Array]) -> Difference:
-    def unless_unstable(detail: str, unstable: bool, error: float = np.inf) -> Difference:
-        return Difference(name, Verdict.UNDECIDED if unstable else Verdict.DIFFERENT, error, detail)
+    def unless_unstable(detail: str, unstable: bool, error: float = np.inf, spread: float = 1.0) -> Difference:
+        return Difference(name, Verdict.UNDECIDED if unstable else Verdict.DIFFERENT, error, detail, spread)
 
     length_wavers = any(other.shape != right.shape for other in nudged)
     if got.shape != right.shape:
@@ -67,7 +68,7 @@ def compare(name: str, right: Array, got: Array, tolerance: float, nudged: list[
         wavering = max((np.count_nonzero(other != right) for other in nudged if other.shape == right.shape), default=0)
         detail = f"differs in {wrong} of {right.size} elements"
         unstable = length_wavers or wrong <= wavering * _NOISE_MARGIN
-        return unless_unstable(detail, unstable, wrong / right.size) if wrong else Difference(name, Verdict.EQUAL)
+        return unless_unstable(detail, unstable, wrong / right.size, wrong / right.size) if wrong else Difference(name, Verdict.EQUAL)
     if not right.size:
         return Difference(name, Verdict.EQUAL)
     error, size = distance(right, got), np.nan_to_num(np.abs(right).astype(np.float32 if right.itemsize <= 4 else float), posinf=0)
@@ -81,7 +82,7 @@ def compare(name: str, right: Array, got: Array, tolerance: float, nudged: list[
     explained = bool(noises) and (error <= allowed + _NOISE_MARGIN * envelope(reduce(np.maximum, noises))).all()
     if explained and (error <= _NEARLY * allowed).all():
         return Difference(name, Verdict.EQUAL, share)
-    return unless_unstable(detail, bool(explained) or length_wavers, share)
+    return unless_unstable(detail, bool(explained) or length_wavers, share, float((error > allowed).mean()))
 
 
 def distance(a: Array, b: Array) -> Array:

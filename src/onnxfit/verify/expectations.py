@@ -80,7 +80,8 @@ def _plan(given: list[Sample], generator: Generator | None, result: Expectations
     if generator is None:
         return
     if not given:
-        yield "values from 0 to 1", (generator.feeds(sizes, "unit") for sizes in generator.first_sizes())
+        styles = ("unit", "ones")[: 1 + any(value.dtype in dtypes.INTEGERS for value in generator.inputs)]
+        yield "values from 0 to 1", (generator.feeds(sizes, style) for style in styles for sizes in generator.first_sizes())
     if not result.found or not generator.inputs:
         return
     first = next(iter(result.found.values())).sample.feeds

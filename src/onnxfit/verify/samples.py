@@ -69,7 +69,7 @@ class Generator:
         return {size: length for size, length in pairs if isinstance(size, Sym)}
 
     def feeds(self, sizes: Sizes, style: str) -> Feeds:
-        """`style` is unit (from 0 to 1), signed, or zeros."""
+        """`style` is unit (from 0 to 1), signed, signed integers, ones (for the integers) or zeros."""
         feeds = {}
         for value in self.inputs:
             shape = tuple(size if isinstance(size, int) else sizes[size] for size in value.dims)
@@ -105,6 +105,8 @@ class Generator:
             return random.random(shape) < 0.5 if shape else np.array(style == "unit")
         if (bound := _index_bound(value, sizes)) is not None:
             return random.integers(0, max(bound, 1), shape)
+        if style == "ones":
+            return np.ones(shape)
         low, high = dtypes.integer_range(value.dtype)
         if high <= 255:
             return random.integers(low, high + 1, shape)

@@ -17,7 +17,7 @@ from onnxfit.runtimes.base import Feeds, Outputs, RunFailure
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.runtimes.reference import ReferenceRunner
 from onnxfit.verify import stand_ins
-from onnxfit.verify.blame import blame
+from onnxfit.verify.blame import find_parting
 from onnxfit.verify.compare import FLOAT_TOLERANCE, HALF_TOLERANCE, Difference, Verdict, compare_outputs, flattened
 from onnxfit.verify.expectations import SECOND_SIZE, Expectation, Expectations, Reference, collect
 from onnxfit.verify.samples import Generator, Sample
@@ -141,16 +141,22 @@ def _judge(workshop: Workshop, baseline: Baseline, result: Source, expectations:
     verification = Verification("verified", samples=[sample_result(e, d) for e, d in zip(found, worst)])
     expectation, difference = max(zip(found, worst), key=lambda pair: pair[1].verdict)
     where = f"on {expectation.sample.label}, '{difference.name}' {difference.detail}"
-    if difference.verdict is Verdict.DIFFERENT:
+    if difference.verdict is Verdict.EQUAL:
+        if not any(_says_something(e.outputs) for e in found):
+            verification.status, verification.reason = "inconclusive", "every output is empty or NaN; give real --inputs"
+        return verification
+    # A chaotic output must not hide a fault in the stable part before it.
+    parting = find_parting(workshop, baseline.repaired, result, baseline.pinned | expectation.sample.feeds, tolerance, journal)
+    if difference.verdict is Verdict.DIFFERENT or (parting and parting.is_a_fault):
         verification.status, verification.reason = "mismatch", where
-        if culprit := blame(workshop, baseline.repaired, result, expectation.sample.feeds, tolerance, journal):
-            verification.reason += f"; the first tensor to differ is '{culprit[0]}'"
-            verification.blamed_rules = culprit[1]
-    elif difference.verdict is Verdict.UNDECIDED:
+        if parting:
+            verification.reason += f"; the first tensor to differ is '{parting.difference.name}'"
+            verification.blamed_rules = parting.rules
+    else:
         verification.status = "inconclusive"
         verification.reason = f"{where}, but one float step on its inputs and weights moves the original about as far"
-    elif not any(_says_something(e.outputs) for e in found):
-        verification.status, verification.reason = "inconclusive", "every output is empty or NaN; give real --inputs"
+        if parting:
+            verification.notes.append(f"the {parting.agreeing:,} inner tensors before '{parting.difference.name}' agree")
     return verification
 
 

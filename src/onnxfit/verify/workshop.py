@@ -1,5 +1,6 @@
 """Writes the temporary models that verification runs."""
 
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -35,6 +36,10 @@ class Workshop:
     def write(self, model: Model) -> Path:
         finalize(model, model.opset)
         return write_model(encode_model(model), model.vault, self._new_path()).path
+
+    def discard(self, path: Path) -> None:
+        with suppress(OSError):  # Windows keeps a file that a runtime has mapped; the folder goes later anyway.
+            path.unlink()
 
     def _adjust(self, model: Model) -> list[str]:
         stand_ins.seed(model)

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from onnxfit.analysis.ranges import bounds_of
+from onnxfit.analysis.ranges import bounds_of, is_whole
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
@@ -119,6 +119,24 @@ def _float_remainder(op: Builder, a: Value, b: Value) -> Value:
     rest = op.Sub(size, op.Mul(op.Floor(op.Div(size, step)), step))
     rest = op.Where(op.Less(size, step), size, op.Where(op.Less(rest, 0), op.Add(rest, step), rest))
     return op.cast(op.Where(op.Less(wide_a, 0), op.Neg(rest), rest), a.dtype)
+
+
+@rule("integer-power", "Pow")
+def integer_power(node: Node, context: Context) -> Finding | None:
+    """An integer raised to a constant whole power is squared and multiplied, which unlike a float Pow is exact."""
+    base, exponent = node.inputs
+    if base.dtype not in dtypes.INTEGERS or not exponent.is_constant or not is_whole(exponent) or bounds_of(exponent)[0] < 0:
+        return None
+
+    def fix(op: Builder) -> Results:
+        powers, square = exponent.array.astype(np.int64), base
+        result = op.Where(op.constant(powers & 1 == 1), base, 1)
+        for bit in range(1, int(powers.max()).bit_length()):
+            square = op.Mul(square, square)
+            result = op.Mul(result, op.Where(op.constant(powers >> bit & 1 == 1), square, 1))
+        return result
+
+    return context.violation({"integer-power": True}, fix)
 
 
 @rule("clip", "Clip", rank=-1)

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 
+from onnxfit.analysis.dependence import reads_data
 from onnxfit.graph import dtypes
 from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.node import Node
@@ -40,7 +41,10 @@ def constant_input(node: Node, context: Context) -> Finding | None:
             stored = op.literal(value)
             return op.with_inputs(node, [stored if x is value else x for x in node.inputs])
 
-        return Finding(limit.summary, fix, limit, in_place=value.is_constant)
+        if not value.is_constant:
+            advice = "" if reads_data([value]) else "it follows from the inputs: pin them with --input-shape or --set-input"
+            return Finding(limit.summary, limit=limit, advice=advice)
+        return Finding(limit.summary, fix, limit, in_place=True)
     return None
 
 
@@ -67,6 +71,8 @@ def _beyond_int32(value: Value) -> bool:
 def _only_bounds_slices(node: Node, position: int, depth: int = 4) -> bool:
     if node.op == "Slice":
         return position > 0
+    if node.op == "NonMaxSuppression":
+        return position == 2  # "No limit" on the number of boxes, which 2**31 is too.
     passes_on = node.op == "Concat" or (node.op in _PASSING_ON and position == 0)
     return passes_on and depth > 0 and all(_only_bounds_slices(*use, depth - 1) for use in node.output.uses)
 
@@ -105,7 +111,7 @@ def int64_range(node: Node, context: Context) -> Finding | None:
     return Finding(_HARMLESS, fix, limit, Severity.WARNING, in_place=True)
 
 
-_HARMLESS = "a bound of a Slice is clamped to 32 bits, which changes nothing"
+_HARMLESS = "a bound is clamped to 32 bits, which changes nothing"
 
 
 def _matters(number: int, limit: Limit) -> Finding:

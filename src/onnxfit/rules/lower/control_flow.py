@@ -1,5 +1,8 @@
 """If, Loop and the recurrent layers."""
 
+from collections.abc import Sequence
+
+from onnxfit.analysis.dependence import sizing_inputs
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.ops.generate import is_random
@@ -7,6 +10,7 @@ from onnxfit.rewrite.builder import MOST_NEW_NODES, Builder
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.rule import Finding, Refusal, Results, Severity, rule
 
+_ITERATING = ("GRU", "LSTM", "Loop", "RNN", "Scan")
 _PIN = "if the condition depends on an input, pin it with --input-shape or --set-input"
 
 
@@ -29,8 +33,12 @@ def branches(node: Node, context: Context) -> Finding | None:
         condition = op.reshape(node.inputs[0], [])
         return [op.Where(condition, a, b) for a, b in zip(op.inline(then), op.inline(otherwise))]
 
-    mismatch = context.violation({"branch-ranks": ranks_differ, "branch-shapes": ranks_differ or sizes_differ}, advice=_PIN)
-    return mismatch or context.violation({"constant-condition": not node.inputs[0].is_constant}, fix, advice=_PIN)
+    hopeless = {
+        "branch-ranks": ranks_differ,
+        "branch-shapes": ranks_differ or sizes_differ,
+        "branch-loop": any(inner.op in _ITERATING for inner in node.nested()),
+    }
+    return context.violation(hopeless, advice=_PIN) or context.violation({"constant-condition": not node.inputs[0].is_constant}, fix, advice=_PIN)
 
 
 @rule("unroll-loop", "Loop")
@@ -49,10 +57,54 @@ def unroll_loop(node: Node, context: Context) -> Finding | None:
             condition, *results = op.inline(body, [op.constant(len(history)), condition, *state])
             state = results[: len(state)]
             history.append(results[len(state) :])
-        return [*state, *(op.concat([op.Unsqueeze(x, [0]) for x in steps], 0) for steps in zip(*history))]
+        return [*state, *(_stacked(op, steps, 0) for steps in zip(*history))]
 
     optional = Finding("its trip count is constant", fix, severity=Severity.NOTE) if size <= MOST_NEW_NODES else None
     return context.obstacle(node, fix) or optional
+
+
+@rule("unroll-scan", "Scan")
+def unroll_scan(node: Node, context: Context) -> Finding | None:
+    """A Scan over a static axis is unrolled, up to 5,000 nodes. TensorRT-RTX fails to build some that are kept."""
+    if not context.target.is_tensorrt or node.since < 9:
+        return None
+    body, count = node.attrs["body"], node.attr("num_scan_inputs")
+    scanned, axes = node.inputs[-count:], node.ints("scan_input_axes") or [0] * count
+    trips = scanned[0].dims[axes[0]] if scanned[0].shape else None
+    size = trips * sum(1 for _ in body.walk()) if isinstance(trips, int) else MOST_NEW_NODES + 1
+
+    def fix(op: Builder) -> Results:
+        steps, state, history = scanned[0].size(axes[0]), node.inputs[:-count], []
+        op.afford(nodes=size)
+        directions = node.ints("scan_input_directions") or [0] * count
+        for step in range(steps):
+            items = [op.Gather(x, steps - 1 - step if back else step, axis=axis) for x, axis, back in zip(scanned, axes, directions)]
+            results = op.inline(body, [*state, *items])
+            state = results[: len(state)]
+            history.append(results[len(state) :])
+        defaults = [0] * len(node.outputs)
+        layouts = zip(zip(*history), node.ints("scan_output_axes") or defaults, node.ints("scan_output_directions") or defaults)
+        return [*state, *(_stacked(op, items[::-1] if back else items, axis) for items, axis, back in layouts)]
+
+    optional = Finding("its length is constant", fix, severity=Severity.NOTE) if size <= MOST_NEW_NODES else None
+    return context.obstacle(node, fix) or optional
+
+
+def _stacked(op: Builder, items: Sequence[Value], axis: int) -> Value:
+    return op.concat([op.Unsqueeze(item, [axis]) for item in items], axis)
+
+
+@rule("loop-shapes", "Loop", rank=1)
+def loop_shapes(node: Node, context: Context) -> Finding | None:
+    """TensorRT fixes all shapes before a loop starts, so none can be computed from the iteration or the state."""
+    body = node.attrs["body"]
+    varying = set(body.inputs)
+    for inner in body.walk():
+        if any(x in varying for x in inner.inputs) and inner.op not in ("Shape", "Size"):
+            if varying.intersection(sizing_inputs(inner)):
+                return context.violation({"loop-shapes": True}, advice="pin the trip count with --set-input or --input-shape")
+            varying.update(inner.outputs)
+    return None
 
 
 @rule("batch-first-recurrence", "GRU LSTM RNN")

@@ -33,13 +33,23 @@ def _lowered(op: Builder, node: Node) -> Results:
     x, mode, amounts = node.inputs[0], node.attr("mode"), fixed_pad_amounts(node)
     if node.operand("axes"):
         return op.like(node, pads=[pair[side] for side in (0, 1) for pair in amounts], axes=None)
+    added = [(max(before, 0), max(after, 0)) for before, after in amounts]
+    if mode == "constant":  # A crop may reach into the padding of the other side.
+        return _cropped(op, _grown(op, node, x, added), amounts)
+    return _grown(op, node, _cropped(op, x, amounts), added)
+
+
+def _cropped(op: Builder, x: Value, amounts: list[tuple[int, int]]) -> Value:
     for axis, (before, after) in enumerate(amounts):
         if before < 0 or after < 0:
             x = op.slice(x, axis, max(-before, 0), *([after] if after < 0 else []))
-    amounts = [(max(before, 0), max(after, 0)) for before, after in amounts]
-    fill = node.operand("constant_value") or node.attr("value", 0)
+    return x
+
+
+def _grown(op: Builder, node: Node, x: Value, amounts: list[tuple[int, int]]) -> Value:
+    mode, fill = node.attr("mode"), node.operand("constant_value") or node.attr("value", 0)
     if not op.context.limit("pad-mode") and mode != "wrap":
-        return op.like(node, x, pads=[pair[side] for side in (0, 1) for pair in amounts])
+        return op.like(node, x, pads=[pair[side] for side in (0, 1) for pair in amounts])[0]
     for axis, (before, after) in enumerate(amounts):
         if before or after:
             x = padded_with(op, x, axis, before, after, fill) if mode == "constant" else _copied(op, x, axis, before, after, mode)

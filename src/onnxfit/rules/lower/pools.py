@@ -13,7 +13,7 @@ from onnxfit.graph.value import Value
 from onnxfit.ops.windows import POOLS, Window, windows_of
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Effect, Finding, Refusal, Results, decomposition, rule
+from onnxfit.rewrite.rule import Effect, Finding, Refusal, Results, Severity, decomposition, rule
 from onnxfit.rules.lower.padding import padded_with
 
 
@@ -29,6 +29,27 @@ def pool(node: Node, context: Context) -> Finding | None:
         "pool-power": node.op == "LpPool" and node.attr("p") not in (1, 2),
     }
     return context.obstacle(node, lambda op: _pooled(op, node), conditions)
+
+
+@rule("ceil-mode", POOLS, rank=-10)
+def ceil_mode(node: Node, context: Context) -> Finding | None:
+    """`ceil_mode` becomes padding at the end: before opset 10, and where it drops a window, which is new in 22."""
+    x = node.inputs[0]
+    if not node.attr("ceil_mode") or context.is_in_opset(node) or context.opset >= 22 or not x.is_static:
+        return None
+    windows = windows_of(node)
+    ends = [(count - 1) * w.stride + w.extent - size - w.before for count, size, w in zip(node.output.sizes[2:], x.sizes[2:], windows)]
+    drops = any(end < w.after for end, w in zip(ends, windows))
+    counts_overhang = node.attr("count_include_pad") and any(end > w.after for end, w in zip(ends, windows))
+    if not drops and (context.opset >= 10 or counts_overhang):
+        return None
+
+    def fix(op: Builder) -> Results:
+        if counts_overhang or any(end >= w.kernel for end, w in zip(ends, windows)):
+            return _pooled(op, node)
+        return op.like(node, ceil_mode=None, auto_pad=None, pads=[w.before for w in windows] + [max(end, 0) for end in ends])
+
+    return Finding(f"`ceil_mode` has another meaning in opset {context.opset}", fix, severity=Severity.NOTE)
 
 
 def _pooled(op: Builder, node: Node) -> Value:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from onnxfit.analysis.dependence import SIZED_BY_ALL_INPUTS, SIZED_BY_LATER_INPUTS, reads_data, sizing_inputs
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
@@ -11,7 +12,7 @@ from onnxfit.ops.layout import squeezed_axes
 from onnxfit.ops.reduction import REDUCTIONS
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Effect, Finding, Refusal, Results, decomposition, rule
+from onnxfit.rewrite.rule import Effect, Finding, Refusal, Results, Severity, decomposition, rule
 
 _UNARY_ON_FLOATS = "Round Sqrt Exp Log Reciprocal Erf Sin Cos"
 
@@ -69,8 +70,6 @@ def float_range(node: Node, context: Context) -> Finding | None:
         count = op.cast(op.Ceil(op.Div(op.Sub(limit, start), delta)), dtypes.INT64)
         return op.Add(op.Mul(op.cast(op.Range(0, count, 1), start.dtype), delta), start)
 
-    if _reads_data(node.inputs):
-        return context.violation({"range-data": True, "range-float": True}, advice="pin it with --set-input")
     return context.violation({"range-float": True}, fix)
 
 
@@ -78,17 +77,15 @@ def _whole_constants(node: Node) -> bool:
     return all(float(value.array.item()).is_integer() for value in node.inputs if value.is_constant)
 
 
-def _reads_data(values: list[Value]) -> bool:
-    """Whether these values depend on the elements of a float input, and not only on shapes."""
-    seen, pending = set(values), list(values)
-    while pending:
-        value = pending.pop()
-        if value.producer is None and not value.tensor and value.dtype in dtypes.FLOATS:
-            return True
-        if value.producer and value.producer.op not in ("Shape", "Size"):
-            pending += (new := [x for x in value.producer.inputs if x and x not in seen])
-            seen.update(new)
-    return False
+@rule("data-dependent-shape", (*SIZED_BY_ALL_INPUTS, *SIZED_BY_LATER_INPUTS), rank=7)
+def data_dependent_shape(node: Node, context: Context) -> Finding | None:
+    """A shape that is computed from the data, such as a predicted length, has no equivalent with fixed shapes."""
+    if not context.target.is_tensorrt or not reads_data(sizing_inputs(node)):
+        return None
+    advice = "cut the model there, or pin the input that decides it with --set-input"
+    return context.violation({"data-shapes": True}, advice=advice) or context.violation(
+        {"data-shapes-later": True}, severity=Severity.WARNING
+    )
 
 
 @rule("shape-unary", _UNARY_ON_FLOATS)
@@ -100,8 +97,8 @@ def shape_unary(node: Node, context: Context) -> Finding | None:
 
 
 def _sets_a_shape(value: Value, depth: int) -> bool:
-    for node, position in value.uses:
-        if (position and node.op in ("Reshape", "Expand", "Tile", "Resize", "Slice", "Pad")) or node.op == "ConstantOfShape":
+    for node in value.consumers:
+        if value in sizing_inputs(node):
             return True
         if depth and node.outputs and len(node.output.shape or ()) <= 1 and _sets_a_shape(node.output, depth - 1):
             return True

@@ -10,6 +10,7 @@ from onnxfit.graph.value import Value
 from onnxfit.ops.reduction import reduced_axes
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.rule import Effect, Results, simplification
+from onnxfit.rules.simplify.affine import feeds_a_step
 
 
 def _number(value: Value, beside: Value) -> float | None:
@@ -88,7 +89,7 @@ def fuse_hard_swish(node: Node, op: Builder) -> Results | None:
 @simplification("fuse-gelu", "Mul Div", Effect.ROUNDING)
 def fuse_gelu(node: Node, op: Builder) -> Results | None:
     """`0.5 * x * (1 + Erf(x / sqrt 2))`, and its form with Tanh, become Gelu."""
-    if node.output.dtype not in (dtypes.FLOAT, dtypes.FLOAT16) or not op.context.has_op("Gelu"):
+    if node.output.dtype not in (dtypes.FLOAT, dtypes.FLOAT16) or not op.context.has_op("Gelu") or feeds_a_step(node.output):
         return None
     factors, number = _factors(node)
     for x, gate in (factors, factors[::-1]) if len(factors) == 2 and number == 0.5 else ():
@@ -123,6 +124,8 @@ def fuse_layer_norm(node: Node, op: Builder) -> Results | None:
     difference, root = centred.made_by("Sub"), deviation.made_only_here_by("Sqrt")
     padded = _plus_number(root.inputs[0]) if root else None
     if difference is None or padded is None or not op.context.has_op("LayerNormalization"):
+        return None
+    if feeds_a_step(node.output):
         return None
     x, mean, variance = difference.inputs[0], difference.inputs[1].made_by("ReduceMean"), padded[0].made_by("ReduceMean")
     if mean is None or variance is None or mean.inputs[0] is not x or x.dtype not in (dtypes.FLOAT, dtypes.FLOAT16):

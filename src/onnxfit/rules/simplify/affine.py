@@ -14,10 +14,10 @@ from onnxfit.rewrite.rule import Effect, Results, simplification
 AFFINE_OPS = "Add Sub Mul Div Neg BatchNormalization"
 
 _STEPS = frozenset(
-    "Cast Ceil DynamicQuantizeLinear Equal Floor Greater GreaterOrEqual Less LessOrEqual Mod Range Resize Round "
-    "Sign Upsample".split()
+    "Cast Ceil DynamicQuantizeLinear Equal Floor Greater GreaterOrEqual Less LessOrEqual Mod QuantizeLinear Range Round "
+    "Sign".split()
 )
-_SMOOTH = frozenset("Add Sub Mul Div Neg Clip Min Max Concat Unsqueeze Squeeze Reshape".split())
+_SMOOTH = frozenset("Add Sub Mul Div Neg Clip Min Max ReduceMin ReduceMax Concat Unsqueeze Squeeze Reshape".split())
 _MOST_CONSTANT_BYTES = 1 << 20
 
 
@@ -62,7 +62,7 @@ def _batch_norm(node: Node) -> Affine | None:
     return Affine(x, scale.reshape(shape), (beta - mean * scale).reshape(shape)) if np.isfinite(scale).all() else None
 
 
-def feeds_a_step(value: Value, depth: int = 3) -> bool:
+def feeds_a_step(value: Value, depth: int = 4) -> bool:
     """Whether rounding or a comparison follows, which would turn a change in the last bit into a whole step."""
     return any(
         node.op in _STEPS or (depth and node.op in _SMOOTH and feeds_a_step(node.output, depth - 1))

@@ -1,5 +1,6 @@
 """Chains of Reshape and Transpose."""
 
+from onnxfit.graph import dim
 from onnxfit.graph.dim import Shape
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
@@ -72,6 +73,24 @@ def reshape_around(node: Node, op: Builder) -> Results | None:
     if first is None or not between:
         return None
     return reshaped(op, _replay(op, between, first.inputs[0]), node.output.dims)
+
+
+@simplification("merged-transpose", "Reshape", rank=1)
+def merged_transpose(node: Node, op: Builder) -> Results | None:
+    """Merging axes, transposing and splitting them again is one Transpose."""
+    transpose = node.inputs[0].made_only_here_by("Transpose")
+    merge = transpose.inputs[0].made_only_here_by("Reshape", "Flatten") if transpose else None
+    if transpose is None or merge is None:
+        return None
+    x, groups, start = merge.inputs[0], [], 0
+    for size in merge.output.dims:
+        end = next((end for end in range(start + 1, x.rank + 1) if dim.product(x.dims[start:end]) == size), None)
+        if end is None:
+            return None
+        groups.append(range(start, end))
+        start = end
+    order = [axis for position in permutation(transpose) for axis in groups[position]]
+    return op.transpose(x, order) if start == x.rank and tuple(x.dims[axis] for axis in order) == node.output.dims else None
 
 
 def _through_elementwise(value: Value) -> tuple[list[tuple[Node, Value]], Value]:

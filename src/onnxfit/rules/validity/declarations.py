@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 
+from onnxfit.analysis.conflicts import CHECKED_OPS, has_impossible_shapes
 from onnxfit.files.encode import describe
 from onnxfit.graph import dtypes, edit
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
-from onnxfit.ops.elementwise import BROADCASTING, broadcast_shapes
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.finalize import agrees
 from onnxfit.rewrite.rule import Finding, ModelFinding, Severity, Stage, model_rule, rule
@@ -82,35 +82,13 @@ def stale_value_info(context: Context) -> Iterator[ModelFinding]:
         yield ModelFinding(message, repair, stale[0].producer, severity=Severity.WARNING)
 
 
-@rule("impossible-shapes", f"{BROADCASTING} Concat Conv MatMul PRelu Reshape", stage=Stage.VALIDITY, rank=5)
+@rule("impossible-shapes", CHECKED_OPS, stage=Stage.VALIDITY, rank=5)
 def impossible_shapes(node: Node, context: Context) -> Finding | None:
     """The shapes that reach a node cannot work together, often because `--input-shape` does not suit the model."""
-    if any(value.shape is None for value in node.inputs if value) or not _conflict(node):
+    if not has_impossible_shapes(node):
         return None
     if node not in context.model.graph.nodes:  # A branch that is never taken may hold anything.
         return None
-    shapes = " and ".join(str(list(value.dims)) for value in node.inputs if value)
+    shapes = " and ".join(str(list(value.dims)) for value in node.inputs if value.shape is not None)
     wanted = f" into {node.inputs[1].array.tolist()}" if node.op == "Reshape" else ""
     return Finding(f"it cannot take the shapes {shapes}{wanted}", advice="check the sizes of the model's inputs")
-
-
-def _conflict(node: Node) -> bool:
-    def differ(a: object, b: object) -> bool:
-        return isinstance(a, int) and isinstance(b, int) and a != b
-
-    x, other = node.inputs[0], node.input(1)
-    if node.op == "Reshape":
-        return other.is_constant and x.is_static and node.output.is_static and x.count != node.output.count
-    if node.op == "Conv":
-        return x.rank != other.rank or differ(x.dims[1], other.dims[1] * node.attr("group"))
-    if node.op == "MatMul":
-        return not (x.rank and other.rank) or differ(x.dims[-1], other.dims[-min(other.rank, 2)])
-    if node.op == "Concat":
-        shapes = [value.dims for value in node.inputs if 0 not in value.dims]
-        axis = x.axis(node.attr("axis", 1))
-        return any(differ(a, b) and i != axis for shape in shapes for i, (a, b) in enumerate(zip(shape, shapes[0])))
-    try:
-        broadcast_shapes(*(value.dims for value in node.inputs))
-    except ValueError:
-        return not node.attr("broadcast")
-    return False

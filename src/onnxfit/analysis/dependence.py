@@ -1,0 +1,40 @@
+"""What decides the shapes in a graph: constants, the inputs' shapes, or the data."""
+
+from onnxfit.graph import dtypes
+from onnxfit.graph.node import Node
+from onnxfit.graph.value import Value
+from onnxfit.ops.generate import RANDOM
+from onnxfit.ops.registry import MOST_SYMBOLIC_ELEMENTS
+
+SIZED_BY_ALL_INPUTS = ("ConstantOfShape", "Range")
+SIZED_BY_LATER_INPUTS = ("Expand", "Pad", "Reshape", "Resize", "Slice", "Split", "Tile", "TopK", "Upsample")
+
+
+def sizing_inputs(node: Node) -> list[Value]:
+    """The inputs whose elements decide the shape of the node's output."""
+    if node.op in SIZED_BY_ALL_INPUTS:
+        return node.inputs
+    if node.op in ("Pad", "Resize") and node.since >= 11:
+        return node.inputs[1:2] if node.op == "Pad" else node.inputs[2:]
+    return node.inputs[1:] if node.op in SIZED_BY_LATER_INPUTS else []
+
+
+def reads_data(values: list[Value]) -> bool:
+    """Whether these depend on the elements of an input. A few integers do not count: they are a shape input."""
+    pending = [value for value in values if value]
+    seen = set(pending)
+    for value in pending:
+        node = value.producer
+        if value.is_constant or value.made_by("Shape", "Size"):
+            continue
+        if node is None:
+            is_few = value.shape is None or (value.is_static and value.count <= MOST_SYMBOLIC_ELEMENTS)
+            if value.dtype in dtypes.FLOATS or not is_few:
+                return True
+        elif node.op in RANDOM:
+            return True
+        else:
+            new = [x for inner in node.nested() for x in inner.inputs if x and x not in seen]
+            seen.update(new)
+            pending += new
+    return False

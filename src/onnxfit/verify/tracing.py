@@ -1,0 +1,65 @@
+"""Reads a model's inner tensors, a few at a time so that memory stays bounded."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from onnxfit.files.read import Source
+from onnxfit.graph import dim, dtypes
+from onnxfit.graph.model import Model
+from onnxfit.graph.value import Value
+from onnxfit.runtimes.base import Feeds, Outputs
+from onnxfit.runtimes.ort import OrtRunner
+from onnxfit.verify import stand_ins
+from onnxfit.verify.workshop import Workshop
+
+_BATCH_ELEMENTS = 1 << 26
+_GUESSED_LENGTH = 256  # For an axis whose length depends on the data.
+
+
+class Tracer:
+    def __init__(self, workshop: Workshop, source: Source, change: Callable[[Model], None] | None = None) -> None:
+        self._workshop, self._source, self._change = workshop, source, change
+        self.model = workshop.runnable(source)
+        self.values = _computed(self.model)
+
+    def runner(self, names: list[str]) -> OrtRunner:
+        model = self._workshop.runnable(self._source)
+        if self._change:
+            self._change(model)
+        values = _computed(model)
+        stand_ins.expose(model.graph, [(name, values[name]) for name in names])
+        path = self._workshop.write(model)
+        try:
+            return OrtRunner(path)
+        finally:
+            self._workshop.discard(path)
+
+    def run(self, names: list[str], feeds: Feeds) -> Outputs:
+        return self.runner(names).run(feeds)
+
+
+def batches(tracer: Tracer, names: list[str], feeds: Feeds) -> Iterator[list[str]]:
+    inputs = [value for value in tracer.model.graph.inputs if value.name in feeds]
+    sizes = {str(size): length for value in inputs for size, length in zip(value.shape or (), feeds[value.name].shape)}
+    batch: list[str] = []
+    elements = 0
+    for name in names:
+        batch.append(name)
+        elements += math.prod(_length(size, sizes) for size in tracer.values[name].shape or ())
+        if elements > _BATCH_ELEMENTS:
+            yield batch
+            batch, elements = [], 0
+    if batch:
+        yield batch
+
+
+def _length(size: dim.Dim, sizes: dict[str, int]) -> int:
+    try:
+        return dim.evaluate(size, sizes)
+    except (KeyError, ZeroDivisionError):
+        return _GUESSED_LENGTH
+
+
+def _computed(model: Model) -> dict[str, Value]:
+    outputs = (value for node in model.graph.nodes for value in node.outputs)
+    return {value.name: value for value in outputs if value and value.dtype in dtypes.NATIVE and not value.is_constant}
