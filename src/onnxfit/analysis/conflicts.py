@@ -9,6 +9,7 @@ CHECKED_OPS = frozenset({*BROADCASTING.split(), *_RANKS, "Concat", "Conv", "MatM
 
 def has_impossible_shapes(node: Node) -> bool:
     """Whether the node is sure to fail on the shapes that reach it."""
+
     def differ(a: object, b: object) -> bool:
         return isinstance(a, int) and isinstance(b, int) and a != b
 

@@ -6,6 +6,7 @@ from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
 
 _HEAVY = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "Einsum"})
+_MOST_TENSORS = 12
 _UNCUTTABLE = 1 << 20
 
 Port = tuple[Value, bool]  # A tensor's way in (False) or out (True); the edge between them is the tensor itself.
@@ -17,11 +18,16 @@ def tensors_before(graph: Graph, blocked: set[Node]) -> list[str]:
     for node in graph.nodes:
         if any(inner in blocked or any(x.producer in after for x in inner.inputs) for inner in node.nested()):
             after.add(node)
-    wanted = {x: None for node in graph.nodes if node in after for x in _data_inputs(node) if x.producer not in after}
-    inside = set(graph.nodes)
-    ends = [x for x in wanted if x.producer in inside]
-    names = [value.name for value in _minimum_cut(ends) if value.producer]
-    kept = [declared.name for value, declared in zip(graph.outputs, graph.declared_outputs) if value.producer not in after]
+    before = set(graph.nodes) - after
+    names: list[str] = []
+    for readers in (after, after & blocked):  # If side branches feed in all along, keep just the main one.
+        ends = {x: None for node in graph.nodes if node in readers for x in _data_inputs(node) if x.producer in before}
+        names = [value.name for value in _minimum_cut(list(ends)) if value.producer]
+        if len(names) <= _MOST_TENSORS:
+            break
+    kept = [
+        declared.name for value, declared in zip(graph.outputs, graph.declared_outputs) if value.producer not in after
+    ]
     is_worthwhile = any(node.op in _HEAVY and node not in after for node in graph.nodes)
     return list(dict.fromkeys(names + kept)) if is_worthwhile else []
 

@@ -6,10 +6,20 @@ from onnxfit.graph.node import Node
 _TYPED_BY_DTYPE = frozenset({"Bernoulli", "EyeLike", "RandomNormalLike", "RandomUniformLike"})
 _FUSED_TYPE_SOURCE = {"SimplifiedLayerNormalization": 1, "com.microsoft.MatMulIntegerToFloat": 2} | {
     f"com.microsoft.{name}": 0
-    for name in (
-        "Attention BiasGelu DynamicQuantizeMatMul FastGelu FusedConv FusedGemm FusedMatMul Gelu MultiHeadAttention "
-        "QuickGelu SkipLayerNormalization SkipSimplifiedLayerNormalization"
-    ).split()
+    for name in [
+        "Attention",
+        "BiasGelu",
+        "DynamicQuantizeMatMul",
+        "FastGelu",
+        "FusedConv",
+        "FusedGemm",
+        "FusedMatMul",
+        "Gelu",
+        "MultiHeadAttention",
+        "QuickGelu",
+        "SkipLayerNormalization",
+        "SkipSimplifiedLayerNormalization",
+    ]
 }
 
 

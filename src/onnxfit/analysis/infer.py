@@ -95,8 +95,12 @@ class Inference:
             return
         if any(size is None or (isinstance(size, int) and size < 0) for size in shape):
             known = value.shape if value.shape is not None and len(value.shape) == len(shape) else [None] * len(shape)
-            shape = [old if size is None or (isinstance(size, int) and size < 0) else size for size, old in zip(shape, known)]
-        value.shape = tuple(dim.symbol(f"?{next(self._serial)}", 0) if size is None else dim.as_size(size) for size in shape)
+            shape = [
+                old if size is None or (isinstance(size, int) and size < 0) else size for size, old in zip(shape, known)
+            ]
+        value.shape = tuple(
+            dim.symbol(f"?{next(self._serial)}", 0) if size is None else dim.as_size(size) for size in shape
+        )
 
     def _input_shape(self, name: str, declared: TypeProto) -> tuple[Dim, ...] | None:
         if not declared.tensor_type.HasField("shape"):

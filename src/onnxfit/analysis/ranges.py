@@ -10,9 +10,27 @@ from onnxfit.ops.generate import fill_value, is_plain_range
 
 Bounds = tuple[float, float]
 
-_SELECTING = frozenset(
-    "DepthToSpace Expand Flatten Gather GatherElements GatherND Identity MaxPool ReduceMax ReduceMin Reshape Slice "
-    "SpaceToDepth Split Squeeze Tile Transpose Unsqueeze".split()
+SELECTING = frozenset(
+    [
+        "DepthToSpace",
+        "Expand",
+        "Flatten",
+        "Gather",
+        "GatherElements",
+        "GatherND",
+        "Identity",
+        "MaxPool",
+        "ReduceMax",
+        "ReduceMin",
+        "Reshape",
+        "Slice",
+        "SpaceToDepth",
+        "Split",
+        "Squeeze",
+        "Tile",
+        "Transpose",
+        "Unsqueeze",
+    ]
 )
 _DEPTH = 12
 _MOST_SCANNED_BYTES = 1 << 24
@@ -35,14 +53,20 @@ def is_whole(value: Value, depth: int = 6) -> bool:
     """Whether every finite element is a whole number."""
     if value.dtype in dtypes.INTEGERS or value.dtype == dtypes.BOOL or value.made_by("Floor", "Ceil", "Round", "Sign"):
         return True
+    if value.span:
+        return True
     if value.symbolic is not None:
         return None not in value.symbolic.reshape(-1).tolist()
     if value.is_constant:
-        return value.dtype in dtypes.NATIVE and value.nbytes <= 1 << 16 and bool((value.array == value.array.round()).all())
+        return (
+            value.dtype in dtypes.NATIVE
+            and value.nbytes <= 1 << 16
+            and bool((value.array == value.array.round()).all())
+        )
     node = value.producer
     if node is None or not depth:
         return False
-    if node.op in _SELECTING or node.op in ("Cast", "Abs", "Neg", "Relu"):
+    if node.op in SELECTING or node.op in ("Cast", "Abs", "Neg", "Relu"):
         return is_whole(node.inputs[0], depth - 1)
     if node.op == "Clip" and node.since < 11:
         return False
@@ -79,7 +103,7 @@ def _derived(value: Value, depth: int) -> Bounds | None:
         return 0, size - 1 if isinstance(size, int) else dim.INT32_MAX
     if node.op == "ConstantOfShape":
         return (fill_value(node).item(),) * 2
-    if node.op in _SELECTING:
+    if node.op in SELECTING:
         return bounds_of(node.inputs[0], depth)
     if node.op in ("Cast", "Floor", "Ceil", "Round"):
         low, high = bounds_of(node.inputs[0], depth)
@@ -88,7 +112,9 @@ def _derived(value: Value, depth: int) -> Bounds | None:
         return 0, 1
     if node.op == "Clip":
         low, high = bounds_of(node.inputs[0], depth)
-        floor, ceiling = (node.operand(name).scalar if node.operand(name) else node.attr(name) for name in ("min", "max"))
+        floor, ceiling = (
+            node.operand(name).scalar if node.operand(name) else node.attr(name) for name in ("min", "max")
+        )
         if any(node.operand(name) and not node.operand(name).is_constant for name in ("min", "max")):
             return None
         floor, ceiling = -math.inf if floor is None else floor, math.inf if ceiling is None else ceiling

@@ -54,7 +54,9 @@ def check(
     validity = reporting.merge(job, job.driver.journal.repaired, remaining)
     valid = not _has_error(validity)
     confirms = [confirm and (bool(asked) or resolved.target.name == "trt-rtx") for resolved in chosen]
-    reports = [_report(source, resolved, options, validity, confirms_it) for resolved, confirms_it in zip(chosen, confirms)]
+    reports = [
+        _report(source, resolved, options, validity, confirms_it) for resolved, confirms_it in zip(chosen, confirms)
+    ]
     ok = all(report.fits for report in reports) if asked else valid
     return CheckResult(ok, source.path, valid, validity, reports)
 
@@ -63,7 +65,9 @@ def _has_error(findings: list[Diagnostic]) -> bool:
     return any(finding.severity == Severity.ERROR for finding in findings)
 
 
-def _report(source: Source, resolved: Resolved, options: Options, validity: list[Diagnostic], confirm: bool) -> TargetReport:
+def _report(
+    source: Source, resolved: Resolved, options: Options, validity: list[Diagnostic], confirm: bool
+) -> TargetReport:
     target = resolved.target
     options.progress(f"checking for {target.title}")
     job = Job(source, target, options)
@@ -81,7 +85,9 @@ def _report(source: Source, resolved: Resolved, options: Options, validity: list
     findings = reporting.merge(job, found, remaining)
     fixable = not has_error(remaining) and not any(f.severity == Severity.ERROR and not f.fixed for f in validity)
     if not has_error(found):  # What is left then arose from moving to the documented opset, which is optional.
-        findings = [replace(f, severity=Severity.WARNING.value) if f.severity == Severity.ERROR else f for f in findings]
+        findings = [
+            replace(f, severity=Severity.WARNING.value) if f.severity == Severity.ERROR else f for f in findings
+        ]
     fits = not has_error(found) and not _has_error(validity)
     if confirmation and confirmation.is_target:
         fits = fits and confirmation.built

@@ -28,6 +28,10 @@ def confirm(path: Path, graph: Graph, samples: list[Sample], target: Target) -> 
     report = tensorrt.try_build(library_for(target), path, feeds)
     if report.stage == "start":
         raise UsageError(f"{report.library} cannot start; classic TensorRT needs a GPU. {' '.join(report.errors)}")
-    installed = resolve_target("trt-rtx" if report.library == "tensorrt_rtx" else f"trt-{report.version.split('.post')[0]}").target
+    installed = resolve_target(
+        "trt-rtx" if report.library == "tensorrt_rtx" else f"trt-{report.version.split('.post')[0]}"
+    ).target
     built = report.stage == "done"
-    return Confirmation(report.library, report.version, installed is target, built, [] if built else list(report.errors))
+    return Confirmation(
+        report.library, report.version, installed is target, built, [] if built else list(report.errors)
+    )

@@ -65,14 +65,18 @@ def _rule(rule: Rule) -> Entry:
 
 def _target(target: Target, note: str | None) -> Entry:
     paragraphs = [f"{note}."] if note else []
-    paragraphs.append(f"Results have opset {target.opset} at most. Operators: from {target.read_from} (evidence: {target.evidence}).")
+    paragraphs.append(
+        f"Results have opset {target.opset} at most. Operators: from {target.read_from} (evidence: {target.evidence})."
+    )
     paragraphs += target.notes
     if jetpacks := [version for version, (number, _) in table()["jetpack"].items() if f"trt-{number}" == target.name]:
         paragraphs.append(f"It ships in JetPack {', '.join(jetpacks)}.")
     if target.is_tensorrt:
         if absent := sorted(releases()["trt-11.1"].operators - target.operators):
             paragraphs.append(f"Operators that TensorRT 11.1 has and this lacks: {', '.join(absent)}.")
-        misread = [f"{key} ({limit.summary})" for key, limit in limits_of(target).items() if target.name in limit.silent]
+        misread = [
+            f"{key} ({limit.summary})" for key, limit in limits_of(target).items() if target.name in limit.silent
+        ]
         paragraphs += [f"It loads and computes something else for: {'; '.join(misread)}."] if misread else []
     return Entry(target.title, "\n\n".join(paragraphs), f"onnxfit check MODEL --target {target.name}")
 
@@ -85,7 +89,9 @@ def _causes(log: str) -> list[Entry]:
     for row in tomllib.loads((DATA / "errors.toml").read_text(encoding="utf-8"))["error"]:
         matches = list(re.finditer(row["pattern"], text, re.IGNORECASE))
         named = {next(filter(None, match.groups()), ""): match[0] for match in reversed(matches)}
-        for name, quoted in sorted(named.items()) if len(named) < 2 else sorted(item for item in named.items() if item[0]):
+        for name, quoted in (
+            sorted(named.items()) if len(named) < 2 else sorted(item for item in named.items() if item[0])
+        ):
             cause = row["cause"].replace(" {0}", f" {name}" if name else "")
             if "importer" in cause and any(name in release.operators for release in releases().values()):
                 lacking = missing_operator(name, releases()["trt-rtx"]).releases
@@ -95,7 +101,9 @@ def _causes(log: str) -> list[Entry]:
     # A short text inside a longer one that also matched adds nothing, and neither does another release's limit.
     hits = [hit for hit in hits if not any(hit[0] != other and hit[0].lower() in other.lower() for other, _ in hits)]
     hits = [hit for hit in hits if blanks["target"] in hit[1].releases] or hits
-    entries += {limit.key: Entry(error, _limit_text(limit), (limit.remedy or _FIX).format(**blanks)) for error, limit in hits}.values()
+    entries += {
+        limit.key: Entry(error, _limit_text(limit), (limit.remedy or _FIX).format(**blanks)) for error, limit in hits
+    }.values()
     return entries
 
 

@@ -72,7 +72,9 @@ def fix(
         inputs,
         images or Preparation(),
         opset,
-        *(frozenset(names(given)) for given in (skip, apply, plugins)),  # type: ignore[arg-type]
+        frozenset(names(skip)),
+        frozenset(names(apply)),
+        frozenset(names(plugins)),
         progress=progress,
     )
     delivery = _Delivery(None if output is None else Path(output), verify, strict, confirm)
@@ -115,7 +117,12 @@ def simplify(
 
 def _run(model: ModelLike, resolved: Resolved, options: Options, delivery: _Delivery) -> FixResult:
     target = resolved.target
-    versions = {"onnxfit": VERSION, "onnx": onnx.__version__, "numpy": numpy.__version__, "python": platform.python_version()}
+    versions = {
+        "onnxfit": VERSION,
+        "onnx": onnx.__version__,
+        "numpy": numpy.__version__,
+        "python": platform.python_version(),
+    }
     if delivery.verify:
         versions["onnxruntime"] = ort.library().__version__
     if delivery.confirm:
@@ -125,7 +132,14 @@ def _run(model: ModelLike, resolved: Resolved, options: Options, delivery: _Deli
     named = target is not no_target()
     with ThreadPoolExecutor(1) as pool, staging_folder(delivery.output) as folder:
         digest = pool.submit(source.sha256)  # Hashing releases the interpreter, so it overlaps with the rules.
-        result = FixResult(False, target.name if named else None, target.title if named else None, resolved.note, facts_of(source), versions)
+        result = FixResult(
+            False,
+            target.name if named else None,
+            target.title if named else None,
+            resolved.note,
+            facts_of(source),
+            versions,
+        )
         job = Job(source, target, options)
         fitted = _fit(job, delivery, result)
         result.before = replace(result.before, sha256=digest.result())
@@ -156,15 +170,21 @@ def _fit(job: Job, delivery: _Delivery, result: FixResult) -> tuple[Source, Base
     return None if fitted is None or has_error(remaining) else (fitted, baseline)
 
 
-def _deliver(job: Job, fitted: Source, baseline: Baseline | None, delivery: _Delivery, folder: Path, result: FixResult) -> None:
+def _deliver(
+    job: Job, fitted: Source, baseline: Baseline | None, delivery: _Delivery, folder: Path, result: FixResult
+) -> None:
     """The file that is verified is the very one that is then moved into place."""
     progress, samples = job.options.progress, list[Sample](job.given)
     progress("writing")
-    written = write_model(fitted.skeleton, fitted.vault, folder / (delivery.output.name if delivery.output else "model.onnx"))
+    written = write_model(
+        fitted.skeleton, fitted.vault, folder / (delivery.output.name if delivery.output else "model.onnx")
+    )
     result.verification = Verification("skipped", "--no-verify was given")
     if baseline:
         progress("verifying")
-        result.verification, samples = run_verification(baseline, replace(fitted, path=written.path), job.driver.journal)
+        result.verification, samples = run_verification(
+            baseline, replace(fitted, path=written.path), job.driver.journal
+        )
     status = result.verification.status
     result.ok = status == "verified" or (status != "mismatch" and not (delivery.strict and status != "skipped"))
     if result.ok and delivery.confirm:
@@ -177,4 +197,6 @@ def _deliver(job: Job, fitted: Source, baseline: Baseline | None, delivery: _Del
     result._source = fitted
     if delivery.output:
         written = publish(written, delivery.output)
-        result.after = replace(result.after, path=written.path, side_files=[written.side_file] if written.side_file else [])
+        result.after = replace(
+            result.after, path=written.path, side_files=[written.side_file] if written.side_file else []
+        )

@@ -17,7 +17,9 @@ def inspect(model: ModelLike) -> InspectResult:
     """Describe a model as its file declares it. It need not be valid, and its weights are not read."""
     source = open_model(model)
     proto, facts = source.skeleton, facts_of(source)
-    operators = Counter(n.op_type if n.domain in DEFAULT_DOMAINS else f"{n.domain}.{n.op_type}" for n in _nodes(proto.graph))
+    operators = Counter(
+        n.op_type if n.domain in DEFAULT_DOMAINS else f"{n.domain}.{n.op_type}" for n in _nodes(proto.graph)
+    )
     parameters: Counter[str] = Counter()
     for tensor in tensors_in(proto):
         parameters[_type_name(tensor.data_type)] += math.prod(tensor.dims)
@@ -46,7 +48,9 @@ def facts_of(source: Source, sha256: str | None = None) -> FileFacts:
         path=source.path,
         bytes=on_disk if source.path else source.nbytes,
         nodes=sum(1 for _ in _nodes(graph)),
-        opset=max((entry.version for entry in source.skeleton.opset_import if entry.domain in DEFAULT_DOMAINS), default=0),
+        opset=max(
+            (entry.version for entry in source.skeleton.opset_import if entry.domain in DEFAULT_DOMAINS), default=0
+        ),
         sha256=sha256,
         side_files=source.side_files if source.path else [],
         inputs=[_binding(declared) for declared in graph.input if declared.name not in weights],
@@ -71,5 +75,7 @@ def _binding(declared: ValueInfoProto) -> Binding:
     kind, stated = declared.type.WhichOneof("value"), declared.type.tensor_type
     if kind != "tensor_type":
         return Binding(declared.name, (kind or "undefined").removesuffix("_type"), None)
-    dims = [e.dim_value if e.HasField("dim_value") and e.dim_value >= 0 else e.dim_param or "?" for e in stated.shape.dim]
+    dims = [
+        e.dim_value if e.HasField("dim_value") and e.dim_value >= 0 else e.dim_param or "?" for e in stated.shape.dim
+    ]
     return Binding(declared.name, _type_name(stated.elem_type), dims if stated.HasField("shape") else None)

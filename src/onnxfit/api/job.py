@@ -56,7 +56,9 @@ class Job:
         self._infer_afresh()
         if options.outputs or options.drop_outputs:
             pins.choose_outputs(graph, options.outputs, options.drop_outputs)
-        left_out = frozenset(declared.name for declared in self.source.skeleton.graph.input) - {x.name for x in graph.inputs}
+        left_out = frozenset(declared.name for declared in self.source.skeleton.graph.input) - {
+            x.name for x in graph.inputs
+        }
         self.given = load_samples(options.inputs, graph.inputs, left_out, options.images)
         for sample in self.given:
             self.context.seen_shapes.append({name: array.shape for name, array in sample.feeds.items()})
@@ -82,7 +84,9 @@ class Job:
         recut = bool(options.outputs or options.drop_outputs)
         trusted = not (guessed or recut or ORIGINAL_IS_WRONG in self.context.learned)
         requested = guessed or recut or bool(options.input_shapes or options.set_inputs)
-        description = f"{REPAIRED if self.is_altered else 'the original'}{', changed as you asked' if requested else ''}"
+        description = (
+            f"{REPAIRED if self.is_altered else 'the original'}{', changed as you asked' if requested else ''}"
+        )
         original = self.source if trusted else None
         return Baseline(original, self.snapshot(), self.is_altered or requested, self.given, self.pinned, description)
 
@@ -102,7 +106,7 @@ class Job:
             self._raise_opset_for_fusions()
             driver.repair_model(Stage.LOWER)
         if lowers or context.opset != self.model.opset:
-            driver.run(Stage.SIMPLIFY, Stage.LOWER, only=None if lowers else self._is_foreign)
+            driver.run(Stage.SIMPLIFY, Stage.LOWER, only=None if lowers else self._is_converted)
         rewrites = len(driver.journal.applied)
         driver.repair_model(Stage.GROWTH)
         if len(driver.journal.applied) > rewrites or (context.opset != self.model.opset and not lowers):
@@ -112,7 +116,9 @@ class Job:
         driver.repair_model(Stage.DECLARATIONS)
         if not lowers and not any(map(self._is_foreign, self.model.graph.walk())):
             return []
-        remaining = [seen for seen in driver.diagnose(Stage.LOWER) if lowers or (seen.node and self._is_foreign(seen.node))]
+        remaining = [
+            seen for seen in driver.diagnose(Stage.LOWER) if lowers or (seen.node and self._is_foreign(seen.node))
+        ]
         for seen in remaining:
             if seen.node and self._is_foreign(seen.node):
                 seen.finding.severity = Severity.ERROR
@@ -125,7 +131,11 @@ class Job:
     def checked_snapshot(self) -> tuple[Source, list[Observation]]:
         result = self.snapshot()
         complaint = checker_complaint(result.skeleton, result.vault, self.context.opset, shapes=True)
-        if complaint and not self.is_altered and checker_complaint(self.source.skeleton, result.vault, self._own_opset, shapes=True):
+        if (
+            complaint
+            and not self.is_altered
+            and checker_complaint(self.source.skeleton, result.vault, self._own_opset, shapes=True)
+        ):
             # ONNX's shape inference is wrong about some models that run, and was wrong about this one before.
             complaint = checker_complaint(result.skeleton, result.vault, self.context.opset, shapes=False)
         finding = ModelFinding(f"ONNX's checker refuses it: {complaint}")
@@ -133,6 +143,9 @@ class Job:
 
     def _is_foreign(self, node: Node) -> bool:
         return not self.context.is_in_opset(node)
+
+    def _is_converted(self, node: Node) -> bool:
+        return node.proto is None or self._is_foreign(node)
 
     def _infer_afresh(self) -> None:
         self.context.inference.start(self.model.graph)

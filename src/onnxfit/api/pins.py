@@ -40,7 +40,9 @@ def pin_shapes(graph: Graph, shapes: Mapping[str, ShapeLike]) -> None:
         value.declared = _editable(value.declared)
         stated = value.declared.type.tensor_type
         if stated.HasField("shape") and len(stated.shape.dim) != len(dims):
-            raise UsageError(f"input '{value.name}' has {len(stated.shape.dim)} axes, and --input-shape gives {len(dims)}")
+            raise UsageError(
+                f"input '{value.name}' has {len(stated.shape.dim)} axes, and --input-shape gives {len(dims)}"
+            )
         stated.shape.SetInParent()
         for axis, size in enumerate(dims):
             entry = stated.shape.dim[axis] if axis < len(stated.shape.dim) else stated.shape.dim.add()
@@ -65,7 +67,9 @@ def pin_values(context: Context, values: Mapping[str, Any]) -> Feeds:
         value = _input_named(graph, name)
         assert value.declared is not None
         stated = value.declared.type.tensor_type
-        feeds[value.name] = _array(value.name, given, stated.elem_type, [entry.dim_value or -1 for entry in stated.shape.dim])
+        feeds[value.name] = _array(
+            value.name, given, stated.elem_type, [entry.dim_value or -1 for entry in stated.shape.dim]
+        )
         edit.redirect(value, context.constant(feeds[value.name], value.name))
         graph.inputs.remove(value)
     return feeds
@@ -79,7 +83,11 @@ def _array(name: str, given: Any, dtype: int, shape: list[int]) -> Any:
         exact = np.asarray(given)
         array = exact.astype(dtypes.to_numpy(dtype))
         if dtype in dtypes.FLOATS or (array == exact).all():
-            return array if array.ndim == len(shape) and -1 in shape else array.reshape([1 if array.size == 1 else size for size in shape] if -1 in shape else shape)
+            return (
+                array
+                if array.ndim == len(shape) and -1 in shape
+                else array.reshape([1 if array.size == 1 else size for size in shape] if -1 in shape else shape)
+            )
     except (ValueError, KeyError, OverflowError):
         pass
     raise UsageError(f"{given} does not suit input '{name}', which is {dtypes.name_of(dtype)} of shape {shape}")

@@ -9,7 +9,7 @@ from onnxfit.api.job import Job
 from onnxfit.api.results import Diagnostic
 from onnxfit.rewrite.journal import Observation
 from onnxfit.rewrite.rule import Severity
-from onnxfit.targets.limits import Limit
+from onnxfit.targets.limits import Limit, limits
 from onnxfit.targets.releases import Target, releases
 
 _DATA_DEPENDENT = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
@@ -19,10 +19,14 @@ _FRAMES = (re.compile(r'File "([^"]+)", line (\d+)'), re.compile(r"^(\S+\.py)\((
 def merge(job: Job, found: list[Observation], remaining: list[Observation]) -> list[Diagnostic]:
     """What was found at first and what is left, each once. A node with an obstacle left counts as not fixed."""
     left = {_place(seen) for seen in remaining}
-    blocked = {id(_origin(seen)) for seen in remaining if seen.finding.severity is Severity.ERROR and _origin(seen) is not None}
+    blocked = {
+        id(_origin(seen)) for seen in remaining if seen.finding.severity is Severity.ERROR and _origin(seen) is not None
+    }
     gone = [seen for seen in found if _place(seen) not in left and id(_origin(seen)) not in blocked]
     gone = [seen for seen in gone if seen.finding.severity is not Severity.NOTE or seen.node is None]
-    diagnostics = [diagnostic(job, seen, fixed=False) for seen in remaining if seen.rule.name != "opset" or seen.refusal]
+    diagnostics = [
+        diagnostic(job, seen, fixed=False) for seen in remaining if seen.rule.name != "opset" or seen.refusal
+    ]
     diagnostics += [diagnostic(job, seen, fixed=True) for seen in gone]
     return list({repr(entry): entry for entry in diagnostics}.values())
 
@@ -40,7 +44,13 @@ def diagnostic(job: Job, seen: Observation, fixed: bool) -> Diagnostic:
         message, silent = message if not silent else f"it loads and computes something else: {message}", True
     if origin is not None and seen.node and seen.node.op_type != origin.op_type:
         message = f"it becomes a {seen.node.op_type}, and {message}"
-    if not fixed and seen.node and seen.node.op in _DATA_DEPENDENT and limit and limit.key in ("operator", "suppression"):
+    if (
+        not fixed
+        and seen.node
+        and seen.node.op in _DATA_DEPENDENT
+        and limit
+        and limit.key in ("operator", "suppression")
+    ):
         message += "; the length of its output depends on the data, so no equivalent exists"
     elif seen.refusal:
         message += f"; it cannot be rewritten, because {seen.refusal}"
@@ -71,7 +81,10 @@ def _place(seen: Observation) -> tuple[object, str]:
 
 def _accepted_by(limit: Limit, seen: Observation) -> list[str]:
     op = seen.node.op if seen.node and seen.node.schema else None
-    return [name for name, release in releases().items() if name not in limit.releases and (op is None or op in release.operators)]
+    refusing = limit.releases + (limits()["suppression"].releases if op == "NonMaxSuppression" else ())
+    return [
+        name for name, release in releases().items() if name not in refusing and (op is None or op in release.operators)
+    ]
 
 
 def _advice(seen: Observation, target: Target) -> str:
@@ -84,7 +97,11 @@ def _advice(seen: Observation, target: Target) -> str:
             return f"if the board has a plugin for it, add --plugin {seen.node.op_type}"
         return f"{target.title} cannot load a plugin from an ONNX node; that came with 7.1"
     limit, names = seen.finding.limit, list(releases())
-    later = [name for name in _accepted_by(limit, seen) if names.index(name) > names.index(target.name)] if limit and target.is_tensorrt else []
+    later = (
+        [name for name in _accepted_by(limit, seen) if names.index(name) > names.index(target.name)]
+        if limit and target.is_tensorrt
+        else []
+    )
     return f"the first release that takes it is {releases()[later[0]].title}" if later else ""
 
 

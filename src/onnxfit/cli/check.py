@@ -47,12 +47,19 @@ def _show_target(report: TargetReport) -> None:
     if report.fits:
         say("no known obstacle.", lead=f"{report.title}: ", colour="green")
     else:
-        outlook = f"`onnxfit fix --target {report.target}` makes it fit" if report.fixable else "`onnxfit fix` cannot make it fit"
+        outlook = (
+            f"`onnxfit fix --target {report.target}` makes it fit"
+            if report.fixable
+            else "`onnxfit fix` cannot make it fit"
+        )
         say(f"does not fit as it is; {outlook}.", lead=f"{report.title}: ", colour="red")
 
 
 def _show_table(result: CheckResult) -> None:
-    say(lead="The model is valid ONNX." if result.valid else "The model is not valid ONNX.", colour="green" if result.valid else "red")
+    say(
+        lead="The model is valid ONNX." if result.valid else "The model is not valid ONNX.",
+        colour="green" if result.valid else "red",
+    )
     rows = [["target", "as it is", "after fix", "obstacles"]]
     for report in result.targets:
         kinds = Counter(finding.op_type or finding.rule for finding in report.findings if finding.severity == "error")

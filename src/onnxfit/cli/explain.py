@@ -21,7 +21,9 @@ def explain(topic: tuple[str, ...], as_json: bool) -> int:
             raise click.UsageError("name a rule or a target, or pipe an error log in")
         data = sys.stdin.buffer.read()
         # PowerShell redirects output as UTF-16.
-        result = onnxfit.explain(log=data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", "replace"))
+        result = onnxfit.explain(
+            log=data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", "replace")
+        )
     else:
         result = onnxfit.explain(" ".join(topic))
     if as_json:

@@ -19,7 +19,9 @@ def show_findings(findings: list[Diagnostic], after_fix: bool) -> None:
     """Nodes with the same finding are listed together."""
     groups: dict[tuple[object, ...], list[Diagnostic]] = {}
     for finding in findings:
-        groups.setdefault((finding.fixed, finding.severity, finding.rule, finding.op_type, finding.message), []).append(finding)
+        groups.setdefault((finding.fixed, finding.severity, finding.rule, finding.op_type, finding.message), []).append(
+            finding
+        )
     order = ["fixed", "note", "warning", "error"] if after_fix else ["error", "warning", "note"]
     labelled = [("fixed" if after_fix and group[0].fixed else group[0].severity, group) for group in groups.values()]
     for label, group in sorted(labelled, key=lambda pair: order.index(pair[0])):
@@ -30,7 +32,13 @@ def _show_group(label: str, group: list[Diagnostic]) -> None:
     from onnxfit.targets.releases import describe_releases
 
     first = group[0]
-    subject = "" if first.node is None else f"{first.op_type} {first.node}: " if len(group) == 1 else f"{len(group)} {first.op_type} nodes: "
+    subject = (
+        ""
+        if first.node is None
+        else f"{first.op_type} {first.node}: "
+        if len(group) == 1
+        else f"{len(group)} {first.op_type} nodes: "
+    )
     say(f"{subject}{first.message} [{first.rule}]", lead=f"{label:<8}", colour=_COLOURS[label])
     if label == "fixed":
         return
@@ -53,7 +61,11 @@ def _show_group(label: str, group: list[Diagnostic]) -> None:
 
 def show_cut(tensors: list[str]) -> None:
     if tensors:
-        say(f"to keep what comes before the obstacles, add --outputs {shlex.join(tensors)}", lead=f"{'cut':<8}", colour="cyan")
+        say(
+            f"to keep what comes before the obstacles, add --outputs {shlex.join(tensors)}",
+            lead=f"{'cut':<8}",
+            colour="cyan",
+        )
 
 
 def show_confirmation(confirmation: Confirmation | None) -> None:
@@ -79,7 +91,9 @@ def show_fix(result: FixResult) -> None:
     obstacles = sum(finding.severity == "error" and not finding.fixed for finding in result.findings)
     if obstacles:
         goal = f"fit {result.title}" if result.title else "become valid ONNX"
-        return say(f" The model does not {goal}: {counted(obstacles, 'obstacle')}.", lead="Nothing written.", colour="red")
+        return say(
+            f" The model does not {goal}: {counted(obstacles, 'obstacle')}.", lead="Nothing written.", colour="red"
+        )
     _show_verification(result.verification)
     show_confirmation(result.confirmation)
     before, after = result.before, result.after
@@ -90,15 +104,25 @@ def show_fix(result: FixResult) -> None:
     sizes = f"{before.nodes:,} -> {after.nodes:,} nodes, {size_text(before.bytes)} -> {size_text(after.bytes)}"
     say(f"{files}: {opset}, {sizes}", lead="Wrote ", colour="green")
     if result.title:
-        say(f"No known obstacle on {result.title}.{' It was not run on a board.' if result.target != 'onnxruntime' else ''}")
+        say(
+            f"No known obstacle on {result.title}.{' It was not run on a board.' if result.target != 'onnxruntime' else ''}"
+        )
     return None
 
 
 def _show_verification(verification: Verification) -> None:
     if verification.status == "verified":
         references = " and ".join(dict.fromkeys(sample.compared_with for sample in verification.samples))
-        error = f"largest error {verification.max_error:.1e} of the output's range" if verification.max_error else "identical outputs"
-        say(f"against {references} on {counted(len(verification.samples), 'input')}: {error}", lead="Verified ", colour="green")
+        error = (
+            f"largest error {verification.max_error:.1e} of the output's range"
+            if verification.max_error
+            else "identical outputs"
+        )
+        say(
+            f"against {references} on {counted(len(verification.samples), 'input')}: {error}",
+            lead="Verified ",
+            colour="green",
+        )
     elif verification.status == "mismatch":
         say(verification.reason, lead="Mismatch: ", colour="red")
         if verification.blamed_rules:
@@ -106,6 +130,10 @@ def _show_verification(verification: Verification) -> None:
             also = f" (or else {', '.join(others)})" if others else ""
             say(f"The rule to blame is {first}{also}. That is a bug in onnxfit; --skip {first} leaves it out.")
     else:
-        say(verification.reason, lead="Inconclusive: " if verification.status == "inconclusive" else "Not verified: ", colour="yellow")
+        say(
+            verification.reason,
+            lead="Inconclusive: " if verification.status == "inconclusive" else "Not verified: ",
+            colour="yellow",
+        )
     for note in verification.notes:
         say(f"{'':<8}{note}", dim=True)

@@ -4,7 +4,14 @@ import click
 
 import onnxfit
 from onnxfit.cli.findings import show_fix
-from onnxfit.cli.options import ListingCommand, model_options, output_options, target_options, with_images, writing_options
+from onnxfit.cli.options import (
+    ListingCommand,
+    model_options,
+    output_options,
+    target_options,
+    with_images,
+    writing_options,
+)
 from onnxfit.cli.terminal import print_json, progress
 
 

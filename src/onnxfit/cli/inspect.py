@@ -20,7 +20,12 @@ def inspect(model: str, as_json: bool) -> None:
         return print_json(result.to_dict())
     for heading, bindings in (("Inputs", result.inputs), ("Outputs", result.outputs)):
         say(lead=heading)
-        table([[b.name, b.type, "unknown rank" if b.shape is None else f"[{', '.join(map(str, b.shape))}]"] for b in bindings])
+        table(
+            [
+                [b.name, b.type, "unknown rank" if b.shape is None else f"[{', '.join(map(str, b.shape))}]"]
+                for b in bindings
+            ]
+        )
     facts = {
         "opset": ", ".join(f"{domain} {version}" for domain, version in result.opsets.items()),
         "IR version": str(result.ir_version),

@@ -19,7 +19,9 @@ from onnxfit.version import VERSION
 _INTERRUPTED = 130
 
 
-@click.group(commands=[inspect, check, fix, simplify, explain], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[inspect, check, fix, simplify, explain], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(VERSION, "--version", prog_name="onnxfit")
 def onnxfit() -> None:
     """Make an ONNX model load, build and compute the right numbers on the TensorRT release that you have.

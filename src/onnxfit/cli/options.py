@@ -20,7 +20,11 @@ class ListingCommand(click.Command):
         for argument in args:
             flag = spread[-2] if len(spread) > 1 else ""
             is_shape = flag in _SHAPE_FLAGS and _NAMED_SHAPE.fullmatch(argument)
-            is_name = flag in ("--unused-output", "--outputs") and not argument.startswith("-") and not argument.endswith(".onnx")
+            is_name = (
+                flag in ("--unused-output", "--outputs")
+                and not argument.startswith("-")
+                and not argument.endswith(".onnx")
+            )
             spread += [flag, argument] if is_shape or is_name else [argument]
         return super().parse_args(ctx, spread)
 
@@ -62,30 +66,60 @@ output_options = _together(
     click.option("--debug", is_flag=True, expose_value=False, help="Show a traceback on an error."),
 )
 shape_option = click.option(
-    *_SHAPE_FLAGS, "input_shapes", multiple=True, callback=_shapes, metavar="NAME:1x3x640x640", help="Pin an input's shape."
+    *_SHAPE_FLAGS,
+    "input_shapes",
+    multiple=True,
+    callback=_shapes,
+    metavar="NAME:1x3x640x640",
+    help="Pin an input's shape.",
 )
-inputs_option = click.option("--inputs", multiple=True, metavar="FILE|DIR", help="Sample inputs: an .npz or .npy file, or images.")
+inputs_option = click.option(
+    "--inputs", multiple=True, metavar="FILE|DIR", help="Sample inputs: an .npz or .npy file, or images."
+)
 model_options = _together(
     shape_option,
-    click.option("--set-input", "set_inputs", multiple=True, callback=_assignments, metavar="NAME=VALUE", help="Make an input a constant."),
+    click.option(
+        "--set-input",
+        "set_inputs",
+        multiple=True,
+        callback=_assignments,
+        metavar="NAME=VALUE",
+        help="Make an input a constant.",
+    ),
     click.option("--outputs", multiple=True, metavar="TENSOR...", help="Cut the model at these tensors."),
     inputs_option,
     click.option("--skip", multiple=True, metavar="RULE", help="Do not apply this rule."),
     click.option("--apply", multiple=True, metavar="RULE", help="Apply a rule that guesses at intent."),
 )
 image_options = _together(
-    click.option("--mean", default="0", callback=_numbers, metavar="N[,N,N]", help="Subtracted from pixels of 0 to 255.  [default: 0]"),
-    click.option("--std", default="255", callback=_numbers, metavar="N[,N,N]", help="Pixels are then divided by this.  [default: 255]"),
+    click.option(
+        "--mean",
+        default="0",
+        callback=_numbers,
+        metavar="N[,N,N]",
+        help="Subtracted from pixels of 0 to 255.  [default: 0]",
+    ),
+    click.option(
+        "--std",
+        default="255",
+        callback=_numbers,
+        metavar="N[,N,N]",
+        help="Pixels are then divided by this.  [default: 255]",
+    ),
     click.option("--bgr", is_flag=True, help="Feed images as BGR."),
 )
 writing_options = _together(
     click.option("--opset", "--target-opset", "opset", type=int, help="Write this opset."),
-    click.option("--verify/--no-verify", default=True, help="Compare the outputs with the original's.  [default: verify]"),
+    click.option(
+        "--verify/--no-verify", default=True, help="Compare the outputs with the original's.  [default: verify]"
+    ),
     click.option("--strict", is_flag=True, help="Fail if verification is inconclusive or cannot run."),
     image_options,
 )
 target_options = _together(
-    click.option("--plugin", "plugins", multiple=True, metavar="NAME", help="The board has a plugin for this operator."),
+    click.option(
+        "--plugin", "plugins", multiple=True, metavar="NAME", help="The board has a plugin for this operator."
+    ),
     click.option("--confirm", is_flag=True, help="Also build with the TensorRT that is installed."),
 )
 
@@ -95,4 +129,6 @@ def with_images(options: dict[str, Any]) -> dict[str, Any]:
     from onnxfit.verify.images import Preparation
 
     preparation = Preparation(options["mean"], options["std"], options["bgr"])
-    return {name: value for name, value in options.items() if name not in ("mean", "std", "bgr")} | {"images": preparation}
+    return {name: value for name, value in options.items() if name not in ("mean", "std", "bgr")} | {
+        "images": preparation
+    }

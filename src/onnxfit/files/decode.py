@@ -93,5 +93,5 @@ def _without(proto: Message, *names: str) -> Message:
     copy = type(proto)()
     copy.CopyFrom(proto)
     for name in names:
-        copy.ClearField(name)  # type: ignore[arg-type]
+        copy.ClearField(name)
     return type(proto).FromString(copy.SerializeToString())  # Frees the memory of the cleared fields.

@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,11 +105,12 @@ def _pieces(skeleton: ModelProto, vault: Vault) -> list[wire.Piece]:
 
 def _stream(pieces: Iterable[wire.Piece], vault: Vault, path: Path) -> str:
     digest = hashlib.sha256()
-    with path.open("wb") as file:
+    with path.open("wb") as file, ThreadPoolExecutor(1) as hasher:
         for piece in pieces:
             for chunk in vault.chunks(piece) if isinstance(piece, Span) else (piece,):
-                digest.update(chunk)
+                hashed = hasher.submit(digest.update, chunk)
                 file.write(chunk)
+                hashed.result()
     return digest.hexdigest()
 
 

@@ -1,5 +1,6 @@
 """What ONNX says about an operator at one opset, cached in plain Python form."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -27,6 +28,7 @@ class Schema:
     attributes: dict[str, int]
     required_attributes: tuple[str, ...]
     defaults: dict[str, Any]
+    has_body: bool  # The standard defines it in terms of other operators.
 
     def input_param(self, index: int) -> str:
         return self.input_params[min(index, len(self.input_params) - 1)]
@@ -49,13 +51,14 @@ def schema_of(op_type: str, opset: int, domain: str = "") -> Schema | None:
 
 @cache
 def _describe(op_type: str, since: int, domain: str) -> Schema:
-    source = defs.get_schema(op_type, since, domain)
+    source: Any = defs.get_schema(op_type, since, domain)
     inputs, outputs, attributes = source.inputs, source.outputs, dict(sorted(source.attributes.items()))
     allowed = {p.type_str: _element_types([p.type_str]) for p in [*inputs, *outputs]}
     allowed |= {c.type_param_str: _element_types(c.allowed_type_strs) for c in source.type_constraints}
     variadic = [p for p in [*inputs, *outputs] if p.option == defs.OpSchema.FormalParameterOption.Variadic]
     return Schema(
         source=source,
+        has_body=source.has_function or source.has_context_dependent_function,
         since=since,
         inputs=tuple(p.name for p in inputs),
         input_params=tuple(p.type_str for p in inputs),
@@ -64,7 +67,7 @@ def _describe(op_type: str, since: int, domain: str) -> Schema:
         variadic=source.max_input > len(inputs),
         homogeneous=all(p.is_homogeneous for p in variadic),
         allowed=allowed,
-        attributes={name: int(a.type) for name, a in attributes.items()},
+        attributes={name: a.type.value for name, a in attributes.items()},
         required_attributes=tuple(name for name, a in attributes.items() if a.required),
         defaults={name: attribute_value(a.default_value) for name, a in attributes.items() if a.default_value.type},
     )
@@ -82,6 +85,6 @@ def attribute_value(attribute: AttributeProto) -> Any:
     return attribute
 
 
-def _element_types(names: list[str]) -> frozenset[int]:
+def _element_types(names: Sequence[str]) -> frozenset[int]:
     elements = (name[len("tensor(") : -1].upper() for name in names if name.startswith("tensor("))
     return frozenset(dtypes.BY_NAME[element] for element in elements if element in dtypes.BY_NAME)

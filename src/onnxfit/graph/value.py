@@ -51,7 +51,7 @@ class Value:
         self.container: TypeProto | None = None  # Set for a sequence, an optional or a map.
         self.compute: Callable[[], Array] | None = tensor.array if tensor else None
         self.symbolic: Array | None = None  # An object array of dimensions; None where an element is not known.
-        self.span: tuple[float, float] | None = None  # Bounds on the elements that the type alone does not give.
+        self.span: tuple[float, float] | None = None  # A rule's promise: only whole numbers, within these bounds.
 
     def __bool__(self) -> bool:
         """False for an optional input or output that is left out."""

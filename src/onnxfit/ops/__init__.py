@@ -2,4 +2,14 @@
 
 from onnxfit.ops import elementwise, generate, indexing, layout, network, reduction, resize, runtime_fusions, windows
 
-__all__ = ["elementwise", "generate", "indexing", "layout", "network", "reduction", "resize", "runtime_fusions", "windows"]
+__all__ = [
+    "elementwise",
+    "generate",
+    "indexing",
+    "layout",
+    "network",
+    "reduction",
+    "resize",
+    "runtime_fusions",
+    "windows",
+]

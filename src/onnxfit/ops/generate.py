@@ -81,7 +81,7 @@ def filled(node: Node, read: Reader) -> Array:
 
 @shape_rule("Range")
 def range_shape(node: Node) -> Partial:
-    if all(value.is_constant for value in node.inputs) and node.output.dtype in dtypes.FLOATS:
+    if all(value.is_constant for value in node.inputs) and node.inputs[0].dtype in dtypes.FLOATS:
         first, last, stride = (value.array.item() for value in node.inputs)
         return [max(math.ceil((last - first) / stride), 0)]
     (start,), (limit,), (step,) = map(elements_of, node.inputs)

@@ -106,7 +106,7 @@ def gather_elements_shape(node: Node) -> Partial:
 @kernel("GatherElements")
 def gather_elements(node: Node, read: Reader) -> Array:
     data, indices = map(read, node.inputs)
-    where = list(np.indices(indices.shape, sparse=True))
+    where: list[Array] = list(np.indices(indices.shape, sparse=True))
     where[node.attr("axis")] = indices
     return data[tuple(where)]
 
@@ -129,7 +129,7 @@ def scatter_nd(node: Node, read: Reader) -> Array:
     data, indices = read(node.inputs[0]), node.inputs[1].array
     depth = indices.shape[-1]
     rows = data.reshape(math.prod(data.shape[:depth]), -1).copy()
-    targets = np.ravel_multi_index(tuple(indices.reshape(-1, depth).T), data.shape[:depth], mode="wrap")
+    targets = np.asarray(np.ravel_multi_index(tuple(indices.reshape(-1, depth).T), data.shape[:depth], mode="wrap"))
     unique, from_end = np.unique(targets[::-1], return_index=True)  # Of repeated indices the last wins.
     rows[unique] = read(node.inputs[2]).reshape(len(targets), -1)[::-1][from_end]
     return rows.reshape(data.shape)

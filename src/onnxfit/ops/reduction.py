@@ -11,8 +11,7 @@ from onnxfit.graph.node import Node
 from onnxfit.ops.registry import Partial, Reader, kernel, kernel_condition, shape_rule, symbolic_kernel
 
 REDUCTIONS = (
-    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
-    "ReduceSumSquare"
+    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
 )
 
 

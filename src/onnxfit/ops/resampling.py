@@ -58,8 +58,10 @@ def _source_coordinates(node: Node, axis: int, size: int, count: int, scale: np.
         return start * (size - 1) + target * (end - start) * (size - 1) / (count - 1)
     if mode == "pytorch_half_pixel" and count == 1:
         return target
-    centring = size / 2 * (1 - count / (scale * size)) if mode == "half_pixel_symmetric" else 0
-    return centring + (target + 0.5) / scale - 0.5
+    if mode == "half_pixel_symmetric":
+        centring = size / 2 * (1 - count / (scale * size))
+        return (centring + (target.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
+    return (target + 0.5) / scale - 0.5
 
 
 def _rounded(source: Array, mode: str) -> Array:

@@ -17,7 +17,7 @@ def attention_shapes(node: Node) -> Sequence[Partial]:
     if node.op_type == "MultiHeadAttention":
         width = node.inputs[2].dims[2] if node.inputs[2].rank == 3 else None
     else:
-        width = (node.ints("qkv_hidden_sizes") or [node.inputs[1].dims[1] // 3])[-1]
+        width = node.attr("qkv_hidden_sizes", [node.inputs[1].dims[1] // 3])[-1]
     return [(*node.inputs[0].dims[:2], width)]
 
 

@@ -36,7 +36,9 @@ class Builder(Emitter):
     def times(self, *lengths: Length) -> Length:
         fixed = int(np.prod([length for length in lengths if isinstance(length, int)]))
         computed = [length for length in lengths if isinstance(length, Value)]
-        return reduce(self.Mul, [*computed, *[fixed] * (fixed != 1)]) if computed else fixed
+        if not computed:
+            return fixed
+        return reduce(self.Mul, computed) if fixed == 1 else self.Mul(reduce(self.Mul, computed), fixed)
 
     def number(self, length: Length, dtype: int) -> Value:
         """A length as a scalar of some type."""
@@ -89,7 +91,9 @@ class Builder(Emitter):
     def positions(self, x: Value, axis: int, dtype: int = dtypes.INT64, rank: int | None = None) -> Value:
         """0, 1, 2 … along an axis of `x`, shaped to broadcast against a tensor of `rank` axes."""
         length = self.length(x, axis)
-        line = self.constant(np.arange(length)) if isinstance(length, int) else self.Range(0, self.reshape(length, []), 1)
+        line = (
+            self.constant(np.arange(length)) if isinstance(length, int) else self.Range(0, self.reshape(length, []), 1)
+        )
         return self.unsqueeze(self.cast(line, dtype), range(1, (rank or x.rank) - x.axis(axis)))
 
     def filled(self, lengths: Sequence[Length], fill: Any, dtype: int) -> Value:
@@ -108,6 +112,8 @@ class Builder(Emitter):
     def afford(self, elements: int = 0, nodes: int = 0) -> None:
         """Refuse a rewrite that would be too large to be of use."""
         if elements > MOST_NEW_ELEMENTS:
-            raise Refusal(f"the rewrite would need about {elements * 4 / 1e6:,.0f} MB for a tensor of {elements:,} elements")
+            raise Refusal(
+                f"the rewrite would need about {elements * 4 / 1e6:,.0f} MB for a tensor of {elements:,} elements"
+            )
         if nodes > MOST_NEW_NODES:
             raise Refusal(f"the rewrite would need about {nodes:,} nodes, and the limit is {MOST_NEW_NODES:,}")

@@ -39,7 +39,7 @@ class Context:
     def has_op(self, op_type: str) -> bool:
         """Whether a rule may bring in this standard operator."""
         schema = schema_of(op_type, self.opset)
-        return schema is not None and self._imports(op_type, schema.source.has_function)
+        return schema is not None and self._imports(op_type, schema.has_body)
 
     def is_ahead(self, node: Node) -> bool:
         """Whether the driver has yet to reach a node, in the graph that it is sweeping."""
@@ -54,9 +54,7 @@ class Context:
         """Whether the target has an importer for the operator."""
         if node.domain and self.target.is_tensorrt:  # The parser looks at the name alone.
             return self.is_plugin(node)
-        source = node.schema.source if node.schema else None
-        expands = source is not None and (source.has_function or source.has_context_dependent_function)
-        return self.is_plugin(node) or self._imports(node.op, expands)
+        return self.is_plugin(node) or self._imports(node.op, node.schema is not None and node.schema.has_body)
 
     def _imports(self, op: str, expands: bool) -> bool:
         return op in self.target.operators or (expands and not self.target.is_tensorrt)

@@ -20,7 +20,9 @@ _MOST_NESTED_REWRITES = 200
 
 
 class Driver:
-    def __init__(self, context: Context, skip: frozenset[str] = frozenset(), apply: frozenset[str] = frozenset()) -> None:
+    def __init__(
+        self, context: Context, skip: frozenset[str] = frozenset(), apply: frozenset[str] = frozenset()
+    ) -> None:
         self.context = context
         self.journal = Journal()
         self._disabled = skip | {rule.name for rule in RULES.values() if rule.effect is Effect.GUESS} - apply

@@ -47,8 +47,11 @@ class Emitter:
             opset = NEWEST_OPSET
         return self.add(call, opset).outputs
 
-    def like(self, node: Node, *inputs: Any, outputs: int | None = None, **named: Any) -> list[Value]:
-        """The node again, with its leading inputs or some parameters changed. None removes a parameter."""
+    def like(self, node: Node, *inputs: Any, **named: Any) -> list[Value]:
+        """The node again, with its leading inputs or some parameters changed. None removes a parameter.
+
+        `outputs` is how many it should have.
+        """
         try:
             call, respelled = (spelling.newest_call(node), True) if not node.domain else (None, False)
         except Unknown:
@@ -56,7 +59,7 @@ class Emitter:
         call = call or Call(node.op_type, list(node.inputs), dict(node.attrs), len(node.outputs))
         schema = schema_of(call.op_type, NEWEST_OPSET) if respelled else node.schema
         call.inputs[: len(inputs)] = inputs
-        call.outputs = outputs or call.outputs
+        call.outputs = named.pop("outputs", call.outputs)
         for name, value in named.items():
             if schema and name in schema.inputs:
                 call.set_input(schema.inputs.index(name), value)

@@ -6,6 +6,7 @@ Changes of meaning are in `respellings`.
 
 from typing import Any
 
+import numpy as np
 from onnx import AttributeProto
 
 from onnxfit.graph.node import Node
@@ -85,8 +86,7 @@ def move_inputs_to_attributes(call: Call, modern: Schema, schema: Schema) -> Non
 
 
 def _as_attribute(value: Any, kind: int) -> Any:
-    numbers = value.array.reshape(-1).tolist() if isinstance(value, Value) else value
-    numbers = list(numbers) if isinstance(numbers, list | tuple) else [numbers]
+    numbers = np.reshape(value.array if isinstance(value, Value) else value, -1).tolist()
     if kind in (AttributeProto.FLOAT, AttributeProto.FLOATS):
         numbers = [float(number) for number in numbers]
     return numbers[0] if numbers and kind in (AttributeProto.INT, AttributeProto.FLOAT) else numbers

@@ -10,12 +10,14 @@ from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
 
 _CARRIERS = {
-    dtypes.BOOL: (dtypes.INT32, dtypes.FLOAT, dtypes.INT64),
+    dtypes.BOOL: (dtypes.FLOAT, dtypes.INT32, dtypes.INT64),
     dtypes.INT32: (dtypes.INT64, dtypes.DOUBLE, dtypes.FLOAT),
     dtypes.INT64: (dtypes.DOUBLE, dtypes.FLOAT),
     dtypes.UINT32: (dtypes.INT64, dtypes.DOUBLE, dtypes.FLOAT),
     dtypes.UINT64: (dtypes.INT64, dtypes.DOUBLE, dtypes.FLOAT),
-    **dict.fromkeys((dtypes.INT8, dtypes.UINT8, dtypes.INT16, dtypes.UINT16), (dtypes.INT32, dtypes.FLOAT, dtypes.INT64)),
+    **dict.fromkeys(
+        (dtypes.INT8, dtypes.UINT8, dtypes.INT16, dtypes.UINT16), (dtypes.INT32, dtypes.FLOAT, dtypes.INT64)
+    ),
     **dict.fromkeys((dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.DOUBLE), (dtypes.FLOAT,)),
 }
 
@@ -39,7 +41,9 @@ def carried(op: Builder, node: Node, carriers: dict[str, int]) -> list[Value]:
 def widened(op: Builder, x: Value, carrier: int) -> Value:
     if x.dtype in dtypes.INTEGERS and not is_within(x, *dtypes.integer_range(carrier)):
         _, most = dtypes.integer_range(carrier)
-        op.remark(f"{dtypes.name_of(x.dtype)} data is computed in {dtypes.name_of(carrier)}, which is exact up to {most:,}")
+        op.remark(
+            f"{dtypes.name_of(x.dtype)} data is computed in {dtypes.name_of(carrier)}, which is exact up to {most:,}"
+        )
     return op.cast(x, carrier)
 
 

@@ -46,7 +46,9 @@ class OrtRunner:
         for entry in self._session.get_inputs():
             if entry.name in feeds:
                 dtype = dtypes.BY_NAME.get(entry.type.removeprefix("tensor(").removesuffix(")").upper())
-                taken[entry.name] = feeds[entry.name].astype(dtypes.to_numpy(dtype), copy=False) if dtype else feeds[entry.name]
+                taken[entry.name] = (
+                    feeds[entry.name].astype(dtypes.to_numpy(dtype), copy=False) if dtype else feeds[entry.name]
+                )
         names = [entry.name for entry in self._session.get_outputs()]
         try:
             return dict(zip(names, self._session.run(names, taken)))

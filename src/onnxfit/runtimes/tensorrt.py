@@ -35,7 +35,10 @@ def try_build(library: str, model: Path, samples: list[Feeds]) -> BuildReport:
     """Parse and build, with a profile that spans the samples."""
     inputs = {
         name: [
-            {"shape": list(feeds[name].shape), "values": feeds[name].reshape(-1)[:64].tolist() if feeds[name].dtype.kind == "i" else None}
+            {
+                "shape": list(feeds[name].shape),
+                "values": feeds[name].reshape(-1)[:64].tolist() if feeds[name].dtype.kind == "i" else None,
+            }
             for feeds in samples
         ]
         for name in (samples[0] if samples else ())
@@ -52,5 +55,7 @@ def run_child(request: dict[str, Any]) -> BuildReport:
         state = json.loads(answer.read_text(encoding="utf-8")) if answer.exists() else {}
     errors = state.get("errors", [])
     if done.returncode:
-        errors.append(f"TensorRT stopped with status {done.returncode}: {one_line(done.stderr.decode(errors='replace'))}")
+        errors.append(
+            f"TensorRT stopped with status {done.returncode}: {one_line(done.stderr.decode(errors='replace'))}"
+        )
     return BuildReport(request["library"], state.get("version", "unknown"), state.get("stage", "start"), tuple(errors))

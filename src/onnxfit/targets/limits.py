@@ -40,7 +40,9 @@ def limits() -> dict[str, Limit]:
 
 @cache
 def limits_of(target: Target) -> dict[str, Limit]:
-    return {key: limit for key, limit in limits().items() if target.name in limit.releases} if target.is_tensorrt else {}
+    return (
+        {key: limit for key, limit in limits().items() if target.name in limit.releases} if target.is_tensorrt else {}
+    )
 
 
 def missing_operator(op: str, target: Target) -> Limit:

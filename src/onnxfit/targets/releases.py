@@ -96,7 +96,9 @@ def onnxruntime_types(op: str, since: int) -> dict[str, frozenset[int]] | None:
             for param, names in params.items():
                 found = {dtypes.BY_NAME[name] for name in names.split() if name in dtypes.BY_NAME}
                 # The runtime wraps a float kernel in Casts to serve half precision.
-                types[param] = types.get(param, frozenset()) | found | ({dtypes.FLOAT16} if "FLOAT" in names.split() else set())
+                types[param] = (
+                    types.get(param, frozenset()) | found | ({dtypes.FLOAT16} if "FLOAT" in names.split() else set())
+                )
     return types
 
 

@@ -15,6 +15,7 @@ from onnxfit.verify.tracing import Tracer, batches
 from onnxfit.verify.workshop import Workshop
 
 _PLUMBING = frozenset({"fold-constants", "opset", "identity", "common-subexpression", "duplicate-weights"})
+_RANKING = ("ArgMax", "ArgMin", "NonMaxSuppression", "TopK")
 _WIDESPREAD = 0.25
 
 
@@ -23,14 +24,19 @@ class Parting:
     difference: Difference  # Of the first tensor that is not equal.
     agreeing: int  # How many tensors before it are.
     rules: list[str]  # The likeliest first.
+    is_a_tie: bool  # An untouched ranking node orders numbers differently that agree up to rounding.
 
     @property
     def is_a_fault(self) -> bool:
         """A few elements can cross a rounding step by chance. A quarter of a stable tensor cannot."""
-        return self.difference.verdict is Verdict.DIFFERENT and self.difference.spread >= _WIDESPREAD
+        return (
+            not self.is_a_tie and self.difference.verdict is Verdict.DIFFERENT and self.difference.spread >= _WIDESPREAD
+        )
 
 
-def find_parting(workshop: Workshop, before: Source, after: Source, feeds: Feeds, tolerance: float, journal: Journal) -> Parting | None:
+def find_parting(
+    workshop: Workshop, before: Source, after: Source, feeds: Feeds, tolerance: float, journal: Journal
+) -> Parting | None:
     random = np.random.default_rng(0)
     old, new = Tracer(workshop, before), Tracer(workshop, after)
     shaken = Tracer(workshop, before, lambda model: stand_ins.nudge_weights(model, random))
@@ -46,11 +52,22 @@ def find_parting(workshop: Workshop, before: Source, after: Source, feeds: Feeds
                     noise = noise or shaken.run(names, {key: stand_ins.nudged(x, random) for key, x in feeds.items()})
                     difference = compare(name, right[name], got[name], tolerance, [noise[name]])
                 if difference.verdict is not Verdict.EQUAL:
-                    return Parting(difference, len(agreeing), _suspects(old.values[name], agreeing, journal))
+                    is_a_tie = _is_same_ranking(old.values[name], new.values[name], agreeing)
+                    return Parting(difference, len(agreeing), _suspects(old.values[name], agreeing, journal), is_a_tie)
                 agreeing.add(name)
     except RunFailure:
         pass
     return None
+
+
+def _is_same_ranking(old: Value, new: Value, agreeing: set[str]) -> bool:
+    before, after = old.made_by(*_RANKING), new.made_by(*_RANKING)
+    if before is None or after is None or before.op != after.op or before.attrs != after.attrs:
+        return False
+    return all(
+        np.array_equal(a.array, b.array) if a.is_constant and b.is_constant else a.name == b.name and a.name in agreeing
+        for a, b in zip(before.inputs, after.inputs)
+    )
 
 
 def _suspects(wrong: Value, agreeing: set[str], journal: Journal) -> list[str]:
@@ -61,5 +78,7 @@ def _suspects(wrong: Value, agreeing: set[str], journal: Journal) -> list[str]:
         for inner in node.nested() if node else ():
             region.update(value.name for value in inner.outputs)
             pending += [value for value in inner.inputs if value.name not in agreeing and value.name not in region]
-    rules = {rule: None for rule, origin in journal.applied if origin is not None and region.intersection(origin.output)}
+    rules = {
+        rule: None for rule, origin in journal.applied if origin is not None and region.intersection(origin.output)
+    }
     return [rule.name for rule in sorted(rules, key=lambda rule: (rule.name in _PLUMBING, rule.effect is Effect.EXACT))]

@@ -49,7 +49,9 @@ def flattened(outputs: Outputs) -> dict[str, Array]:
 def compare_outputs(expected: Outputs, actual: Outputs, tolerance: float, nudged: list[Outputs]) -> list[Difference]:
     """`nudged` are the original's outputs after one float step on its inputs and weights, if they were measured."""
     right, got, noise = flattened(expected), flattened(actual), [flattened(outputs) for outputs in nudged]
-    differences = [Difference(name, Verdict.DIFFERENT, np.inf, "is missing or extra") for name in sorted(right.keys() ^ got.keys())]
+    differences = [
+        Difference(name, Verdict.DIFFERENT, np.inf, "is missing or extra") for name in sorted(right.keys() ^ got.keys())
+    ]
     for name in right:
         if name in got:
             differences.append(compare(name, right[name], got[name], tolerance, [n[name] for n in noise if name in n]))
@@ -67,11 +69,18 @@ def compare(name: str, right: Array, got: Array, tolerance: float, nudged: list[
         wrong = int(np.count_nonzero(got != right))
         wavering = max((np.count_nonzero(other != right) for other in nudged if other.shape == right.shape), default=0)
         detail = f"differs in {wrong} of {right.size} elements"
-        unstable = length_wavers or wrong <= wavering * _NOISE_MARGIN
-        return unless_unstable(detail, unstable, wrong / right.size, wrong / right.size) if wrong else Difference(name, Verdict.EQUAL)
+        unstable = length_wavers or wrong <= int(wavering) * _NOISE_MARGIN
+        return (
+            unless_unstable(detail, unstable, wrong / right.size, wrong / right.size)
+            if wrong
+            else Difference(name, Verdict.EQUAL)
+        )
     if not right.size:
         return Difference(name, Verdict.EQUAL)
-    error, size = distance(right, got), np.nan_to_num(np.abs(right).astype(np.float32 if right.itemsize <= 4 else float), posinf=0)
+    error, size = (
+        distance(right, got),
+        np.nan_to_num(np.abs(right).astype(np.float32 if right.itemsize <= 4 else float), posinf=0),
+    )
     share = float(error.max() / (size.max() or 1))
     allowed = allowance(size, tolerance)
     if (error <= allowed).all():

@@ -9,6 +9,7 @@ from onnxfit.graph.value import Unknown
 from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
 from onnxfit.verify.samples import Generator, Sample
 
+ALL_ZEROS = "all zeros"
 SECOND_SIZE = "a second size"
 
 
@@ -35,7 +36,9 @@ class Expectations:
     load_failures: dict[str, str] = field(default_factory=dict)  # By reference.
 
 
-def collect(references: Iterable[Reference], given: list[Sample], generator: Generator | None, pinned: Feeds) -> Expectations:
+def collect(
+    references: Iterable[Reference], given: list[Sample], generator: Generator | None, pinned: Feeds
+) -> Expectations:
     """Each sample is answered by the first reference that can run it. One runtime session is alive at a time."""
     result = Expectations()
     for reference in references:
@@ -72,7 +75,9 @@ def _attempt(
         result.failures[label] = first_failure
 
 
-def _plan(given: list[Sample], generator: Generator | None, result: Expectations) -> Iterator[tuple[str, Iterable[Feeds]]]:
+def _plan(
+    given: list[Sample], generator: Generator | None, result: Expectations
+) -> Iterator[tuple[str, Iterable[Feeds]]]:
     """The samples by label, each with the inputs to try for it. Later ones take their sizes from the first."""
     for index, sample in enumerate(given):
         repeated = sum(other.label == sample.label for other in given) > 1
@@ -81,7 +86,10 @@ def _plan(given: list[Sample], generator: Generator | None, result: Expectations
         return
     if not given:
         styles = ("unit", "ones")[: 1 + any(value.dtype in dtypes.INTEGERS for value in generator.inputs)]
-        yield "values from 0 to 1", (generator.feeds(sizes, style) for style in styles for sizes in generator.first_sizes())
+        yield (
+            "values from 0 to 1",
+            (generator.feeds(sizes, style) for style in styles for sizes in generator.first_sizes()),
+        )
     if not result.found or not generator.inputs:
         return
     first = next(iter(result.found.values())).sample.feeds
@@ -90,11 +98,16 @@ def _plan(given: list[Sample], generator: Generator | None, result: Expectations
         yield "signed values", (generator.feeds(sizes, style) for style in ("signed integers", "signed"))
     # Integer inputs that steer the model, such as a sample rate, may have to stay as they were.
     steering = {value.name: first[value.name] for value in generator.inputs if value.dtype not in dtypes.FLOATS}
-    yield "all zeros", (generator.feeds(sizes, "zeros") | kept for kept in ({}, steering))
+    yield ALL_ZEROS, (generator.feeds(sizes, "zeros") | kept for kept in ({}, steering))
     if len({tuple(generator.sizes_of(sample.feeds).values()) for sample in given}) < 2:
-        scalars = {name: array for name, array in first.items() if array.size <= 4 and given and _is_fixed(generator, name)}
+        scalars = {
+            name: array for name, array in first.items() if array.size <= 4 and given and _is_fixed(generator, name)
+        }
         styles = ("signed", "unit")
-        yield SECOND_SIZE, (generator.feeds(other, style) | scalars for other in generator.second_sizes(sizes) for style in styles)
+        yield (
+            SECOND_SIZE,
+            (generator.feeds(other, style) | scalars for other in generator.second_sizes(sizes) for style in styles),
+        )
 
 
 def _is_fixed(generator: Generator, name: str) -> bool:

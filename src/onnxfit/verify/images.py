@@ -59,10 +59,12 @@ def _as_input(path: Path, value: Value, preparation: Preparation) -> Array:
             upright = ImageOps.exif_transpose(opened).convert("L" if channels == 1 else "RGB")
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise UsageError(f"{path} cannot be read as an image: {error}") from error
-    pixels = np.asarray(upright.resize((width, height), Image.Resampling.BILINEAR), np.float32).reshape(height, width, -1)
+    pixels = np.asarray(upright.resize((width, height), Image.Resampling.BILINEAR), np.float32).reshape(
+        height, width, -1
+    )
     pixels = pixels[..., ::-1] if preparation.bgr else pixels
     if value.dtype in dtypes.FLOATS:
-        pixels = (pixels - np.float32(preparation.mean)) / np.float32(preparation.std)
+        pixels = (pixels - np.array(preparation.mean, np.float32)) / np.array(preparation.std, np.float32)
     pixels = pixels if channels_last else pixels.transpose(2, 0, 1)
     batch = value.dims[0] if isinstance(value.dims[0], int) else 1
     return np.stack([pixels] * batch) if value.rank == 4 else pixels

@@ -20,7 +20,9 @@ _MOST_ELEMENTS = 1 << 28
 # A model may need sizes that are large enough or divide evenly, so there are several to try, smallest first.
 _IMAGE_SIZES = (64, 128, 224, 256, 320, 384, 512, 640, 32, 8)
 _OTHER_SIZES = (8, 16, 64, 128, 256, 512, 576, 1024, 16000, 3, 2, 1)
-_PASSING_ON = frozenset({"Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
+_PASSING_ON = frozenset(
+    {"Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ class Generator:
         for image, other in zip((*_IMAGE_SIZES, 16, 4), _OTHER_SIZES):
             base = {"batch": 1, "channels": 3, "image": image, "other": other}
             yield from _distinct([self._sizes(base, spread=True), self._sizes(base, spread=False)])
-        yield from (dict.fromkeys(self._roles, size) for size in (2, 3, 4, 8))
+            if image == _IMAGE_SIZES[0]:
+                yield from (dict.fromkeys(self._roles, size) for size in (4, 2, 3))
 
     def second_sizes(self, first: Sizes) -> Iterator[Sizes]:
         """Sizes with every dynamic axis changed, and failing that with only some kinds of axes changed."""
@@ -88,7 +91,9 @@ class Generator:
             turns[role] += 1
         return sizes
 
-    def _data(self, value: Value, shape: tuple[int, ...], sizes: Sizes, style: str, random: np.random.Generator) -> Array:
+    def _data(
+        self, value: Value, shape: tuple[int, ...], sizes: Sizes, style: str, random: np.random.Generator
+    ) -> Array:
         name = value.name.lower()
         if "mask" in name and "head" not in name and shape:
             mask = np.ones(shape) * (style != "zeros" or value.dtype in dtypes.INTEGERS)
@@ -96,11 +101,17 @@ class Generator:
                 mask[..., -max(shape[-1] // 4, 1) :] = 0
             return mask
         if value.dtype in dtypes.INTEGERS and "len" in name:
-            return np.full(shape, min((sizes[size] for size, role in self._roles.items() if role == "other"), default=1))
+            return np.full(
+                shape, min((sizes[size] for size, role in self._roles.items() if role == "other"), default=1)
+            )
         if style == "zeros":
             return np.zeros(shape)
         if value.dtype in dtypes.FLOATS:
-            return random.standard_normal(shape, np.float32) if style.startswith("signed") else random.random(shape, np.float32)
+            return (
+                random.standard_normal(shape, np.float32)
+                if style.startswith("signed")
+                else random.random(shape, np.float32)
+            )
         if value.dtype == dtypes.BOOL:
             return random.random(shape) < 0.5 if shape else np.array(style == "unit")
         if (bound := _index_bound(value, sizes)) is not None:
@@ -110,7 +121,9 @@ class Generator:
         low, high = dtypes.integer_range(value.dtype)
         if high <= 255:
             return random.integers(low, high + 1, shape)
-        return random.integers(max(low, -100), 100, shape) if style == "signed integers" else random.integers(1, 8, shape)
+        return (
+            random.integers(max(low, -100), 100, shape) if style == "signed integers" else random.integers(1, 8, shape)
+        )
 
 
 def _role(value: Value, axis: int, size: Sym) -> str:
@@ -137,7 +150,11 @@ def _index_bound(value: Value, sizes: Sizes, depth: int = 6) -> int | None:
         elif position == 1 and data.shape and node.op.startswith(("Gather", "Scatter")):
             by_last_axis = node.op.endswith("ND") and node.inputs[1].shape
             width = node.inputs[1].dims[-1] if by_last_axis else None
-            lengths = data.shape[node.attr("batch_dims", 0) :][:width] if isinstance(width, int) else (data.shape[node.attr("axis", 0)],)
+            lengths = (
+                data.shape[node.attr("batch_dims", 0) :][:width]
+                if isinstance(width, int)
+                else (data.shape[node.attr("axis", 0)],)
+            )
         elif position == 1 and data.shape and node.op.endswith("Loss"):
             lengths = data.shape[1:2]
         elif depth and node.op in _PASSING_ON and (position == 0 or node.op == "Concat"):

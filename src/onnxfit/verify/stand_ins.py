@@ -77,7 +77,7 @@ def expose(graph: Graph, named: list[tuple[str, Value]]) -> None:
     edit.prune(graph)
 
 
-def nudged(array: np.ndarray, random: np.random.Generator, steps: int = 1) -> np.ndarray:  # type: ignore[type-arg]
+def nudged(array: np.ndarray, random: np.random.Generator, steps: int = 1) -> np.ndarray:
     """Each element moved up or down by about so many float steps."""
     if array.dtype.kind != "f":
         return array

@@ -65,7 +65,9 @@ def _matched(label: str, feeds: Feeds, inputs: list[Value], optional: frozenset[
         raise UsageError(f"{label} holds one array and the model has {len(names)} inputs; use an .npz with their names")
     for name in feeds:
         if name not in names:
-            raise UsageError(f"{label} holds '{name}', which is not an input; the model has {nearest_names(name, names)}")
+            raise UsageError(
+                f"{label} holds '{name}', which is not an input; the model has {nearest_names(name, names)}"
+            )
     for name in names:
         if name not in feeds:
             raise UsageError(f"{label} has no array for input '{name}'")
@@ -76,7 +78,9 @@ def _conformed(label: str, array: Array, value: Value) -> Array:
     if value.shape is not None:
         array = array[None] if array.ndim == value.rank - 1 else array
         if array.ndim != value.rank or any(isinstance(a, int) and a != b for a, b in zip(value.shape, array.shape)):
-            raise UsageError(f"{label}: '{value.name}' has shape {list(array.shape)}, and the model takes {list(value.shape)}")
+            raise UsageError(
+                f"{label}: '{value.name}' has shape {list(array.shape)}, and the model takes {list(value.shape)}"
+            )
     if value.dtype not in dtypes.NATIVE:
         return array
     if array.dtype.kind not in "biuf":

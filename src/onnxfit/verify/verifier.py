@@ -19,7 +19,7 @@ from onnxfit.runtimes.reference import ReferenceRunner
 from onnxfit.verify import stand_ins
 from onnxfit.verify.blame import find_parting
 from onnxfit.verify.compare import FLOAT_TOLERANCE, HALF_TOLERANCE, Difference, Verdict, compare_outputs, flattened
-from onnxfit.verify.expectations import SECOND_SIZE, Expectation, Expectations, Reference, collect
+from onnxfit.verify.expectations import ALL_ZEROS, SECOND_SIZE, Expectation, Expectations, Reference, collect
 from onnxfit.verify.samples import Generator, Sample
 from onnxfit.verify.workshop import Workshop
 
@@ -92,7 +92,9 @@ def expect(workshop: Workshop, baseline: Baseline) -> tuple[Expectations, str]:
             return Expectations(), str(reason)
     expectations = collect(_references(workshop, baseline), given, generator, baseline.pinned)
     for sample in given:
-        if refusal := next((why for label, why in expectations.failures.items() if label.startswith(sample.label)), None):
+        if refusal := next(
+            (why for label, why in expectations.failures.items() if label.startswith(sample.label)), None
+        ):
             raise UsageError(f"the model does not run on {sample.label}: {refusal}")
     if expectations.failures:
         why = next(iter(expectations.failures.values()))
@@ -119,7 +121,9 @@ def _references(workshop: Workshop, baseline: Baseline) -> Iterator[Reference]:
         yield Reference(f"{description}, in ONNX's reference evaluator", repaired_file, ReferenceRunner)
 
 
-def _judge(workshop: Workshop, baseline: Baseline, result: Source, expectations: Expectations, journal: Journal) -> Verification:
+def _judge(
+    workshop: Workshop, baseline: Baseline, result: Source, expectations: Expectations, journal: Journal
+) -> Verification:
     found = list(expectations.found.values())
     try:
         actual = run_all(workshop.file_of(result), [expectation.sample.feeds for expectation in found])
@@ -133,6 +137,7 @@ def _judge(workshop: Workshop, baseline: Baseline, result: Source, expectations:
             return Verification("mismatch", f"the result does not run: {failure}")
     types = {value.dtype for node in workshop.subject.graph.walk() for value in node.outputs}
     tolerance = HALF_TOLERANCE if types & {dtypes.FLOAT16, dtypes.BFLOAT16} else FLOAT_TOLERANCE
+    actual = [_forgiving(e, got) for e, got in zip(found, actual)]
     worst = [_worst(compare_outputs(e.outputs, got, tolerance, [])) for e, got in zip(found, actual)]
     doubtful = [index for index, difference in enumerate(worst) if difference.verdict is not Verdict.EQUAL]
     noise = sensitivity(workshop, baseline.repaired, [found[index] for index in doubtful]) if doubtful else []
@@ -143,11 +148,19 @@ def _judge(workshop: Workshop, baseline: Baseline, result: Source, expectations:
     where = f"on {expectation.sample.label}, '{difference.name}' {difference.detail}"
     if difference.verdict is Verdict.EQUAL:
         if not any(_says_something(e.outputs) for e in found):
-            verification.status, verification.reason = "inconclusive", "every output is empty or NaN; give real --inputs"
+            verification.status, verification.reason = (
+                "inconclusive",
+                "every output is empty or NaN; give real --inputs",
+            )
         return verification
     # A chaotic output must not hide a fault in the stable part before it.
-    parting = find_parting(workshop, baseline.repaired, result, baseline.pinned | expectation.sample.feeds, tolerance, journal)
-    if difference.verdict is Verdict.DIFFERENT or (parting and parting.is_a_fault):
+    parting = find_parting(
+        workshop, baseline.repaired, result, baseline.pinned | expectation.sample.feeds, tolerance, journal
+    )
+    if parting and parting.is_a_tie:
+        verification.status = "inconclusive"
+        verification.reason = f"{where}, because rounding breaks a near tie differently at '{parting.difference.name}'"
+    elif difference.verdict is Verdict.DIFFERENT or (parting and parting.is_a_fault):
         verification.status, verification.reason = "mismatch", where
         if parting:
             verification.reason += f"; the first tensor to differ is '{parting.difference.name}'"
@@ -156,8 +169,21 @@ def _judge(workshop: Workshop, baseline: Baseline, result: Source, expectations:
         verification.status = "inconclusive"
         verification.reason = f"{where}, but one float step on its inputs and weights moves the original about as far"
         if parting:
-            verification.notes.append(f"the {parting.agreeing:,} inner tensors before '{parting.difference.name}' agree")
+            verification.notes.append(
+                f"the {parting.agreeing:,} inner tensors before '{parting.difference.name}' agree"
+            )
     return verification
+
+
+def _forgiving(expectation: Expectation, got: Outputs) -> Outputs:
+    """Where an all-zero input makes the original divide 0 by 0, any number is as right as its NaN."""
+    if expectation.sample.label != ALL_ZEROS:
+        return got
+    return got | {
+        name: np.where(np.isnan(right), right, got[name])
+        for name, right in expectation.outputs.items()
+        if isinstance(right, np.ndarray) and right.dtype.kind == "f" and np.shape(got.get(name, ())) == right.shape
+    }
 
 
 def run_all(path: Path, feeds: list[Feeds]) -> list[Outputs]:
@@ -173,7 +199,9 @@ def sensitivity(workshop: Workshop, source: Source, expectations: list[Expectati
     try:
         path = workshop.write(model)
         for steps in _NUDGES:
-            feeds = [{name: stand_ins.nudged(x, random, steps) for name, x in e.sample.feeds.items()} for e in expectations]
+            feeds = [
+                {name: stand_ins.nudged(x, random, steps) for name, x in e.sample.feeds.items()} for e in expectations
+            ]
             for history, outputs in zip(runs, run_all(path, feeds)):
                 history.append(outputs)
     except RunFailure:
@@ -185,7 +213,9 @@ def sample_result(expectation: Expectation, worst: Difference) -> SampleResult:
     shapes = {name: list(array.shape) for name, array in expectation.sample.feeds.items()}
     detail = f"'{worst.name}' {worst.detail}" if worst.detail else ""
     verdict = worst.verdict.name.lower()
-    return SampleResult(expectation.sample.label, shapes, expectation.reference.description, verdict, worst.error, detail)
+    return SampleResult(
+        expectation.sample.label, shapes, expectation.reference.description, verdict, worst.error, detail
+    )
 
 
 def _worst(differences: list[Difference]) -> Difference:
@@ -193,7 +223,9 @@ def _worst(differences: list[Difference]) -> Difference:
 
 
 def _says_something(outputs: Outputs) -> bool:
-    return any(array.size and (array.dtype.kind != "f" or not np.isnan(array).all()) for array in flattened(outputs).values())
+    return any(
+        array.size and (array.dtype.kind != "f" or not np.isnan(array).all()) for array in flattened(outputs).values()
+    )
 
 
 def _notes(workshop: Workshop, expectations: Expectations) -> Iterator[str]:

@@ -58,7 +58,9 @@ def comparison(node: Node, op: Builder) -> Results:
     if node.op == "Xor":
         return op.And(op.Or(a, b), op.Not(op.And(a, b)))
     above, below = (a, b) if node.op == "GreaterOrEqual" else (b, a)
-    return op.Or(op.Greater(above, below), op.Equal(a, b)) if a.dtype in dtypes.FLOATS else op.Not(op.Less(above, below))
+    return (
+        op.Or(op.Greater(above, below), op.Equal(a, b)) if a.dtype in dtypes.FLOATS else op.Not(op.Less(above, below))
+    )
 
 
 @decomposition("sign", "Sign")
@@ -125,7 +127,12 @@ def _float_remainder(op: Builder, a: Value, b: Value) -> Value:
 def integer_power(node: Node, context: Context) -> Finding | None:
     """An integer raised to a constant whole power is squared and multiplied, which unlike a float Pow is exact."""
     base, exponent = node.inputs
-    if base.dtype not in dtypes.INTEGERS or not exponent.is_constant or not is_whole(exponent) or bounds_of(exponent)[0] < 0:
+    if (
+        base.dtype not in dtypes.INTEGERS
+        or not exponent.is_constant
+        or not is_whole(exponent)
+        or bounds_of(exponent)[0] < 0
+    ):
         return None
 
     def fix(op: Builder) -> Results:

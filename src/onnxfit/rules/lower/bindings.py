@@ -28,9 +28,15 @@ def binding_type(context: Context) -> Iterator[ModelFinding]:
             yield ModelFinding(f"{role} '{name}' is a sequence, map or optional, which cannot be bound", limit=limit)
         elif support in ("as_int32", "as_float32"):
             narrow = support.removeprefix("as_").upper()
-            yield ModelFinding(f"{role} '{name}' is {type_name}, and the engine binds it as {narrow}", severity=Severity.NOTE)
+            yield ModelFinding(
+                f"{role} '{name}' is {type_name}, and the engine binds it as {narrow}", severity=Severity.NOTE
+            )
         elif value.dtype and support in ("no", "quantized_only"):
-            usable = {dtypes.FLOAT} if value.dtype in (dtypes.UINT8, dtypes.BOOL) else {dtypes.INT32, dtypes.INT64, dtypes.FLOAT}
+            usable = (
+                {dtypes.FLOAT}
+                if value.dtype in (dtypes.UINT8, dtypes.BOOL)
+                else {dtypes.INT32, dtypes.INT64, dtypes.FLOAT}
+            )
             carrier = first_carrier(value.dtype, usable)
             retype = _retype_input if role == "input" else _retype_output
             yield ModelFinding(

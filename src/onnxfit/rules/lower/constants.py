@@ -16,6 +16,7 @@ from onnxfit.targets.limits import Limit, limits_of
 from onnxfit.targets.releases import Target
 
 _PASSING_ON = ("Concat", "Unsqueeze", "Squeeze", "Reshape", "Identity")
+_KEEPING_WEIGHTS = ("Reshape", "Transpose")  # The oldest parsers apply these two to constants themselves.
 _BEYOND = INT32_MAX + 1
 
 
@@ -42,7 +43,9 @@ def constant_input(node: Node, context: Context) -> Finding | None:
             return op.with_inputs(node, [stored if x is value else x for x in node.inputs])
 
         if not value.is_constant:
-            advice = "" if reads_data([value]) else "it follows from the inputs: pin them with --input-shape or --set-input"
+            advice = (
+                "" if reads_data([value]) else "it follows from the inputs: pin them with --input-shape or --set-input"
+            )
             return Finding(limit.summary, limit=limit, advice=advice)
         return Finding(limit.summary, fix, limit, in_place=True)
     return None
@@ -51,14 +54,18 @@ def constant_input(node: Node, context: Context) -> Finding | None:
 @rule("constant-result", ANY, Effect.ROUNDING, rank=-6)
 def constant_result(node: Node, context: Context) -> Finding | None:
     """A node that the target cannot import is evaluated and stored if its result is constant."""
-    if not node.outputs or not node.output.is_constant or node.op == "Constant":
+    if not node.outputs or not node.output.is_constant:
         return None
 
     def fix(op: Builder) -> Results:
         op.afford(sum(value.count for value in node.outputs))
         return [op.literal(value) for value in node.outputs]
 
-    return context.obstacle(node, fix, {"implicit-shapes": True} if node.op != "Shape" else None)
+    if node.op == "Constant":
+        return context.violation(
+            {"sparse": "sparse_value" in node.attrs, "constant-spelling": "value" not in node.attrs}, fix
+        )
+    return context.obstacle(node, fix, {"implicit-shapes": node.op not in _KEEPING_WEIGHTS})
 
 
 def _beyond_int32(value: Value) -> bool:

@@ -23,7 +23,11 @@ def branches(node: Node, context: Context) -> Finding | None:
     then, otherwise = node.attrs["then_branch"], node.attrs["else_branch"]
     if node.inputs[0].is_literal:
         return None
-    pairs = [(a.shape, b.shape) for a, b in zip(then.outputs, otherwise.outputs) if a.shape is not None and b.shape is not None]
+    pairs = [
+        (a.shape, b.shape)
+        for a, b in zip(then.outputs, otherwise.outputs)
+        if a.shape is not None and b.shape is not None
+    ]
     ranks_differ = any(len(a) != len(b) for a, b in pairs)
     sizes_differ = any(isinstance(x, int) and isinstance(y, int) and x != y for a, b in pairs for x, y in zip(a, b))
 
@@ -38,7 +42,9 @@ def branches(node: Node, context: Context) -> Finding | None:
         "branch-shapes": ranks_differ or sizes_differ,
         "branch-loop": any(inner.op in _ITERATING for inner in node.nested()),
     }
-    return context.violation(hopeless, advice=_PIN) or context.violation({"constant-condition": not node.inputs[0].is_constant}, fix, advice=_PIN)
+    return context.violation(hopeless, advice=_PIN) or context.violation(
+        {"constant-condition": not node.inputs[0].is_constant}, fix, advice=_PIN
+    )
 
 
 @rule("unroll-loop", "Loop")
@@ -78,12 +84,17 @@ def unroll_scan(node: Node, context: Context) -> Finding | None:
         op.afford(nodes=size)
         directions = node.ints("scan_input_directions") or [0] * count
         for step in range(steps):
-            items = [op.Gather(x, steps - 1 - step if back else step, axis=axis) for x, axis, back in zip(scanned, axes, directions)]
+            items = [
+                op.Gather(x, steps - 1 - step if back else step, axis=axis)
+                for x, axis, back in zip(scanned, axes, directions)
+            ]
             results = op.inline(body, [*state, *items])
             state = results[: len(state)]
             history.append(results[len(state) :])
         defaults = [0] * len(node.outputs)
-        layouts = zip(zip(*history), node.ints("scan_output_axes") or defaults, node.ints("scan_output_directions") or defaults)
+        layouts = zip(
+            zip(*history), node.ints("scan_output_axes") or defaults, node.ints("scan_output_directions") or defaults
+        )
         return [*state, *(_stacked(op, items[::-1] if back else items, axis) for items, axis, back in layouts)]
 
     optional = Finding("its length is constant", fix, severity=Severity.NOTE) if size <= MOST_NEW_NODES else None
@@ -102,7 +113,9 @@ def loop_shapes(node: Node, context: Context) -> Finding | None:
     for inner in body.walk():
         if any(x in varying for x in inner.inputs) and inner.op not in ("Shape", "Size"):
             if varying.intersection(sizing_inputs(inner)):
-                return context.violation({"loop-shapes": True}, advice="pin the trip count with --set-input or --input-shape")
+                return context.violation(
+                    {"loop-shapes": True}, advice="pin the trip count with --set-input or --input-shape"
+                )
             varying.update(inner.outputs)
     return None
 
@@ -115,20 +128,28 @@ def batch_first_recurrence(node: Node, context: Context) -> Finding | None:
 
     def fix(op: Builder) -> Results:
         names = [name for name in ("X", "initial_h", "initial_c") if node.operand(name)]
-        sequence, *states = op.like(node, layout=None, **{name: op.transpose(node.operand(name), [1, 0, 2]) for name in names})
-        return [op.transpose(sequence, [2, 0, 1, 3]) if sequence else None, *(op.transpose(x, [1, 0, 2]) if x else None for x in states)]
+        sequence, *states = op.like(
+            node, layout=None, **{name: op.transpose(node.operand(name), [1, 0, 2]) for name in names}
+        )
+        return [
+            op.transpose(sequence, [2, 0, 1, 3]) if sequence else None,
+            *(op.transpose(x, [1, 0, 2]) if x else None for x in states),
+        ]
 
     return context.obstacle(node, fix, {"recurrent-layout": True})
 
 
 @rule("dropout", "Dropout")
 def dropout(node: Node, context: Context) -> Finding | None:
-    """Outside training, Dropout passes its input on and its mask is all true. In training it is refused."""
+    """Outside training, Dropout passes its input on, and its mask is a constant. In training it is refused."""
     x = node.inputs[0]
     if is_random(node) and node.operand("ratio").scalar != 0:
         return context.violation({"dropout-training": True}, advice="export after `model.eval()`")
 
     def fix(op: Builder) -> Results:
-        return [x, *(op.filled(op.lengths(x), 1, mask.dtype) for mask in node.outputs[1:])]
+        # Before opset 12 the mask is undefined, and ONNX Runtime fills it with zeros.
+        return [x, *(op.filled(op.lengths(x), node.since >= 12, mask.dtype) for mask in node.outputs[1:])]
 
-    return context.obstacle(node, fix, {"dropout-mask": len(node.outputs) > 1 and node.opset >= 10, "dropout-training": is_random(node)})
+    return context.obstacle(
+        node, fix, {"dropout-mask": len(node.outputs) > 1 and node.opset >= 10, "dropout-training": is_random(node)}
+    )

@@ -16,9 +16,13 @@ def einsum(node: Node, context: Context) -> Finding | None:
     """Einsum is absent before 8.2 and partial until 10.11. Operands are contracted in pairs, each by one MatMul."""
     equation = node.attr("equation").replace(" ", "")
     terms = equation.partition("->")[0].split(",")
-    unusual = "." in equation or equation != equation.lower() or len(terms) > 2 or any(len(set(t)) < len(t) for t in terms)
+    unusual = (
+        "." in equation or equation != equation.lower() or len(terms) > 2 or any(len(set(t)) < len(t) for t in terms)
+    )
     lengths = {(label, size) for term, x in zip(terms, node.inputs) for label, size in zip(term, x.shape or ())}
-    broadcasts = any(size == 1 and (label, other) in lengths for label, size in lengths for _, other in lengths if other != 1)
+    broadcasts = any(
+        size == 1 and (label, other) in lengths for label, size in lengths for _, other in lengths if other != 1
+    )
     return context.obstacle(node, lambda op: _contracted(op, node, equation), {"einsum": unusual or broadcasts})
 
 
@@ -38,7 +42,10 @@ def _contracted(op: Builder, node: Node, equation: str) -> Results:
     wanted = _labels(right, len(right.replace("...", "")) + hidden)
     operands = [_diagonals(op, operand) for operand in operands]
     long = {label for x, labels in operands for label, size in zip(labels, x.dims) if size != 1}
-    operands = [_without(op, x, labels, [a for a, size in zip(labels, x.dims) if size == 1 and a in long]) for x, labels in operands]
+    operands = [
+        _without(op, x, labels, [a for a, size in zip(labels, x.dims) if size == 1 and a in long])
+        for x, labels in operands
+    ]
     result = operands.pop(0)
     while operands:
         other = operands.pop(0)
@@ -58,7 +65,10 @@ def _diagonals(op: Builder, operand: Labelled) -> Labelled:
         others = [axis for axis in range(x.rank) if axis not in pair]
         size = x.size(pair[0])
         merged = op.Reshape(op.transpose(x, others + pair), [0] * len(others) + [size * size])
-        x, labels = op.Gather(merged, np.arange(size) * (size + 1), axis=-1), [*(labels[a] for a in others), repeated[0]]
+        x, labels = (
+            op.Gather(merged, np.arange(size) * (size + 1), axis=-1),
+            [*(labels[a] for a in others), repeated[0]],
+        )
     return x, labels
 
 
@@ -78,11 +88,15 @@ def _product(op: Builder, first: Labelled, second: Labelled, needed: set[str]) -
 
     def matrices(x: Value, labels: list[str], *groups: list[str]) -> Value:
         ordered = op.transpose(x, [labels.index(label) for group in (batch, *groups) for label in group])
-        return op.reshape(ordered, [*[0] * len(batch), *(op.times(*(length[label] for label in group)) for group in groups)])
+        return op.reshape(
+            ordered, [*[0] * len(batch), *(op.times(*(length[label] for label in group)) for group in groups)]
+        )
 
     multiply = op.MatMul if inner else op.Mul
     product = multiply(matrices(a, of_a, rows, inner), matrices(b, of_b, inner, columns))
-    return op.reshape(product, [*[0] * len(batch), *(length[label] for label in rows + columns)]), batch + rows + columns
+    return op.reshape(
+        product, [*[0] * len(batch), *(length[label] for label in rows + columns)]
+    ), batch + rows + columns
 
 
 @rule("vector-product", "MatMul")
@@ -90,4 +104,6 @@ def vector_product(node: Node, context: Context) -> Finding | None:
     """A vector times a stack of matrices gets the wrong shape, so the vector becomes a row."""
     a, b = node.inputs
     affected = a.shape is not None and a.rank == 1 and any(size != 1 for size in (b.shape or ())[:-2])
-    return context.violation({"matmul-vector": affected}, lambda op: op.Squeeze(op.MatMul(op.Unsqueeze(a, [0]), b), [-2]))
+    return context.violation(
+        {"matmul-vector": affected}, lambda op: op.Squeeze(op.MatMul(op.Unsqueeze(a, [0]), b), [-2])
+    )

@@ -3,7 +3,7 @@
 from functools import cache
 
 from onnxfit.analysis.element_types import operand_groups
-from onnxfit.analysis.ranges import is_whole, is_within
+from onnxfit.analysis.ranges import SELECTING, is_whole, is_within
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import OUTPUTS, Node
 from onnxfit.graph.schema import Schema
@@ -22,7 +22,7 @@ _SHAPE_ONLY = frozenset({"Shape", "Size"})
 
 def flows(dtype: int, target: Target) -> bool:
     """Whether a tensor between two nodes can have this type."""
-    return dtype != dtypes.INT8 and target.type_support(dtype, "output") in ("yes", "as_int32", "as_float32") or (
+    return (dtype != dtypes.INT8 and target.type_support(dtype, "output") in ("yes", "as_int32", "as_float32")) or (
         not target.is_tensorrt
     )  # fmt: skip
 
@@ -63,12 +63,18 @@ def operand_type(node: Node, context: Context) -> Finding | None:
             wanted: int | None = max(types, key=lambda dtype: (dtype in dtypes.FLOATS, dtype == types[0]))
         elif types[0] in objections and not (node.op in _SHAPE_ONLY and node.inputs[0].producer is None):
             usable = {dtype for dtype in dtypes.NATIVE if dtype not in objections}
+            if node.op in SELECTING and types[0] in (dtypes.UINT8, dtypes.INT8) and dtypes.FLOAT in usable:
+                usable = {dtypes.FLOAT}  # Pixels are on their way there in any case.
             wanted = first_carrier(types[0], usable - {dtypes.DOUBLE} if target.is_tensorrt else usable)
         else:
             continue
         limit, name = objections.get(types[0]), dtypes.name_of(types[0])
-        message = f"{limit.summary} ({name})" if limit else f"{node.op} cannot take {name} at opset {node.opset} in ONNX Runtime"
-        fix = None if wanted is None else lambda op, carriers={param: wanted}: carried(op, node, carriers)  # noqa: B006
+        message = (
+            f"{limit.summary} ({name})"
+            if limit
+            else f"{node.op} cannot take {name} at opset {node.opset} in ONNX Runtime"
+        )
+        fix = None if wanted is None else lambda op, carriers={param: wanted}: carried(op, node, carriers)
         only_for_verification = limit is None and target.is_tensorrt and node.proto is not None
         return Finding(message, fix, limit, Severity.NOTE if only_for_verification else Severity.ERROR)
     return None

@@ -50,6 +50,8 @@ def stft(node: Node, op: Builder) -> Results:
     op.afford(length * bins * 4)
     table = _basis(length, length, bins, -1)[:, :parts].transpose(2, 3, 1, 0).reshape(2 * bins, parts, 1, length)
     filters = op.constant(table, signal.dtype)
-    filters = op.literal(op.Mul(filters, window)) if window.is_constant else op.Mul(filters, window) if window else filters
+    filters = (
+        op.literal(op.Mul(filters, window)) if window.is_constant else op.Mul(filters, window) if window else filters
+    )
     frames = op.Conv(op.Unsqueeze(op.transpose(signal, [0, 2, 1]), [2]), filters, strides=[1, step])
     return op.Reshape(op.transpose(op.Squeeze(frames, [2]), [0, 2, 1]), [0, 0, bins, 2])

@@ -22,8 +22,7 @@ def function_body(node: Node, context: Context) -> Finding | None:
 
     This covers Attention, Gelu, Mish, the losses, CenterCropPad, AffineGrid, RotaryEmbedding and more.
     """
-    source = node.schema.source if node.schema else None
-    if source is None or node.op in _UNHELPFUL or not (source.has_function or source.has_context_dependent_function):
+    if node.schema is None or not node.schema.has_body or node.op in _UNHELPFUL:
         return None
     unfused = node.op == "Attention" and not _has_attention_kernel(node)
     return context.obstacle(node, lambda op: expand(op, node), {"attention": unfused})
@@ -31,7 +30,12 @@ def function_body(node: Node, context: Context) -> Finding | None:
 
 def _has_attention_kernel(node: Node) -> bool:
     query = node.inputs[0]
-    plain = len(node.inputs) == 3 and len(node.outputs) == 1 and set(node.attrs) <= {"scale", "is_causal"}
+    # One tensor in two roles crashes the builder.
+    plain = (
+        len(node.inputs) == len(set(node.inputs)) == 3
+        and len(node.outputs) == 1
+        and set(node.attrs) <= {"scale", "is_causal"}
+    )
     alike = query.shape is not None and query.rank == 4 and all(x.shape == query.shape for x in node.inputs)
     return plain and alike and query.dtype == dtypes.FLOAT16 and query.dims[-1] in _FUSED_HEAD_SIZES
 

@@ -18,7 +18,9 @@ def implicit_batch(node: Node, context: Context) -> Finding | None:
         return None
     x = node.inputs[0]
     if node.op in ("Shape", "Size") or node.output.symbolic is not None:
-        return context.violation({"implicit-shapes": node.op in ("Shape", "Size")}, advice="pin the inputs with --input-shape")
+        return context.violation(
+            {"implicit-shapes": node.op in ("Shape", "Size")}, advice="pin the inputs with --input-shape"
+        )
     if all(value.is_constant for value in node.inputs if value):
         return None
     flat = node.op in _IMAGE_ONLY and x.rank != 4 and (x.rank != 3 or node.op.startswith("Global"))

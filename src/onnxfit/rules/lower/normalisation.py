@@ -16,7 +16,9 @@ def standardised(op: Builder, x: Value, axes: Sequence[int], epsilon: float) -> 
     mean = op.ReduceMean(wide, list(axes))
     centred = op.Sub(wide, mean)
     # Pow, and not Mul, is the form that TensorRT and ONNX Runtime recognise and fuse again.
-    variance = op.ReduceMean(op.Pow(centred, 2.0 if wide.dtype == dtypes.FLOAT else op.constant(2, wide.dtype)), list(axes))
+    variance = op.ReduceMean(
+        op.Pow(centred, 2.0 if wide.dtype == dtypes.FLOAT else op.constant(2, wide.dtype)), list(axes)
+    )
     return op.cast(op.Div(centred, op.Sqrt(op.Add(variance, epsilon))), x.dtype), mean, variance
 
 
@@ -34,7 +36,9 @@ def layer_norm(node: Node, context: Context) -> Finding | None:
         axis, epsilon = node.attr("axis"), node.attr("epsilon")
         plain, mean, variance = standardised(op, x, range(axis, 0) if axis < 0 else range(axis, x.rank), epsilon)
         scaled = op.Mul(plain, scale)
-        statistics = [op.cast(value, dtypes.FLOAT) for value in (mean, op.Reciprocal(op.Sqrt(op.Add(variance, epsilon))))]
+        statistics = [
+            op.cast(value, dtypes.FLOAT) for value in (mean, op.Reciprocal(op.Sqrt(op.Add(variance, epsilon))))
+        ]
         return [op.Add(scaled, bias) if bias else scaled, *statistics]
 
     return context.obstacle(node, fix, {"layer-norm-outputs": any(node.outputs[1:])})

@@ -33,9 +33,10 @@ def opset(node: Node, context: Context) -> Finding | None:
         "softmax-axis": node.op in ("Softmax", "LogSoftmax") and node.since >= 13 and _default_differs(node),
         "split-uneven": node.op == "Split" and "num_outputs" in node.attrs and len({v.shape for v in node.outputs}) > 1,
         "resize-opset-10": old_nearest and resize.is_given(node.input(1)),
-        "constant-spelling": node.op == "Constant" and "value" not in node.attrs,
     }
-    return context.violation(misread, fix) or Finding(f"it is spelled for opset {node.opset}", fix, severity=Severity.NOTE)
+    return context.violation(misread, fix) or Finding(
+        f"it is spelled for opset {node.opset}", fix, severity=Severity.NOTE
+    )
 
 
 def _default_differs(node: Node) -> bool:
@@ -56,7 +57,10 @@ def explicit_defaults(node: Node, context: Context) -> Finding | None:
     missing = {
         "allowzero": node.op == "Reshape" and node.since >= 14 and "allowzero" not in node.attrs,
         "slice-defaults": sliced and not (node.input(3) and node.input(4)),
-        "slice-axes": sliced and not node.input(3) and node.inputs[0].shape and node.inputs[1].shape != (node.inputs[0].rank,),
+        "slice-axes": sliced
+        and not node.input(3)
+        and node.inputs[0].shape
+        and node.inputs[1].shape != (node.inputs[0].rank,),
     }
     return context.violation(missing, fix, in_place=True)
 
@@ -97,4 +101,4 @@ def no_equivalent(node: Node, context: Context) -> Finding | None:
     If the board has a plugin for it, name it with `--plugin`: the node then passes through, and what surrounds it
     is still verified. Otherwise cut the model before the node and do that step in the calling program.
     """
-    return context.obstacle(node, None)
+    return None if node.op == "Constant" else context.obstacle(node, None)

@@ -52,13 +52,20 @@ def _grown(op: Builder, node: Node, x: Value, amounts: list[tuple[int, int]]) ->
         return op.like(node, x, pads=[pair[side] for side in (0, 1) for pair in amounts])[0]
     for axis, (before, after) in enumerate(amounts):
         if before or after:
-            x = padded_with(op, x, axis, before, after, fill) if mode == "constant" else _copied(op, x, axis, before, after, mode)
+            x = (
+                padded_with(op, x, axis, before, after, fill)
+                if mode == "constant"
+                else _copied(op, x, axis, before, after, mode)
+            )
     return x
 
 
 def padded_with(op: Builder, x: Value, axis: int, before: int, after: int, fill: Value | float) -> Value:
     lengths = op.lengths(x)
-    sides = [[op.filled([*lengths[:axis], count, *lengths[axis + 1 :]], fill, x.dtype)] if count else [] for count in (before, after)]
+    sides = [
+        [op.filled([*lengths[:axis], count, *lengths[axis + 1 :]], fill, x.dtype)] if count else []
+        for count in (before, after)
+    ]
     return op.concat([*sides[0], x, *sides[1]], axis)
 
 
@@ -71,8 +78,9 @@ def _copied(op: Builder, x: Value, axis: int, before: int, after: int, mode: str
         borders = [[op.take(x, axis, side)] if side else [] for side in (source[:before], source[before + size :])]
     else:
         signed = [index if index < length // 2 else index - length for index in source]
-        borders = [
-            [op.slice(x, axis, index, *([] if index == -1 else [index + 1])) for index in side]
-            for side in (signed[:before], signed[before + length :])
+        sides = [op.constant(side) for side in (signed[:before], signed[before + length :]) if side]
+        picked = [
+            op.Gather(x, op.Mod(side, op.length(x, axis)) if mode == "wrap" else side, axis=axis) for side in sides
         ]
+        borders = [picked[: bool(before)], picked[bool(before) :]]
     return op.concat([*borders[0], x, *borders[1]], axis)

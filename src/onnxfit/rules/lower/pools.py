@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 
 from onnxfit.graph import dtypes
+from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.ops.windows import POOLS, Window, windows_of
@@ -38,7 +39,10 @@ def ceil_mode(node: Node, context: Context) -> Finding | None:
     if not node.attr("ceil_mode") or context.is_in_opset(node) or context.opset >= 22 or not x.is_static:
         return None
     windows = windows_of(node)
-    ends = [(count - 1) * w.stride + w.extent - size - w.before for count, size, w in zip(node.output.sizes[2:], x.sizes[2:], windows)]
+    ends = [
+        (count - 1) * w.stride + w.extent - size - w.before
+        for count, size, w in zip(node.output.sizes[2:], x.sizes[2:], windows)
+    ]
     drops = any(end < w.after for end, w in zip(ends, windows))
     counts_overhang = node.attr("count_include_pad") and any(end > w.after for end, w in zip(ends, windows))
     if not drops and (context.opset >= 10 or counts_overhang):
@@ -47,7 +51,9 @@ def ceil_mode(node: Node, context: Context) -> Finding | None:
     def fix(op: Builder) -> Results:
         if counts_overhang or any(end >= w.kernel for end, w in zip(ends, windows)):
             return _pooled(op, node)
-        return op.like(node, ceil_mode=None, auto_pad=None, pads=[w.before for w in windows] + [max(end, 0) for end in ends])
+        return op.like(
+            node, ceil_mode=None, auto_pad=None, pads=[w.before for w in windows] + [max(end, 0) for end in ends]
+        )
 
     return Finding(f"`ceil_mode` has another meaning in opset {context.opset}", fix, severity=Severity.NOTE)
 
@@ -87,8 +93,8 @@ def _taps(op: Builder, node: Node, x: Value, axis: int, window: Window, fill: fl
     taps = []
     for start in range(0, window.extent, window.dilation):
         trailing = window.extent - 1 - start
-        end = [start + (count - 1) * window.stride + 1] if isinstance(count, int) else [-trailing] if trailing else []
-        taps.append(op.slice(x, axis, start, *end, step=window.stride))
+        end = start + (count - 1) * window.stride + 1 if isinstance(count, int) else -trailing or INT32_MAX
+        taps.append(op.slice(x, axis, start, end, window.stride))
     return taps
 
 
@@ -143,7 +149,9 @@ def unpool(node: Node, op: Builder) -> Results:
     if node.input(2):
         lengths = node.inputs[2].array.tolist()
     else:
-        spatial = [(x.size(axis) - 1) * w.stride + w.kernel - w.before - w.after for axis, w in enumerate(windows_of(node), 2)]
+        spatial = [
+            (x.size(axis) - 1) * w.stride + w.kernel - w.before - w.after for axis, w in enumerate(windows_of(node), 2)
+        ]
         lengths = [*op.lengths(x)[:2], *spatial]
     zeros = op.filled([op.times(*lengths)], 0, x.dtype)
     return op.reshape(op.ScatterElements(zeros, op.Reshape(indices, [-1]), op.Reshape(x, [-1])), lengths)
@@ -166,8 +174,10 @@ def dilated_deconvolution(node: Node, context: Context) -> Finding | None:
         weights = node.inputs[1].array
         extents = [(size - 1) * dilation + 1 for size, dilation in zip(weights.shape[2:], dilations)]
         spread = np.zeros((*weights.shape[:2], *extents), weights.dtype)
-        spread[(..., *(slice(None, None, dilation) for dilation in dilations))] = weights
-        return op.like(node, node.inputs[0], op.constant(spread, name=node.inputs[1].name), dilations=None, kernel_shape=extents)
+        spread[tuple(slice(None, None, step) for step in (1, 1, *dilations))] = weights
+        return op.like(
+            node, node.inputs[0], op.constant(spread, name=node.inputs[1].name), dilations=None, kernel_shape=extents
+        )
 
     return context.violation({"deconvolution-dilation": set(dilations) - {1}}, fix)
 

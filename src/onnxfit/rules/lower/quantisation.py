@@ -108,7 +108,9 @@ def _integer_result(op: Builder, node: Node, x: Value, x_zero: Value, weights: V
 @decomposition("integer-layer", "MatMulInteger ConvInteger", Effect.ROUNDING)
 def integer_layer(node: Node, op: Builder) -> Results:
     """MatMulInteger and ConvInteger run in FLOAT, which is exact while the sums stay below 2**24."""
-    return op.cast(_integer_result(op, node, node.inputs[0], node.input(2), node.inputs[1], node.input(3)), dtypes.INT32)
+    return op.cast(
+        _integer_result(op, node, node.inputs[0], node.input(2), node.inputs[1], node.input(3)), dtypes.INT32
+    )
 
 
 @decomposition("quantised-layer", "QLinearMatMul QLinearConv", Effect.ROUNDING)
@@ -124,7 +126,9 @@ def quantised_layer(node: Node, op: Builder) -> Results:
     return _quantised(op, real, _as_float(op, scale), _as_float(op, zero), node.output.dtype)
 
 
-@decomposition("fused-integer-product", "com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat", Effect.ROUNDING)
+@decomposition(
+    "fused-integer-product", "com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat", Effect.ROUNDING
+)
 def fused_integer_product(node: Node, op: Builder) -> Results:
     """ONNX Runtime's fused dynamic quantisation, taken apart again."""
     if node.op_type == "DynamicQuantizeMatMul":

@@ -83,7 +83,9 @@ def top_k_size(node: Node, context: Context) -> Finding | None:
             op.also_replace(reader.output, op.like(reader, shorter[reader.inputs[0]])[0])
         return [None, None]
 
-    return context.violation({"top-k-size": True}, fix, advice=f"keep at most {_LARGEST_K} candidates in the model's source")
+    return context.violation(
+        {"top-k-size": True}, fix, advice=f"keep at most {_LARGEST_K} candidates in the model's source"
+    )
 
 
 def _head_read_by(reader: Node, axis: int, sort: Node) -> int:

@@ -56,20 +56,32 @@ def _restated(op: Builder, node: Node) -> Results | None:
     """One Resize in a plainer form, if there is one that this is not already."""
     x, mode, coordinates = node.inputs[0], node.attr("mode"), resize.coordinate_mode(node)
     by_sizes, axes = resize.is_given(node.operand("sizes")), resize.resized_axes(node)
-    if node.attr("antialias") or node.attr("keep_aspect_ratio_policy", "stretch") != "stretch" or coordinates.startswith("tf_"):
+    if (
+        node.attr("antialias")
+        or node.attr("keep_aspect_ratio_policy", "stretch") != "stretch"
+        or coordinates.startswith("tf_")
+    ):
         return None
     if "axes" in node.attrs:
         given = node.inputs[3 if by_sizes else 2]
         rest = op.Shape(x) if by_sizes else op.constant(np.ones(x.rank, np.float32))
         order = [x.rank + axes.index(axis) if axis in axes else axis for axis in range(x.rank)]
-        return op.like(node, axes=None, **{"sizes" if by_sizes else "scales": op.Gather(op.concat([rest, given], 0), order)})
+        return op.like(
+            node, axes=None, **{"sizes" if by_sizes else "scales": op.Gather(op.concat([rest, given], 0), order)}
+        )
     scales = resize.scales_of(node)
     whole = all(float(scale).is_integer() for scale in scales)
     if mode == "linear" and coordinates == "align_corners" and whole and not by_sizes and op.context.opset >= 11:
         return op.like(node, scales=None, sizes=op.Mul(op.Shape(x), [int(scale) for scale in scales]))
     rounding = resize.nearest_mode(node) if mode == "nearest" else ""
-    repeats = (coordinates in _HALF_PIXEL and rounding.startswith("round")) or (coordinates == "asymmetric" and rounding == "floor")
-    if whole and (repeats or (mode == "linear" and coordinates == "asymmetric")) and (by_sizes or coordinates != "asymmetric"):
+    repeats = (coordinates in _HALF_PIXEL and rounding.startswith("round")) or (
+        coordinates == "asymmetric" and rounding == "floor"
+    )
+    if (
+        whole
+        and (repeats or (mode == "linear" and coordinates == "asymmetric"))
+        and (by_sizes or coordinates != "asymmetric")
+    ):
         nearest = {"nearest_mode": "floor"} if repeats else {}
         return op.Resize(x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", **nearest)
     return None
@@ -100,7 +112,10 @@ def _blend(op: Builder, x: Value, axis: int, taps: Taps) -> Value:
     count, width = taps.indices.shape
     if width <= _MOST_GATHERS:
         spread = (count, *[1] * (x.rank - axis - 1))
-        terms = [op.Mul(op.take(x, axis, taps.indices[:, k].tolist()), taps.weights[:, k].reshape(spread)) for k in range(width)]
+        terms = [
+            op.Mul(op.take(x, axis, taps.indices[:, k].tolist()), taps.weights[:, k].reshape(spread))
+            for k in range(width)
+        ]
         return op.Sum(*terms)
     op.afford(x.size(axis) * count)
     matrix = np.zeros((x.size(axis), count))

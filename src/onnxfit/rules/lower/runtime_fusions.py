@@ -39,7 +39,10 @@ def fused_layer(node: Node, op: Builder) -> Results:
             operands.append(op.move_axis(x, -1, -2) if node.attr(f"trans{side}") and x.rank > 1 else x)
         return op.Mul(op.MatMul(*operands), node.attr("alpha", 1.0))
     if node.op_type == "FusedConv":
-        result, parameters = _plus(op, op.Conv(*node.inputs[:3], **attrs), node.input(3)), node.attr("activation_params", [])
+        result, parameters = (
+            _plus(op, op.Conv(*node.inputs[:3], **attrs), node.input(3)),
+            node.attr("activation_params", []),
+        )
     else:
         result = op.Gemm(*node.inputs, **attrs)
         parameters = [node.attrs[name] for name in ("activation_alpha", "activation_beta") if name in node.attrs]
@@ -83,7 +86,9 @@ def fused_attention(node: Node, op: Builder) -> Results:
     if any(node.inputs[6:]) or (packed and node.input(4)) or node.attr("do_rotary") or not node.input(2 - packed):
         raise Refusal("only the form without a cache, packed inputs or rotary embedding is taken apart")
     query, key, value = (_split_heads(op, x, heads) for x in _projections(op, node))
-    scores = op.Mul(op.MatMul(query, op.transpose(key, [0, 1, 3, 2])), node.attr("scale") or 1 / math.sqrt(query.size(3)))
+    scores = op.Mul(
+        op.MatMul(query, op.transpose(key, [0, 1, 3, 2])), node.attr("scale") or 1 / math.sqrt(query.size(3))
+    )
     scores = _plus(op, scores, bias)
     masked = node.attr("mask_filter_value", -10000.0)
     if mask:
@@ -95,7 +100,9 @@ def fused_attention(node: Node, op: Builder) -> Results:
             seen = op.Greater(op.unsqueeze(mask, range(1, 5 - mask.rank)), 0)
         scores = op.Add(scores, op.Where(seen, op.constant(0, scores.dtype), masked))
     if node.attr("unidirectional"):
-        scores = op.Where(op.Greater(op.positions(scores, 3, dtypes.INT32), op.positions(scores, 2, dtypes.INT32)), -math.inf, scores)
+        scores = op.Where(
+            op.Greater(op.positions(scores, 3, dtypes.INT32), op.positions(scores, 2, dtypes.INT32)), -math.inf, scores
+        )
     return op.Reshape(op.transpose(op.MatMul(op.Softmax(scores), value), [0, 2, 1, 3]), [0, 0, -1])
 
 
@@ -109,7 +116,9 @@ def _projections(op: Builder, node: Node) -> list[Value]:
         raise Refusal("only 3-D queries, keys and values are taken apart")
     if not node.input(3):
         return parts
-    return [op.Add(x, bias) for x, bias in zip(parts, op.several("Split", 3, node.inputs[3], [x.size(2) for x in parts]))]
+    return [
+        op.Add(x, bias) for x, bias in zip(parts, op.several("Split", 3, node.inputs[3], [x.size(2) for x in parts]))
+    ]
 
 
 def _split_heads(op: Builder, x: Value, heads: int) -> Value:

@@ -17,7 +17,12 @@ from onnxfit.rules.lower.gathers import flat_index, index_columns
 from onnxfit.rules.lower.padding import padded_with
 from onnxfit.rules.lower.slice_assignment import Run, Selection, assigned
 
-_REDUCERS = {"add": ("ReduceSum", "Add"), "mul": ("ReduceProd", "Mul"), "max": ("ReduceMax", "Max"), "min": ("ReduceMin", "Min")}
+_REDUCERS = {
+    "add": ("ReduceSum", "Add"),
+    "mul": ("ReduceProd", "Mul"),
+    "max": ("ReduceMax", "Max"),
+    "min": ("ReduceMin", "Min"),
+}
 
 
 def _neutral(op: Builder, reduction: str, dtype: int) -> float:
@@ -37,7 +42,9 @@ def scatter(node: Node, context: Context) -> Finding | None:
     reduction = node.attr("reduction", "none")
     specific = "scatter-nd-reduction" if node.op == "ScatterND" else "scatter-elements-reduction"
     lower = _scatter_nd if node.op == "ScatterND" else _scatter_elements
-    return context.obstacle(node, lambda op: lower(op, node, reduction), dict.fromkeys(("scatter-reduction", specific), reduction != "none"))
+    return context.obstacle(
+        node, lambda op: lower(op, node, reduction), dict.fromkeys(("scatter-reduction", specific), reduction != "none")
+    )
 
 
 def _scatter_nd(op: Builder, node: Node, reduction: str) -> Value:
@@ -58,7 +65,9 @@ def _scatter_elements(op: Builder, node: Node, reduction: str) -> Value:
     if targets.is_constant and data.is_static:
         coordinates = [targets if k == axis else op.positions(indices, k) for k in range(data.rank)]
         flat = flat_index(op, coordinates, lengths).array.reshape(-1)
-        return op.reshape(_through_table(op, op.Reshape(data, [-1]), flat, op.Reshape(updates, [-1]), reduction), lengths)
+        return op.reshape(
+            _through_table(op, op.Reshape(data, [-1]), flat, op.Reshape(updates, [-1]), reduction), lengths
+        )
     # The indices may cover only a corner of the other axes.
     corner = data
     selections: list[Selection] = []
@@ -96,7 +105,9 @@ def _through_table(op: Builder, rows: Value, targets: Array, updates: Value, red
 def _by_comparison(op: Builder, data: Value, targets: Value, updates: Value, axis: int, reduction: str) -> Value:
     """Every position of `axis` meets every update, on a new axis after it."""
     whole_rows = reduction == "none" and targets.rank == 2 and axis == 0 and targets.dims[1] == 1
-    fixed = [size for size in (*(data.dims[:1] if whole_rows else data.dims), updates.dims[axis]) if isinstance(size, int)]
+    fixed = [
+        size for size in (*(data.dims[:1] if whole_rows else data.dims), updates.dims[axis]) if isinstance(size, int)
+    ]
     op.afford(math.prod(fixed))
     hits = op.Equal(op.positions(data, axis, rank=data.rank + 1), op.Unsqueeze(targets, [axis]))
     offered = op.Unsqueeze(updates, [axis])
@@ -107,7 +118,9 @@ def _by_comparison(op: Builder, data: Value, targets: Value, updates: Value, axi
     last = op.ReduceMax(op.Where(hits, turns, 0), [axis + 1], keepdims=0)
     winner = op.cast(op.Relu(op.Sub(last, 1)), dtypes.INT64)
     winner.span = 0, np.iinfo(np.int32).max
-    written = op.Gather(updates, op.Squeeze(winner, [1])) if whole_rows else op.GatherElements(updates, winner, axis=axis)
+    written = (
+        op.Gather(updates, op.Squeeze(winner, [1])) if whole_rows else op.GatherElements(updates, winner, axis=axis)
+    )
     return op.Where(op.Greater(last, 0), written, data)
 
 

@@ -53,7 +53,10 @@ def reduce_nothing(node: Node, context: Context) -> Finding | None:
 def expand_shape(node: Node, context: Context) -> Finding | None:
     """The shape of an Expand has to be 1-D."""
     x, shape = node.inputs
-    return context.violation({"expand-shape": len(shape.shape or (0,)) != 1 or shape.shape == ()}, lambda op: op.Expand(x, op.Reshape(shape, [-1])))
+    return context.violation(
+        {"expand-shape": len(shape.shape or (0,)) != 1 or shape.shape == ()},
+        lambda op: op.Expand(x, op.Reshape(shape, [-1])),
+    )
 
 
 @rule("float-range", "Range", Effect.ROUNDING)
@@ -183,7 +186,9 @@ def blocks(node: Node, op: Builder) -> Results:
         moved = op.transpose(split, [0, 1, 4, 2, 5, 3] if crd else [0, 3, 4, 1, 5, 2])
         return op.reshape(moved, [0, depth, op.times(height, block), op.times(width, block)])
     rows, columns = (size // block if isinstance(size, int) else op.Div(size, block) for size in (height, width))
-    moved = op.transpose(op.reshape(x, [0, 0, rows, block, columns, block]), [0, 1, 3, 5, 2, 4] if crd else [0, 3, 5, 1, 2, 4])
+    moved = op.transpose(
+        op.reshape(x, [0, 0, rows, block, columns, block]), [0, 1, 3, 5, 2, 4] if crd else [0, 3, 5, 1, 2, 4]
+    )
     return op.reshape(moved, [0, -1, rows, columns])
 
 

@@ -25,6 +25,7 @@ class Run(NamedTuple):
 
     start: Dim
     length: Dim
+    bounds: tuple[int, int] | None = None  # As the Slice was written, if it cut the whole axis.
 
 
 Selection = list[int] | Run
@@ -42,7 +43,9 @@ def slice_assignment(node: Node, context: Context) -> Finding | None:
 
     def fix(op: Builder) -> Results:
         data, indices, updates = node.inputs
-        selections, grid_axes = _constant_grid(indices.array, data.dims) if indices.is_constant else _traced_grid(indices, data)
+        selections, grid_axes = (
+            _constant_grid(indices.array, data.dims) if indices.is_constant else _traced_grid(indices, data)
+        )
         varying = [axis for axis in grid_axes if axis is not None]
         if sorted(varying) != [axis for axis, size in enumerate(indices.dims[:-1]) if size != 1]:
             raise Unknown("its indices are not a grid")
@@ -60,7 +63,9 @@ def _constant_grid(indices: Array, dims: Shape) -> tuple[list[Selection], list[i
     grid_axes: list[int | None] = []
     for axis, column in enumerate(np.moveaxis(indices, -1, 0)):
         varies = [k for k in range(column.ndim) if (column != column.take([0], k)).any()]
-        line = np.moveaxis(column, varies[0], 0).reshape(column.shape[varies[0]], -1)[:, 0] if varies else column.flat[:1]
+        line = (
+            np.moveaxis(column, varies[0], 0).reshape(column.shape[varies[0]], -1)[:, 0] if varies else column.flat[:1]
+        )
         if len(varies) > 1:
             raise Unknown("its indices are not a grid")
         selections.append(_listed(line.tolist(), dims[axis]))
@@ -100,31 +105,39 @@ def _trace(value: Value, size: Dim) -> tuple[Selection, int | None]:
             raise Unknown("its indices are computed at run time")
         selection, axis = _trace(source, size)
         if axis is None or node.op in ("Expand", "Cast"):
-            stretched = axis is not None and value.dims[axis - source.rank] != source.dims[axis] and isinstance(source.dims[axis], int)
+            stretched = (
+                axis is not None
+                and value.dims[axis - source.rank] != source.dims[axis]
+                and isinstance(source.dims[axis], int)
+            )
             if stretched:
                 raise Unknown("its indices are not a grid")
             return selection, None if axis is None else axis + value.rank - source.rank
         source_axes = [k for k, length in enumerate(source.dims) if length != 1]
         if [source.dims[k] for k in source_axes] == [value.dims[k] for k in long_axes]:
             return selection, long_axes[source_axes.index(axis)]
-    elif value.rank == 1 and (run := _run_of(value)):
+    elif value.rank == 1 and (run := _run_of(value, size)):
         if isinstance(size, int) and isinstance(run.start, int) and isinstance(run.length, int):
             return list(range(run.start, run.start + run.length)), 0 if long_axes else None
         return run, 0 if long_axes else None
     raise Unknown("its indices are computed at run time")
 
 
-def _run_of(value: Value) -> Run | None:
+def _run_of(value: Value, size: Dim) -> Run | None:
     if node := value.made_by("Range"):
         (start,) = elements_of(node.inputs[0])
         is_run = start is not None and dim.at_least(start, 0) and node.inputs[2].scalar == 1
         return Run(start, value.dims[0]) if is_run and start is not None else None
     node = value.made_by("Slice")
-    whole = _run_of(node.inputs[0]) if node else None
+    whole = _run_of(node.inputs[0], size) if node else None
     if node is None or whole is None or (cut := cuts_of(node)[0]).step != 1:
         return None
     resolved = resolve_cut(cut, whole.length)
-    return Run(whole.start + resolved[0], resolved[1]) if resolved else None
+    bounds = None
+    if whole[:2] == (0, size) and isinstance(cut.start, int) and isinstance(cut.end, int):
+        is_ordered = 0 <= cut.start <= cut.end or cut.start <= cut.end < 0 or cut.end >= dim.INT32_MAX
+        bounds = (cut.start, min(cut.end, dim.INT32_MAX)) if is_ordered else None
+    return Run(whole.start + resolved[0], resolved[1], bounds) if resolved else None
 
 
 def assigned(op: Builder, data: Value, block: Value, selections: list[Selection], axis: int = 0) -> Value:
@@ -132,12 +145,10 @@ def assigned(op: Builder, data: Value, block: Value, selections: list[Selection]
     if axis == len(selections):
         return block
     selection, size = selections[axis], data.dims[axis]
-    if selection == Run(0, size) or (isinstance(size, int) and selection == list(range(size))):
+    if selection[:2] == (0, size) or (isinstance(size, int) and selection == list(range(size))):
         return assigned(op, data, block, selections, axis + 1)
     if isinstance(selection, Run):
-        start = _bound(op, selection.start, data, axis, block)
-        end = start + selection.length if isinstance(start, int) and start >= 0 and isinstance(selection.length, int) else None
-        stop: Length = _bound(op, selection.start + selection.length, data, axis, block, start) if end is None else end
+        start, stop = selection.bounds or _bounds(op, selection, data, block, axis)
         middle = assigned(op, op.slice(data, axis, start, stop), block, selections, axis + 1)
         before = [op.slice(data, axis, 0, start)] if selection.start != 0 else []
         after = [op.slice(data, axis, stop)] if selection.start + selection.length != size else []
@@ -146,23 +157,32 @@ def assigned(op: Builder, data: Value, block: Value, selections: list[Selection]
     middle = assigned(op, op.take(data, axis, selection), block, selections, axis + 1)
     order = np.arange(size)
     order[selection] = size + np.arange(len(selection))
-    runs = [[int(i) for _, i in run] for _, run in groupby(enumerate(order), lambda pair: (pair[1] - pair[0], pair[1] >= size))]
+    runs = [
+        [int(i) for _, i in run]
+        for _, run in groupby(enumerate(order), lambda pair: (pair[1] - pair[0], pair[1] >= size))
+    ]
     if len(runs) > _MOST_RUNS:
         return op.Gather(op.concat([data, middle], axis), order, axis=axis)
-    parts = [op.take(middle, axis, [i - size for i in run]) if run[0] >= size else op.take(data, axis, run) for run in runs]
+    parts = [
+        op.take(middle, axis, [i - size for i in run]) if run[0] >= size else op.take(data, axis, run) for run in runs
+    ]
     return op.concat(parts, axis)
 
 
-def _bound(op: Builder, position: Dim, data: Value, axis: int, block: Value, start: Length | None = None) -> Length:
-    """A position as a Slice takes it: a number, a distance from the end, or the end of the block."""
+def _bounds(op: Builder, run: Run, data: Value, block: Value, axis: int) -> tuple[Length, Length]:
+    """The ends of a run as a Slice takes them. The block's own length gives the one that is not fixed."""
     size = data.dims[axis]
-    if position == size:
-        return dim.INT32_MAX
-    for candidate in (position, position - size):
-        if isinstance(candidate, int):
-            return candidate
-    if position + block.dims[axis] == size and start is None:
-        return op.Sub(op.vector([op.length(data, axis)]), op.vector([op.length(block, axis)]))
-    if isinstance(start, int) and start >= 0:
-        return op.Add(op.vector([op.length(block, axis)]), start)
+
+    def fixed(position: Dim) -> int | None:
+        candidates = (dim.INT32_MAX,) if position == size else (position, position - size)
+        return next((candidate for candidate in candidates if isinstance(candidate, int)), None)
+
+    start, stop = fixed(run.start), fixed(run.start + run.length)
+    if start is not None and stop is not None:
+        return start, stop
+    count = op.length(block, axis)
+    if start is not None and start >= 0:
+        return start, start + count if isinstance(count, int) else op.Add(count, start)
+    if stop == dim.INT32_MAX:
+        return op.Sub(op.length(data, axis), count), stop
     raise Unknown("the assigned range is computed at run time")

@@ -20,12 +20,14 @@ def _number(value: Value, beside: Value) -> float | None:
 
 def _is(number: float | None, expected: float, dtype: int) -> bool:
     """Equality up to the rounding of the constant itself."""
-    return number is not None and math.isclose(number, expected, rel_tol=2 * float(np.finfo(dtypes.to_numpy(dtype)).eps))
+    return number is not None and math.isclose(
+        number, expected, rel_tol=2 * float(np.finfo(dtypes.to_numpy(dtype)).eps)
+    )
 
 
 def _factors(node: Node, depth: int = 3) -> tuple[list[Value], float]:
     """A tree of Mul and Div as its run-time factors and one number."""
-    factors, number = [], 1.0
+    factors, number = list[Value](), 1.0
     for position, value in enumerate(node.inputs):
         divides = node.op == "Div" and position == 1
         if constant := _number(value, node.other_input(value)):
@@ -81,7 +83,12 @@ def fuse_hard_swish(node: Node, op: Builder) -> Results | None:
     """`x * HardSigmoid(x)` with the standard constants becomes HardSwish."""
     for x, gate in (node.inputs, node.inputs[::-1]):
         inner = gate.made_only_here_by("HardSigmoid")
-        if inner and inner.inputs[0] is x and _is(inner.attr("alpha"), 1 / 6, dtypes.FLOAT) and inner.attr("beta") == 0.5:
+        if (
+            inner
+            and inner.inputs[0] is x
+            and _is(inner.attr("alpha"), 1 / 6, dtypes.FLOAT)
+            and inner.attr("beta") == 0.5
+        ):
             return op.HardSwish(x) if op.context.has_op("HardSwish") else None
     return None
 
@@ -89,7 +96,11 @@ def fuse_hard_swish(node: Node, op: Builder) -> Results | None:
 @simplification("fuse-gelu", "Mul Div", Effect.ROUNDING)
 def fuse_gelu(node: Node, op: Builder) -> Results | None:
     """`0.5 * x * (1 + Erf(x / sqrt 2))`, and its form with Tanh, become Gelu."""
-    if node.output.dtype not in (dtypes.FLOAT, dtypes.FLOAT16) or not op.context.has_op("Gelu") or feeds_a_step(node.output):
+    if (
+        node.output.dtype not in (dtypes.FLOAT, dtypes.FLOAT16)
+        or not op.context.has_op("Gelu")
+        or feeds_a_step(node.output)
+    ):
         return None
     factors, number = _factors(node)
     for x, gate in (factors, factors[::-1]) if len(factors) == 2 and number == 0.5 else ():
@@ -127,7 +138,11 @@ def fuse_layer_norm(node: Node, op: Builder) -> Results | None:
         return None
     if feeds_a_step(node.output):
         return None
-    x, mean, variance = difference.inputs[0], difference.inputs[1].made_by("ReduceMean"), padded[0].made_by("ReduceMean")
+    x, mean, variance = (
+        difference.inputs[0],
+        difference.inputs[1].made_by("ReduceMean"),
+        padded[0].made_by("ReduceMean"),
+    )
     if mean is None or variance is None or mean.inputs[0] is not x or x.dtype not in (dtypes.FLOAT, dtypes.FLOAT16):
         return None
     square, axes = variance.inputs[0].made_by("Pow", "Mul"), reduced_axes(mean)

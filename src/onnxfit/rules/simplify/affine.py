@@ -14,10 +14,41 @@ from onnxfit.rewrite.rule import Effect, Results, simplification
 AFFINE_OPS = "Add Sub Mul Div Neg BatchNormalization"
 
 _STEPS = frozenset(
-    "Cast Ceil DynamicQuantizeLinear Equal Floor Greater GreaterOrEqual Less LessOrEqual Mod QuantizeLinear Range Round "
-    "Sign".split()
+    [
+        "Cast",
+        "Ceil",
+        "DynamicQuantizeLinear",
+        "Equal",
+        "Floor",
+        "Greater",
+        "GreaterOrEqual",
+        "Less",
+        "LessOrEqual",
+        "Mod",
+        "QuantizeLinear",
+        "Range",
+        "Round",
+        "Sign",
+    ]
 )
-_SMOOTH = frozenset("Add Sub Mul Div Neg Clip Min Max ReduceMin ReduceMax Concat Unsqueeze Squeeze Reshape".split())
+_SMOOTH = frozenset(
+    [
+        "Add",
+        "Sub",
+        "Mul",
+        "Div",
+        "Neg",
+        "Clip",
+        "Min",
+        "Max",
+        "ReduceMin",
+        "ReduceMax",
+        "Concat",
+        "Unsqueeze",
+        "Squeeze",
+        "Reshape",
+    ]
+)
 _MOST_CONSTANT_BYTES = 1 << 20
 
 
@@ -91,14 +122,19 @@ def arithmetic_chain(node: Node, op: Builder) -> Results | None:
     if whole is None or node.output.dtype != dtypes.FLOAT:
         return None
     largest = max(whole.scale.size, whole.offset.size)
-    while len(whole.x.uses) == 1 and not whole.x.made_by("BatchNormalization") and (inner := affine_of(whole.x.producer)):
+    while (
+        len(whole.x.uses) == 1 and not whole.x.made_by("BatchNormalization") and (inner := affine_of(whole.x.producer))
+    ):
         carried = inner.offset * whole.scale
         largest = max(largest, inner.scale.size, inner.offset.size)
         if np.broadcast(inner.scale, carried, whole.offset).size > largest or _loses_an_offset(carried, whole.offset):
             break
         whole, length = Affine(inner.x, inner.scale * whole.scale, carried + whole.offset), length + 1
         negated = (whole.scale == -1).all() and whole.scale.size == 1
-        scales, shifts = not negated and ((whole.scale != 1).any() or whole.scale.ndim), whole.offset.any() or whole.offset.ndim
+        scales, shifts = (
+            not negated and ((whole.scale != 1).any() or whole.scale.ndim),
+            whole.offset.any() or whole.offset.ndim,
+        )
         if bool(scales) + bool(shifts or negated) < length and not feeds_a_step(node.output):
             x = op.Mul(whole.x, stored(op, whole.scale, dtypes.FLOAT)) if scales else whole.x
             offset = stored(op, whole.offset, dtypes.FLOAT)

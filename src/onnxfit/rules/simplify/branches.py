@@ -41,4 +41,6 @@ def negated_if(node: Node, op: Builder) -> Results | None:
     negation = node.inputs[0].made_only_here_by("Not")
     if negation is None:
         return None
-    return op.like(node, negation.inputs[0], then_branch=node.attrs["else_branch"], else_branch=node.attrs["then_branch"])
+    return op.like(
+        node, negation.inputs[0], then_branch=node.attrs["else_branch"], else_branch=node.attrs["then_branch"]
+    )

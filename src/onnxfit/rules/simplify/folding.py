@@ -27,7 +27,11 @@ def fold_constants(node: Node, op: Builder) -> Results | None:
         return None
     if node.op == "Constant":
         tensor = node.attrs.get("value")
-        return op.context.shared(Value(node.output.name, tensor)) if isinstance(tensor, Tensor) else op.literal(node.output)
+        return (
+            op.context.shared(Value(node.output.name, tensor))
+            if isinstance(tensor, Tensor)
+            else op.literal(node.output)
+        )
     if node.op == "Identity" and node.inputs[0].tensor:
         return node.inputs[0]
     size = sum(value.nbytes for value in node.outputs if value.uses)
@@ -54,7 +58,9 @@ def fold_larger_constants(context: Context) -> Iterator[ModelFinding]:
     if not makers:
         return
     literals = {value for node in nodes for value in node.inputs if value.tensor}
-    size = encode_model(context.model).ByteSize() + sum(value.nbytes for value in literals if value.nbytes >= LARGE_BYTES)
+    size = encode_model(context.model).ByteSize() + sum(
+        value.nbytes for value in literals if value.nbytes >= LARGE_BYTES
+    )
     largest = min(size * _GROWTH * 1.1, _MOST_BYTES)
     folded = {node for node in makers if all(value.nbytes <= largest for value in node.outputs)}
     results = [

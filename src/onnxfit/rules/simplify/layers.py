@@ -30,10 +30,16 @@ def _scaled(op: Builder, weights: Value, factors: Array, view: tuple[int, ...] |
     """Weights times factors. Weights that are tied, or that come from a DequantizeLinear, are left alone."""
     if (factors == 1).all():
         return weights
-    if not weights.tensor or (len(weights.uses) > 1 and weights.nbytes > _SHAREABLE_BYTES) or weights.nbytes > _MOST_WEIGHT_BYTES:
+    if (
+        not weights.tensor
+        or (len(weights.uses) > 1 and weights.nbytes > _SHAREABLE_BYTES)
+        or weights.nbytes > _MOST_WEIGHT_BYTES
+    ):
         raise Unknown("the weights are not this layer's own")
     with np.errstate(over="ignore"):
-        product = weights.array.reshape(view or weights.sizes).astype(np.float32, copy=False) * factors.astype(np.float32)
+        product = weights.array.reshape(view or weights.sizes).astype(np.float32, copy=False) * factors.astype(
+            np.float32
+        )
     return stored(op, product.reshape(weights.sizes), weights.dtype, weights.name)
 
 
@@ -45,7 +51,15 @@ def _bias(op: Builder, old: Value, scale: Array | float, offset: Array, dtype: i
 @simplification("scale-into-layer", AFFINE_OPS, Effect.ROUNDING, rank=1)
 def scale_into_layer(node: Node, op: Builder) -> Results | None:
     """A BatchNormalization, or a constant scale or bias for each channel, goes into the layer before it."""
-    layers = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "InstanceNormalization", "LayerNormalization")
+    layers = (
+        "Conv",
+        "ConvTranspose",
+        "Gemm",
+        "MatMul",
+        "BatchNormalization",
+        "InstanceNormalization",
+        "LayerNormalization",
+    )
     layer = next((found for x in node.inputs[:2] if (found := x.made_only_here_by(*layers))), None)
     affine = affine_of(node) if layer else None
     if layer is None or affine is None or affine.x is not layer.output or feeds_a_step(node.output, 0):
@@ -100,7 +114,7 @@ def scale_past_bias(node: Node, op: Builder) -> Results | None:
     outer = affine_of(node)
     if outer is None:
         return None
-    x, moves = outer.x, []
+    x, moves = outer.x, list[Node]()
     while outer.scale.ndim == 0 and (move := x.made_only_here_by("Reshape", "Transpose")):
         x, moves = move.inputs[0], [move, *moves]
     addition = x.made_only_here_by("Add")
@@ -149,13 +163,17 @@ def pad_into_window(node: Node, op: Builder) -> Results | None:
     x, amounts, windows = pad.inputs[0], fixed_pad_amounts(pad), windows_of(node)
     if amounts[:2] != [(0, 0), (0, 0)] or min(map(min, amounts)) < 0:
         return None
-    pads = [w.before + a[0] for w, a in zip(windows, amounts[2:])] + [w.after + a[1] for w, a in zip(windows, amounts[2:])]
+    pads = [w.before + a[0] for w, a in zip(windows, amounts[2:])] + [
+        w.after + a[1] for w, a in zip(windows, amounts[2:])
+    ]
     if node.op != "Conv" and any(amount >= w.kernel or w.dilation > 1 for amount, w in zip(pads, windows * 2)):
         return None
     if node.op == "MaxPool":
         neutral = pad_value(pad) == -np.inf or (pad_value(pad) == 0 and is_within(x, 0, np.inf))
     else:
-        counts_padding = node.op == "Conv" or node.attr("count_include_pad") or not any(w.before or w.after for w in windows)
+        counts_padding = (
+            node.op == "Conv" or node.attr("count_include_pad") or not any(w.before or w.after for w in windows)
+        )
         neutral = pad_value(pad) == 0 and counts_padding
     counting = {"count_include_pad": 1} if node.op == "AveragePool" else {}
     return op.like(node, x, pads=pads, auto_pad=None, **counting) if neutral else None

@@ -90,7 +90,11 @@ def merged_transpose(node: Node, op: Builder) -> Results | None:
         groups.append(range(start, end))
         start = end
     order = [axis for position in permutation(transpose) for axis in groups[position]]
-    return op.transpose(x, order) if start == x.rank and tuple(x.dims[axis] for axis in order) == node.output.dims else None
+    return (
+        op.transpose(x, order)
+        if start == x.rank and tuple(x.dims[axis] for axis in order) == node.output.dims
+        else None
+    )
 
 
 def _through_elementwise(value: Value) -> tuple[list[tuple[Node, Value]], Value]:

@@ -50,14 +50,14 @@ def shorter_shapes(node: Node, op: Builder) -> Results | None:
 def _build(op: Builder, elements: list[Dim | None], shape: Shape, depth: int) -> Value:
     available = op.context.available
     if all(isinstance(element, int) for element in elements):
-        return op.constant(np.array(elements, np.int64).reshape(shape))  # type: ignore[arg-type]
+        return op.constant(np.array(elements, np.int64).reshape(shape))
     if None in elements or depth < 0:
         raise Unknown("an element is not known")
     if found := available.holding(dtypes.INT64, shape, elements):
         return found
     source = available.shape_with(next(element for element in elements if not isinstance(element, int)))
     if source is not None and set(elements) <= set(lengths := elements_of(source)):
-        return op.Gather(source, np.array([lengths.index(element) for element in elements]).reshape(shape))  # type: ignore[arg-type]
+        return op.Gather(source, np.array([lengths.index(element) for element in elements]).reshape(shape))
     if len(shape) == 1 and (tensor := available.shaped(elements)):
         return op.Shape(tensor)
     if len(shape) == 1 and len(elements) > 1:

@@ -45,7 +45,11 @@ def constant_expand(node: Node, op: Builder) -> Results | None:
     target = [1 if a == b else b for a, b in zip(have, wanted)]
     if node.inputs[1].is_constant or not all(isinstance(size, int) for size in target):
         inner = x.made_only_here_by("Expand")
-        return op.Expand(inner.inputs[0], node.inputs[1]) if inner and elements_of(node.inputs[1]) == list(wanted) else None
+        return (
+            op.Expand(inner.inputs[0], node.inputs[1])
+            if inner and elements_of(node.inputs[1]) == list(wanted)
+            else None
+        )
     return op.Expand(x, target)
 
 
@@ -61,7 +65,7 @@ def constant_slice(node: Node, op: Builder) -> Results | None:
             bounds = [_from_the_end(cut[position], x.dims[axis]) for axis, cut in cuts.items()]
             if None not in bounds:
                 changes[name] = bounds
-    return op.like(node, **changes) if changes else None  # type: ignore[arg-type]
+    return op.like(node, **changes) if changes else None
 
 
 def _from_the_end(bound: Dim | None, size: Dim) -> int | None:

@@ -1,5 +1,8 @@
 """Nodes that do not match their operator's schema."""
 
+from collections.abc import Callable
+from typing import Any
+
 from onnx import AttributeProto
 
 from onnxfit.graph.node import Node
@@ -9,7 +12,7 @@ from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.respellings import Call
 from onnxfit.rewrite.rule import ANY, Finding, Results, Stage, rule
 
-_CONVERSIONS = {
+_CONVERSIONS: dict[tuple[int, int], Callable[[Any], Any]] = {
     (AttributeProto.INT, AttributeProto.FLOAT): float,
     (AttributeProto.INT, AttributeProto.INTS): lambda number: [number],
     (AttributeProto.INTS, AttributeProto.FLOATS): lambda numbers: [float(number) for number in numbers],
@@ -71,7 +74,7 @@ def attribute_type(node: Node, context: Context) -> Finding | None:
         return None
 
     def fix(op: Builder) -> Results:
-        attrs = node.attrs | {name: _CONVERSIONS[kinds](node.attrs[name]) for name, kinds in wrong.items()}  # type: ignore[operator,index]
+        attrs = node.attrs | {name: _CONVERSIONS[kinds](node.attrs[name]) for name, kinds in wrong.items()}
         return op.add(Call(node.op_type, list(node.inputs), attrs, len(node.outputs)), node.opset, node.domain).outputs
 
     convertible = all(kinds in _CONVERSIONS for kinds in wrong.values())
@@ -82,6 +85,6 @@ def attribute_type(node: Node, context: Context) -> Finding | None:
 def batch_norm_spatial(node: Node, context: Context) -> Finding | None:
     """MXNet wrote `spatial=0`, which asks for parameters per element, beside parameters per channel."""
     x, scale = node.inputs[:2]
-    if node.attrs.get("spatial", 1) or scale.rank != 1 or x.shape is not None and x.rank == 2:  # fmt: skip
+    if node.attrs.get("spatial", 1) or scale.rank != 1 or (x.shape is not None and x.rank == 2):  # fmt: skip
         return None
     return Finding("it says `spatial=0`, and its parameters are per channel", lambda op: op.like(node, spatial=None))

@@ -25,7 +25,9 @@ def output_declaration(context: Context) -> Iterator[ModelFinding]:
             stated = declared.type.tensor_type
             if value.dtype and stated.elem_type not in (dtypes.UNDEFINED, value.dtype):
                 types = f"{dtypes.name_of(stated.elem_type)} and computed as {dtypes.name_of(value.dtype)}"
-                yield ModelFinding(f"output '{declared.name}' is declared {types}", partial(_cast, context, graph, index))
+                yield ModelFinding(
+                    f"output '{declared.name}' is declared {types}", partial(_cast, context, graph, index)
+                )
             if graph is main and value.shape is not None and _misstates_shape(graph, index):
                 message = f"output '{declared.name}' is not declared with its shape, {list(value.shape)}"
                 yield ModelFinding(message, partial(_redeclare, graph, index), severity=Severity.WARNING)

@@ -50,7 +50,11 @@ def _common_type(node: Node, param: str, operands: list[Value]) -> int | None:
         preferred = []
         if node.output.declared is not None and node.schema.output_param(0) == param:
             preferred.append(node.output.declared.type.tensor_type.elem_type)
-        if node.op in _WEIGHTED and node.inputs[1].is_constant and node.inputs[0].dtype != dtypes.DOUBLE != node.inputs[1].dtype:
+        if (
+            node.op in _WEIGHTED
+            and node.inputs[1].is_constant
+            and node.inputs[0].dtype != dtypes.DOUBLE != node.inputs[1].dtype
+        ):
             preferred.append(node.inputs[1].dtype)
         if len(flowing := {value.dtype for value in operands if not value.is_constant}) == 1:
             preferred += flowing
@@ -58,7 +62,9 @@ def _common_type(node: Node, param: str, operands: list[Value]) -> int | None:
             if dtype in types and all(_survives(value, dtype) for value in operands if value.is_constant):
                 return dtype
     floats = types & dtypes.FLOATS
-    holds = (dtype for dtype in (*sorted(types), *_WIDENING) if all(dtypes.holds_all_of(dtype, t) for t in floats or types))
+    holds = (
+        dtype for dtype in (*sorted(types), *_WIDENING) if all(dtypes.holds_all_of(dtype, t) for t in floats or types)
+    )
     return next(holds, None)
 
 

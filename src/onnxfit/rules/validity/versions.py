@@ -32,7 +32,9 @@ def opset_import(context: Context) -> Iterator[ModelFinding]:
     imported = {entry.domain for entry in model.shell.opset_import}
     domains = sorted({node.domain for node in model.graph.walk()})
     if model.opset > NEWEST_OPSET:
-        yield ModelFinding(f"opset {model.opset} is newer than onnxfit knows", advice=f"export at {NEWEST_OPSET} or below")
+        yield ModelFinding(
+            f"opset {model.opset} is newer than onnxfit knows", advice=f"export at {NEWEST_OPSET} or below"
+        )
     elif model.opset < 1 and "" in domains:
         yield ModelFinding("the file does not say which opset it uses", advice="export the model again")
     for domain in domains:

@@ -1,0 +1,147 @@
+import numpy as np
+import pytest
+from support import errors, fitted, model, ops, refusal, simplified, untouched, weights
+
+import onnxfit
+
+SQUEEZE = """s = Shape(x) n = Gather(s, axis) c = Equal(n, one)
+    [squeeze_if] h = If(c) <then_branch = a () => (p) { p = Squeeze(x, axis) }, else_branch = b () => (q) { q = Identity(x) }>"""
+CHOICE = "y = If(c) <then_branch = a () => (p) { p = Relu(x) }, else_branch = b () => (q) { q = Neg(x) }>"
+LOOP = """y, z = Loop(n, yes, x) <body = b (int64 i, bool c, float[3] v) => (d, w, u) {
+    d = Identity(c) f = Cast<to=1>(i) w = Add(v, f) u = Sin(w) }>"""
+
+
+def test_an_if_that_follows_from_shapes_is_inlined():
+    proto = model("float[N,1,4] x", SQUEEZE + "y = Relu(h)", outputs="float[N,4] y", infer=False, axis=[1], one=[1])
+    assert ops(fitted(proto, "trt-7.1", "decided-if")) == {"Squeeze": 1, "Relu": 1}
+
+
+def test_a_rank_that_depends_on_the_batch_is_refused_until_pinned():
+    proto = model("float[N,4] x", SQUEEZE + "y = Relu(h)", outputs="float[?,?] y", infer=False, axis=[0], one=[1])
+    said = refusal(proto, "trt-rtx")
+    assert "squeeze_if" in said and "--input-shape" in said
+    assert "If" not in ops(fitted(proto, "trt-rtx", input_shapes={"x": [3, 4]}))
+
+
+def test_a_branch_that_a_later_node_cannot_take_is_dropped():
+    proto = model(
+        "float[2,4,T] x",
+        SQUEEZE + "y = Gemm(h, w)",
+        outputs="float[2,3] y",
+        infer=False,
+        axis=[2],
+        one=[1],
+        w=weights(4, 3),
+    )
+    assert ops(simplified(proto, "doomed-branch", feeds={"x": weights(2, 4, 1)})) == {"Squeeze": 1, "Gemm": 1}
+
+
+def test_a_run_time_condition_becomes_a_where_on_7_only():
+    proto = model("float[N,3] x, bool c", CHOICE)
+    assert "If" not in ops(fitted(proto, "trt-7.1", "branches"))
+    untouched(proto, "trt-8.2")
+
+
+def test_a_negated_condition_swaps_the_branches():
+    assert "Not" not in ops(simplified(model("float[3] x, bool k", "c = Not(k) " + CHOICE), "negated-if"))
+
+
+def test_a_scalar_input_can_be_pinned():
+    proto = model("float[3] x, int64 sr", "c = Equal(sr, fast) " + CHOICE, fast=16000)
+    result = onnxfit.fix(proto, "trt-7.1", set_inputs={"sr": "16000"})
+    assert result.verification.status == "verified"
+    assert (ops(result.model), [binding.name for binding in result.after.inputs]) == ({"Relu": 1}, ["x"])
+    with pytest.raises(onnxfit.UsageError, match="does not suit"):
+        onnxfit.fix(proto, "trt-7.1", set_inputs={"sr": "1.5"})
+
+
+def test_a_loop_is_unrolled_within_the_limit():
+    outputs = "float[3] y, float[?,3] z"
+    assert "Loop" not in ops(
+        fitted(model("float[3] x", LOOP, outputs=outputs, n=4, yes=True), "trt-8.2", "unroll-loop")
+    )
+    long = model("float[3] x", LOOP, outputs=outputs, n=3000, yes=True)
+    assert "Loop" in ops(fitted(long, "trt-8.2"))
+    assert "12,000 nodes" in refusal(long, "trt-6.0")
+
+
+def test_rules_work_inside_a_loop():
+    proto = model("float[3] x, int64 n", LOOP.replace("Sin", "HardSwish"), 14, "float[3] y, float[?,3] z", yes=True)
+    assert ops(fitted(proto, "trt-8.2", "hard-swish", feeds={"n": np.array(3)}))["Loop"] == 1
+
+
+def test_a_shape_that_changes_with_the_iteration_is_refused():
+    body = LOOP.replace("u = Sin(w)", "e = Unsqueeze(i, zero) k = Slice(x, zero, e) u = ReduceSum(k)")
+    assert "iteration" in refusal(
+        model("float[3] x, int64 n", body, outputs="float[3] y, float[?,1] z", yes=True, zero=[0]), "trt-rtx"
+    )
+
+
+def test_scan_is_unrolled():
+    body = """y, z = Scan<num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1], scan_output_axes=[1],
+        body = b (float[2] v, float[2] e) => (float[2] w, float[2] u) { w = Add(v, e) u = Tanh(w) }>(s, x)"""
+    fitted(model("float[2] s, float[2,4] x", body, outputs="y, z"), "trt-8.2", "unroll-scan")
+
+
+def test_sequences_of_fixed_length():
+    body = """parts = SplitToSequence<axis=1, keepdims=0>(x) a = SequenceAt(parts, last) less = SequenceErase(parts, zero)
+        more = SequenceInsert(less, a, zero) y = ConcatFromSequence<axis=-1, new_axis=1>(more) z = SequenceLength(more)"""
+    fitted(model("float[N,3,4] x", body, outputs="y, z", last=-1, zero=0), "trt-7.1", "sequence")
+    assert "dynamic" in refusal(model("float[2,T,4] x", body, last=-1, zero=0), "trt-8.2")
+
+
+def test_batch_first_recurrence():
+    given = {"w": weights(1, 6, 3), "r": weights(1, 6, 2, seed=1)}
+    proto = model("float[4,5,3] x", "y, z = GRU<hidden_size=2, layout=1>(x, w, r)", 14, "y, z", **given)
+    body = "t = Transpose<perm=[1,0,2]>(x) a, b = GRU<hidden_size=2>(t, w, r) y = Transpose<perm=[2,0,1,3]>(a) z = Transpose<perm=[1,0,2]>(b)"
+    fitted(proto, "trt-8.6", "batch-first-recurrence", reference=model("float[4,5,3] x", body, 14, "y, z", **given))
+
+
+def test_dropout():
+    fitted(model("float[N,3] x", "y, z = Dropout(x)", 11, "y, z"), "trt-7.1", "dropout")
+    assert "model.eval()" in refusal(model("float[3] x", "y = Dropout(x, p, on)", p=0.5, on=True), "trt-8.2")
+
+
+def plugin_model(call):
+    body = f"h = HardSwish(x) [vendor] p = {call}<bins=2>(h) y = HardSwish(p)"
+    proto = model("float[1,4] x", body, 14, "float[1,2] y", infer=False)
+    declared = proto.graph.value_info.add()
+    declared.CopyFrom(proto.graph.output[0])
+    declared.name = "p"
+    return proto
+
+
+def test_an_unknown_operator_is_refused_and_a_declared_plugin_passes_through():
+    proto = plugin_model("org.example.Pool")
+    assert "vendor Pool" in refusal(proto, "trt-8.2") and "--plugin Pool" in refusal(proto, "trt-8.2")
+    assert "7.1" in refusal(proto, "trt-7.0", plugins=["Pool"])
+    result = onnxfit.fix(proto, "trt-8.2", plugins=["Pool"])
+    assert ops(result.model) == {"HardSigmoid": 2, "Mul": 2, "Pool": 1}
+    assert result.verification.status == "verified" and "plugins were not run" in result.verification.notes[0]
+
+
+def test_what_follows_a_plugin_of_unknown_shape_is_said_to_be_unchecked():
+    proto = plugin_model("org.example.Pool")
+    del proto.graph.value_info[:]
+    result = onnxfit.fix(proto, "trt-8.4", plugins=["Pool"])
+    assert any("not checked" in note and note.endswith(": y") for note in result.verification.notes)
+
+
+def test_a_bundled_plugin_needs_no_declaration():
+    proto = plugin_model("EfficientNMS_TRT")
+    assert [node.domain for node in onnxfit.fix(proto, "trt-8.4").model.graph.node] == ["", "trt.plugins", ""]
+    assert "EfficientNMS_TRT" in refusal(proto, "trt-rtx")
+
+
+def test_a_data_dependent_length_names_the_cut_and_the_first_release():
+    body = "a = Conv(x, w) b = Sigmoid(a) c = Greater(b, half) i = NonZero(c) t = Transpose(i) y = GatherND(b, t)"
+    proto = model("float[1,2,4,4] x", body, w=weights(2, 2, 1, 1), half=0.5)
+    assert "TensorRT 8.5" in refusal(proto, "trt-8.2")
+    assert onnxfit.fix(proto, "trt-8.2").cut_at == ["b"]
+    assert ops(onnxfit.fix(proto, "trt-8.2", outputs=["b"]).model) == {"Conv": 1, "Sigmoid": 1}
+
+
+def test_suppression_is_misread_before_8_5():
+    proto = model("float[1,5,4] b, float[1,1,5] s", "y = NonMaxSuppression(b, s, n)", n=[2**63 - 1])
+    assert errors(proto, "trt-8.2")[0].silent
+    fitted(proto, "trt-8.5")

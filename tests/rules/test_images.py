@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+from support import assert_same, dims, errors, fitted, model, ops, refusal, untouched, weights
+
+COORDINATES = [
+    "half_pixel",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "half_pixel_symmetric",
+    "tf_crop_and_resize",
+]
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("coordinates", COORDINATES)
+def test_resize_in_every_mode(random, mode, coordinates):
+    size = random.integers(3, 9, 2)
+    rounding = random.choice(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+    smooth = mode != "nearest" and coordinates in COORDINATES[:2] and random.random() < 0.5
+    attributes = f'mode="{mode}", coordinate_transformation_mode="{coordinates}", nearest_mode="{rounding}", antialias={int(smooth)}'
+    attributes += f", exclude_outside={int(mode == 'cubic' and random.random() < 0.5)}"
+    operands = "r, s" if random.random() < 0.5 and coordinates != "tf_crop_and_resize" else "r, , z"
+    given = {"s": [1.0, 1, *random.choice([0.4, 0.75, 1.5, 2, 3], 2)], "z": [1, 2, *random.integers(1, 14, 2)]}
+    if coordinates == "tf_crop_and_resize":  # ONNX Runtime ignores the crop on an axis that keeps its length.
+        given["z"][2:] = [new + (new == old) for new, old in zip(given["z"][2:], size)]
+    proto = model(
+        f"float[1,2,{size[0]},{size[1]}] x",
+        f"y = Resize<{attributes}>(x, {operands})",
+        19,
+        r=[0, 0, 0.1, 0.3, 1, 1, 0.8, 1.2],
+        **given,
+    )
+    fitted(
+        proto,
+        random.choice(["trt-5.1", "trt-7.0", "trt-7.1", "trt-8.2", "trt-rtx"][coordinates == "tf_crop_and_resize" :]),
+    )
+
+
+@pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
+def test_resize_with_an_aspect_ratio_policy(policy):
+    body = f'y = Resize<mode="linear", axes=[3,2], keep_aspect_ratio_policy="{policy}">(x, , , z)'
+    fitted(model("float[N,2,4,6] x", body, 18, z=[9, 9]), "trt-rtx", "resize")
+
+
+def test_whole_number_nearest_upscaling_stays_one_dynamic_resize():
+    proto = model("float[N,2,H,W] x", "y = Resize(x, , s)", s=[1.0, 1, 2, 3])
+    assert ops(fitted(proto, "trt-7.1", "resize")) == {"Resize": 1}
+    untouched(proto, "trt-8.2")
+
+
+def test_aligned_corners_on_7_get_sizes():
+    body = 'y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, , s)'
+    assert ops(fitted(model("float[1,2,H,W] x", body, s=[1.0, 1, 2, 2]), "trt-7.1", "resize"))["Resize"] == 1
+
+
+def test_cubic_resize_of_a_dynamic_size_is_refused():
+    said = refusal(model("float[1,2,H,W] x", 'y = Resize<mode="cubic">(x, , s)', s=[1.0, 1, 2, 2]), "trt-8.2")
+    assert "cubic" in said and "--input-shape" in said
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("aligned", [0, 1])
+def test_grid_sample(mode, padding, aligned):
+    body = f'y = GridSample<mode="{mode}", padding_mode="{padding}", align_corners={aligned}>(x, g)'
+    proto = model("float[N,2,H,W] x, float[N,3,4,2] g", body, 20)
+    assert_same(proto, fitted(proto, "trt-7.1", "grid-sample"), N=2, H=5, W=6)
+
+
+def test_grid_sample_of_volumes_and_in_its_old_spelling():
+    fitted(model("float[2,2,3,4,5] x, float[2,2,2,2,3] g", "y = GridSample(x, g)", 20), "trt-8.5", "grid-sample")
+    old = model("float[1,2,4,5] x, float[1,3,3,2] g", 'y = GridSample<mode="bicubic">(x, g)', 16)
+    fitted(old, "trt-8.2", "grid-sample")
+    untouched(old, "trt-8.5")
+
+
+def test_deformable_convolution():
+    body = "y = DeformConv<kernel_shape=[2,2], pads=[1,0,1,0], strides=[1,2], offset_group=2, group=2>(x, w, o, b, m)"
+    proto = model(
+        "float[2,4,4,6] x, float[2,16,5,3] o, float[2,8,5,3] m", body, 19, w=weights(6, 2, 2, 2), b=weights(6)
+    )
+    fitted(proto, "trt-8.2", "deformable-convolution")
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_pad(random, mode, dynamic):
+    rank = random.integers(1, 6)
+    pads = random.integers(0 if dynamic else -1, 3, 2 * rank)
+    shape = [f"D{axis}" if dynamic else 5 for axis in range(rank)]
+    proto = model(f"float{dims(shape)} x", f'y = Pad<mode="{mode}">(x, p, v)', 19, p=pads, v=1.5)
+    assert "Pad" not in ops(fitted(proto, "trt-7.1"))
+    fitted(proto, "trt-8.2")
+
+
+def test_zero_padding_of_an_image_stays():
+    untouched(model("float[1,2,4,4] x", "y = Pad(x, p)", 11, p=[0, 0, 1, 1, 0, 0, 2, 0]), "trt-7.1")
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool", "LpPool"])
+def test_dilated_pools(random, op):
+    rank = random.integers(1, 4)
+    kernel, strides = random.integers(2, 4, rank), random.integers(1, 3, rank)
+    extra = {"AveragePool": f", count_include_pad={random.integers(2)}", "LpPool": ", p=3", "MaxPool": ""}[op]
+    ceil = int(random.integers(2)) if op != "LpPool" else 0
+    body = f"y = {op}<kernel_shape={dims(kernel)}, strides={dims(strides)}, dilations={dims([2] * rank)}, pads={dims(random.integers(0, 2, 2 * rank))}, ceil_mode={ceil}{extra}>(x)"
+    assert op not in ops(fitted(model(f"float[N,2,{dims(random.integers(6, 9, rank))[1:]} x", body, 22), "trt-7.1"))
+
+
+def test_a_dilated_pool_of_a_dynamic_size():
+    proto = model(
+        "float[1,2,H,W] x", "y = MaxPool<kernel_shape=[2,2], dilations=[2,1], strides=[2,3], pads=[1,0,0,1]>(x)"
+    )
+    assert_same(proto, fitted(proto, "trt-rtx", "pool"), H=9, W=10)
+
+
+def test_uneven_average_padding():
+    proto = model("float[1,2,6,6] x", "y = AveragePool<kernel_shape=[3,3], pads=[2,0,0,2]>(x)")
+    fitted(proto, "trt-8.2", "pool")
+    untouched(proto, "trt-8.5")
+
+
+def test_pool_indices_with_ties_and_unpooling(random):
+    kernel, order = random.integers(2, 4, 2), random.integers(2)
+    window = f"kernel_shape={dims(kernel)}, strides={dims(kernel)}"
+    ties = {"x": random.integers(0, 3, (2, 2, 6, 6)).astype(np.float32)}
+    pooled = model(
+        "float[N,2,6,6] x", f"y, z = MaxPool<{window}, pads=[1,0,0,1], storage_order={order}>(x)", outputs="y, z"
+    )
+    fitted(pooled, "trt-7.1", "pool-indices", feeds=ties)
+    restored = model("float[N,2,6,6] x", f"p, i = MaxPool<{window}>(x) y = MaxUnpool<{window}>(p, i)")
+    fitted(restored, "trt-8.2", "unpool", feeds=ties)
+
+
+def test_unused_indices_are_dropped():
+    proto = model("float[1,2,4,4] x", "y, i = MaxPool<kernel_shape=[2,2]>(x)")
+    assert errors(proto, "trt-8.2")
+    assert [list(node.output) for node in fitted(proto, "trt-8.2", "unused-outputs").graph.node] == [["y"]]
+
+
+def test_convolution_limits():
+    dilated = model("float[1,2,4,4] x", "y = ConvTranspose<dilations=[2,3]>(x, w)", w=weights(2, 3, 2, 2))
+    fitted(dilated, "trt-7.0", "dilated-deconvolution")
+    biased = model("float[1,2,4,4] x, float[3] b", "y = Conv(x, w, b)", w=weights(3, 2, 1, 1))
+    assert ops(fitted(biased, "trt-8.2", "computed-bias"))["Add"] == 1
+    untouched(biased, "trt-8.5")
+    assert "kernel" in refusal(model("float[1,2,4,4] x, float[3,2,1,1] w", "y = Conv(x, w)"), "trt-8.2")
