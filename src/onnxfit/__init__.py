@@ -8,6 +8,9 @@ from onnxfit.version import VERSION
 
 if TYPE_CHECKING:
     from onnxfit.api.checking import check
+    from onnxfit.api.comparing import CompareResult, compare
+    from onnxfit.api.doctoring import DoctorResult, doctor
+    from onnxfit.api.running import RunResult, run
     from onnxfit.api.explaining import Explanation, explain
     from onnxfit.api.fixing import fix, simplify
     from onnxfit.api.inspecting import inspect
@@ -26,6 +29,12 @@ __all__ = [
     "Preparation",
     "UsageError",
     "check",
+    "CompareResult",
+    "DoctorResult",
+    "RunResult",
+    "compare",
+    "doctor",
+    "run",
     "explain",
     "fix",
     "inspect",
@@ -35,6 +44,9 @@ __all__ = [
 # Imported on first use, so that `onnxfit --help` does not wait for onnx and NumPy.
 _HOMES = {
     "api.checking": ["check"],
+    "api.comparing": ["CompareResult", "compare"],
+    "api.doctoring": ["DoctorResult", "doctor"],
+    "api.running": ["RunResult", "run"],
     "api.explaining": ["Explanation", "explain"],
     "api.fixing": ["fix", "simplify"],
     "api.inspecting": ["inspect"],

@@ -95,10 +95,10 @@ def _with_plain_nan(array: Array) -> Array:
 
 def _propagate_symbolic(node: Node) -> None:
     from_shape = node.op in ("Shape", "Size")
-    if not from_shape and all(value.symbolic is None for value in node.inputs):
-        # A Concat of constants and run-time numbers still tells some of a shape.
-        if node.op != "Concat" or not any(value.is_constant for value in node.inputs):
-            return
+    # A Concat of constants and run-time numbers still tells some of a shape.
+    is_partial = node.op == "Concat" and any(value.is_constant for value in node.inputs)
+    if not from_shape and not is_partial and all(value.symbolic is None for value in node.inputs):
+        return
     if not all(value.dtype in _SHAPE_TYPES and value.count <= MOST_SYMBOLIC_ELEMENTS for value in node.outputs):
         return
     results = SYMBOLIC_KERNELS[node.op](node, symbolic)

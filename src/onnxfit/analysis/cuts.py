@@ -12,7 +12,7 @@ _UNCUTTABLE = 1 << 20
 Port = tuple[Value, bool]  # A tensor's way in (False) or out (True); the edge between them is the tensor itself.
 
 
-def tensors_before(graph: Graph, blocked: set[Node]) -> list[str]:
+def tensors_before(graph: Graph, blocked: set[Node], most: int | None = _MOST_TENSORS) -> list[str]:
     """The fewest tensors, as late as possible, that keep every heavy layer that does not depend on `blocked`."""
     after: set[Node] = set()
     for node in graph.nodes:
@@ -23,7 +23,7 @@ def tensors_before(graph: Graph, blocked: set[Node]) -> list[str]:
     for readers in (after, after & blocked):  # If side branches feed in all along, keep just the main one.
         ends = {x: None for node in graph.nodes if node in readers for x in _data_inputs(node) if x.producer in before}
         names = [value.name for value in _minimum_cut(list(ends)) if value.producer]
-        if len(names) <= _MOST_TENSORS:
+        if most is None or len(names) <= most:
             break
     kept = [
         declared.name for value, declared in zip(graph.outputs, graph.declared_outputs) if value.producer not in after

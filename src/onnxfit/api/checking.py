@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from onnxfit.api import confirming, reporting
+from onnxfit.api import confirming, halving, reporting
 from onnxfit.api.job import Job, has_error
 from onnxfit.api.options import Options, Progress, ShapeLike, names, quiet
 from onnxfit.api.results import CheckResult, Diagnostic, TargetReport
@@ -13,6 +13,7 @@ from onnxfit.files.write import staging_folder, write_model
 from onnxfit.rewrite.rule import Severity
 from onnxfit.targets.names import Resolved, resolve_target
 from onnxfit.targets.releases import no_target, onnxruntime, releases
+from onnxfit.verify.images import Preparation
 from onnxfit.verify.user_inputs import InputsLike
 
 
@@ -28,24 +29,29 @@ def check(
     apply: Iterable[str] = (),
     plugins: Iterable[str] = (),
     confirm: bool = False,
+    fp16: bool = False,
+    images: Preparation | None = None,
     progress: Progress = quiet,
 ) -> CheckResult:
     """Find what stands between a model and one or more targets, and whether `fix` can remove it.
 
     With no target, every release is reported on, and `ok` says only whether the model is valid.
+    With `fp16`, the model also has to survive a builder's FP16 switch.
     """
     options = Options(
         input_shapes=input_shapes or {},
         set_inputs=set_inputs or {},
         outputs=names(outputs),
         inputs=inputs,
+        images=images or Preparation(),
         skip=frozenset(names(skip)),
         apply=frozenset(names(apply)),
         plugins=frozenset(names(plugins)),
         progress=progress,
     )
     asked = [resolve_target(name) for name in names(target)]
-    chosen = asked or [Resolved(release, None) for release in (*releases().values(), onnxruntime())]
+    everything = [] if fp16 else [*releases().values(), onnxruntime()]
+    chosen = asked or [Resolved(release, None) for release in everything]
     source = open_model(model)
     job = Job(source, no_target(), options)
     remaining = job.repair()
@@ -58,7 +64,8 @@ def check(
         _report(source, resolved, options, validity, confirms_it) for resolved, confirms_it in zip(chosen, confirms)
     ]
     ok = all(report.fits for report in reports) if asked else valid
-    return CheckResult(ok, source.path, valid, validity, reports)
+    half = halving.check_switch(job) if fp16 and not has_error(remaining) else None
+    return CheckResult(ok and (half is None or half.survives), source.path, valid, validity, reports, half)
 
 
 def _has_error(findings: list[Diagnostic]) -> bool:

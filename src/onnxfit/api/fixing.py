@@ -1,6 +1,5 @@
 """`fix` and `simplify`: repair, simplify, lower, verify, write."""
 
-import os
 import platform
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -12,13 +11,17 @@ from typing import Any
 import numpy
 import onnx
 
-from onnxfit.api import confirming, reporting
+from onnxfit.api import confirming, halving, reporting
 from onnxfit.api.inspecting import facts_of
 from onnxfit.api.job import Job, has_error
-from onnxfit.api.options import Options, Progress, ShapeLike, names, quiet
+from onnxfit.api.options import Options, PathLike, Progress, ShapeLike, names, quiet
 from onnxfit.api.results import FixResult
+from onnxfit.errors import UsageError
 from onnxfit.files.read import ModelLike, Source, open_model
-from onnxfit.files.write import publish, staging_folder, write_model
+from onnxfit.files.write import publish, staging_folder, write_atomically, write_model
+from onnxfit.precision.plan import Plan, load_plan
+from onnxfit.precision.planner import HalfRequest
+from onnxfit.precision.trial import DEFAULT_TOLERANCE
 from onnxfit.rewrite.journal import Observation
 from onnxfit.runtimes import ort
 from onnxfit.targets.names import Resolved, resolve_target
@@ -30,8 +33,6 @@ from onnxfit.verify.verifier import Baseline, Verification
 from onnxfit.verify.verifier import verify as run_verification
 from onnxfit.version import VERSION
 
-PathLike = str | os.PathLike[str]
-
 
 @dataclass(frozen=True)
 class _Delivery:
@@ -39,6 +40,8 @@ class _Delivery:
     verify: bool
     strict: bool
     confirm: bool = False
+    half: HalfRequest | None = None
+    save_plan: Path | None = None
 
 
 def fix(
@@ -58,6 +61,12 @@ def fix(
     verify: bool = True,
     strict: bool = False,
     confirm: bool = False,
+    fp16: bool = False,
+    fp16_io: bool = False,
+    keep_fp32: Iterable[str] = (),
+    tolerance: float | None = None,
+    plan: PathLike | None = None,
+    save_plan: PathLike | None = None,
     progress: Progress = quiet,
 ) -> FixResult:
     """Make a model fit a target, check its outputs against the original's, and write it to `output` if given.
@@ -77,7 +86,15 @@ def fix(
         frozenset(names(plugins)),
         progress=progress,
     )
-    delivery = _Delivery(None if output is None else Path(output), verify, strict, confirm)
+    half, kept = None, names(keep_fp32)
+    if fp16 or fp16_io or plan is not None:
+        if tolerance is not None and not 0 < tolerance < 1:
+            raise UsageError("--tolerance has to be between 0 and 1")
+        half = HalfRequest(fp16_io, kept, None if plan is None else load_plan(Path(plan)), tolerance or DEFAULT_TOLERANCE, verify)
+    elif kept or tolerance is not None or save_plan is not None:
+        raise UsageError("--keep-fp32, --tolerance and --save-plan go with --fp16")
+    paths = [None if path is None else Path(path) for path in (output, save_plan)]
+    delivery = _Delivery(paths[0], verify, strict, confirm, half, paths[1])
     return _run(model, resolve_target(target), options, delivery)
 
 
@@ -185,8 +202,12 @@ def _deliver(
         result.verification, samples = run_verification(
             baseline, replace(fitted, path=written.path), job.driver.journal
         )
-    status = result.verification.status
-    result.ok = status == "verified" or (status != "mismatch" and not (delivery.strict and status != "skipped"))
+    result.ok = _passes(result.verification.status, delivery.strict)
+    if result.ok and delivery.half:
+        fitted, result.half, obstacles = halving.halve(job, fitted, delivery.half)
+        result.findings += [reporting.diagnostic(job, seen, fixed=False) for seen in obstacles if has_error([seen])]
+        result.ok = _passes(result.half.status, delivery.strict) and not has_error(obstacles)
+        written = write_model(fitted.skeleton, fitted.vault, written.path)
     if result.ok and delivery.confirm:
         progress("building with TensorRT")
         result.confirmation = confirming.confirm(written.path, job.model.graph, job.given or samples, job.target)
@@ -195,8 +216,15 @@ def _deliver(
         return
     result.after = replace(facts_of(fitted, written.sha256), bytes=written.nbytes)
     result._source = fitted
+    if delivery.save_plan and delivery.half and result.half:
+        bindings = delivery.half.bindings or bool(delivery.half.plan and delivery.half.plan.fp16_io)
+        write_atomically(delivery.save_plan, Plan(result.half.kept, bindings).to_bytes())
     if delivery.output:
         written = publish(written, delivery.output)
         result.after = replace(
             result.after, path=written.path, side_files=[written.side_file] if written.side_file else []
         )
+
+
+def _passes(status: str, strict: bool) -> bool:
+    return status in ("verified", "skipped") or (status != "mismatch" and not strict)

@@ -1,5 +1,6 @@
 """What the user asked for, checked once."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from onnxfit.rewrite.rule import RULES, Effect
 from onnxfit.verify.images import Preparation
 from onnxfit.verify.user_inputs import InputsLike, nearest_names
 
+PathLike: TypeAlias = str | os.PathLike[str]
 ShapeLike: TypeAlias = str | Sequence[int | str]
 Progress: TypeAlias = Callable[[str], None]
 

@@ -10,6 +10,8 @@ from onnx import ModelProto
 from onnxfit.errors import UsageError
 from onnxfit.files.read import Source, open_model
 from onnxfit.files.write import whole_proto
+from onnxfit.precision.builder_switch import SwitchReport
+from onnxfit.precision.planner import HalfReport
 from onnxfit.verify.verifier import Verification
 
 SCHEMA_VERSION = 1
@@ -118,6 +120,7 @@ class CheckResult(Document):
     valid: bool
     findings: list[Diagnostic]  # About validity, whatever the target.
     targets: list[TargetReport]
+    half: SwitchReport | None = None
 
 
 @dataclass
@@ -137,6 +140,7 @@ class FixResult(Document):
     cut_at: list[str] = field(default_factory=list)
     verification: Verification = field(default_factory=lambda: Verification("skipped"))
     confirmation: Confirmation | None = None
+    half: HalfReport | None = None
     _source: Source | None = field(default=None, repr=False)
 
     @property

@@ -7,7 +7,8 @@ import click
 
 import onnxfit
 from onnxfit.cli.findings import show_confirmation, show_cut, show_findings
-from onnxfit.cli.options import ListingCommand, model_options, output_options, target_options
+from onnxfit.cli.half import show_switch
+from onnxfit.cli.options import ListingCommand, image_options, model_options, output_options, target_options, with_images
 from onnxfit.cli.terminal import print_json, progress, say, table
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 @click.option("--target", "-t", multiple=True, help="A release, JetPack or board. With none, a table of all releases.")
 @model_options
 @target_options
+@click.option("--fp16", is_flag=True, help="Also check that the model survives a builder's FP16 switch.")
+@image_options
 @output_options
 def check(model: str, target: tuple[str, ...], as_json: bool, **options: Any) -> int:
     """List what stands between a model and a target. Nothing is written.
@@ -26,14 +29,16 @@ def check(model: str, target: tuple[str, ...], as_json: bool, **options: Any) ->
     Example: onnxfit check model.onnx --target jetpack-4.6.1
     """
     with progress() as step:
-        result = onnxfit.check(model, target, progress=step, **options)
+        result = onnxfit.check(model, target, progress=step, **with_images(options))
     if as_json:
         print_json(result.to_dict())
     else:
         show_findings(result.findings, after_fix=False)
         for report in result.targets if target else ():
             _show_target(report)
-        if not target:
+        if result.half:
+            show_switch(result.half)
+        if result.targets and not target:
             _show_table(result)
     return int(not result.ok)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from typing import TYPE_CHECKING
 
+from onnxfit.cli.half import show_half
 from onnxfit.cli.terminal import counted, say, size_text
 
 if TYPE_CHECKING:
@@ -95,6 +96,8 @@ def show_fix(result: FixResult) -> None:
             f" The model does not {goal}: {counted(obstacles, 'obstacle')}.", lead="Nothing written.", colour="red"
         )
     _show_verification(result.verification)
+    if result.half:
+        show_half(result.half)
     show_confirmation(result.confirmation)
     before, after = result.before, result.after
     if after is None:
@@ -104,9 +107,8 @@ def show_fix(result: FixResult) -> None:
     sizes = f"{before.nodes:,} -> {after.nodes:,} nodes, {size_text(before.bytes)} -> {size_text(after.bytes)}"
     say(f"{files}: {opset}, {sizes}", lead="Wrote ", colour="green")
     if result.title:
-        say(
-            f"No known obstacle on {result.title}.{' It was not run on a board.' if result.target != 'onnxruntime' else ''}"
-        )
+        caveat = "" if result.target == "onnxruntime" else " It was not run on a board."
+        say(f"No known obstacle on {result.title}.{caveat}")
     return None
 
 

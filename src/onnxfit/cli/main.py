@@ -8,6 +8,9 @@ import sys
 import click
 
 from onnxfit.cli.check import check
+from onnxfit.cli.compare import compare
+from onnxfit.cli.doctor import doctor
+from onnxfit.cli.run import run as run_command
 from onnxfit.cli.explain import explain
 from onnxfit.cli.fix import fix
 from onnxfit.cli.inspect import inspect
@@ -20,7 +23,7 @@ _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[inspect, check, fix, simplify, explain], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[inspect, check, fix, simplify, run_command, compare, explain, doctor], context_settings={"help_option_names": ["-h", "--help"]}
 )
 @click.version_option(VERSION, "--version", prog_name="onnxfit")
 def onnxfit() -> None:

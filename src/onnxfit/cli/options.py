@@ -73,8 +73,7 @@ shape_option = click.option(
     metavar="NAME:1x3x640x640",
     help="Pin an input's shape.",
 )
-inputs_option = click.option(
-    "--inputs", multiple=True, metavar="FILE|DIR", help="Sample inputs: an .npz or .npy file, or images."
+inputs_option = click.option("--inputs", "--load-inputs", "inputs", multiple=True, metavar="FILE|DIR", help="Sample inputs: an .npz, .npy or Polygraphy file, or images."
 )
 model_options = _together(
     shape_option,
@@ -108,6 +107,7 @@ image_options = _together(
     ),
     click.option("--bgr", is_flag=True, help="Feed images as BGR."),
 )
+feeding_options = _together(shape_option, inputs_option, image_options)
 writing_options = _together(
     click.option("--opset", "--target-opset", "opset", type=int, help="Write this opset."),
     click.option(

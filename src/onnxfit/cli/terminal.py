@@ -52,6 +52,10 @@ def size_text(count: float) -> str:
     return f"{count:.2f} GB"
 
 
+def number_text(number: float | None, digits: int = 4) -> str:
+    return "-" if number is None else f"{number:.{digits}g}"
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -94,6 +94,15 @@ def publish(staged: Written, destination: Path) -> Written:
     return Written(destination, side_file, staged.nbytes, staged.sha256)
 
 
+def write_atomically(path: Path, data: bytes) -> None:
+    with staging_folder(path) as folder:
+        try:
+            (folder / path.name).write_bytes(data)
+        except OSError as error:
+            raise ModelFileError(f"cannot write {path}: {error.strerror}") from error
+        publish(Written(folder / path.name, None, len(data), ""), path)
+
+
 def _pieces(skeleton: ModelProto, vault: Vault) -> list[wire.Piece]:
     data = skeleton.SerializeToString(deterministic=True)
     return wire.splice(

@@ -185,9 +185,9 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) or isinstance(b, int):
         return a if isinstance(a, int) else b
     for whole, cut in ((a, b), (b, a)):  # Such as `n` beside `table[:n]`.
-        if cut.atom and cut.atom.kind == "min" and all(x == whole or at_least(x, 1) for x in cut.atom.args):
-            if whole in cut.atom.args:
-                return whole
+        bounds = cut.atom.args if cut.atom and cut.atom.kind == "min" else ()
+        if whole in bounds and all(bound == whole or at_least(bound, 1) for bound in bounds):
+            return whole
     low = min(lower_bound(as_size(a)), lower_bound(as_size(b)))
     return _atom("broadcast", _flattened("broadcast", a, b), low, INT32_MAX)
 

@@ -51,7 +51,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     f"{UNARY} CastLike Clip CumProd CumSum DequantizeLinear Dropout EyeLike GroupNormalization Hardmax "
     "InstanceNormalization LogSoftmax LpNormalization LRN MeanVarianceNormalization PRelu QuantizeLinear "
     "RandomNormalLike RandomUniformLike ReverseSequence RMSNormalization Scatter ScatterElements ScatterND Softmax "
-    "SimplifiedLayerNormalization Trilu com.microsoft.BiasGelu com.microsoft.FastGelu com.microsoft.Gelu com.microsoft.QuickGelu"
+    "SimplifiedLayerNormalization Trilu com.microsoft.BiasGelu com.microsoft.FastGelu "
+    "com.microsoft.Gelu com.microsoft.QuickGelu"
 )
 def same_shape(node: Node) -> Partial:
     return node.inputs[0].dims

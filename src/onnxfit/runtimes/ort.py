@@ -19,7 +19,7 @@ def library() -> Any:
         onnxruntime.set_default_logger_severity(_SILENT)
     except (ImportError, AttributeError, OSError) as error:
         raise UsageError(
-            f"ONNX Runtime cannot be imported ({one_line(error)}); install `onnxruntime`, or pass --no-verify"
+            f"ONNX Runtime cannot be imported ({one_line(error)}); see `onnxfit doctor`, or pass --no-verify"
         ) from error
     return onnxruntime
 
@@ -35,8 +35,11 @@ class OrtRunner:
         options.enable_mem_pattern = options.enable_cpu_mem_arena = False
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._open(path, options, ["CPUExecutionProvider"])
+
+    def _open(self, path: Path, options: Any, providers: list[str]) -> None:
         try:
-            self._session = ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+            self._session = library().InferenceSession(str(path), options, providers=providers)
         except Exception as error:  # Its exceptions share no base class.
             raise RunFailure(one_line(_NOISE.sub("", str(error)))) from error
 

@@ -43,7 +43,7 @@ def find_parting(
     shared = [name for name in old.values if name in new.values]
     agreeing: set[str] = set()
     try:
-        for names in batches(old, shared, feeds):
+        for names in batches(old.model, shared, feeds):
             right, got = old.run(names, feeds), new.run(names, feeds)
             noise = None
             for name in names:

@@ -59,7 +59,7 @@ def _as_input(path: Path, value: Value, preparation: Preparation) -> Array:
             upright = ImageOps.exif_transpose(opened).convert("L" if channels == 1 else "RGB")
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise UsageError(f"{path} cannot be read as an image: {error}") from error
-    pixels = np.asarray(upright.resize((width, height), Image.Resampling.BILINEAR), np.float32).reshape(
+    pixels: Array = np.asarray(upright.resize((width, height), Image.Resampling.BILINEAR), np.float32).reshape(
         height, width, -1
     )
     pixels = pixels[..., ::-1] if preparation.bgr else pixels

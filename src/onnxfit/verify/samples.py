@@ -29,6 +29,7 @@ _PASSING_ON = frozenset(
 class Sample:
     label: str
     feeds: Feeds
+    is_image: bool = False
 
 
 class Generator:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from onnxfit.files.read import Source
 from onnxfit.graph import dim, dtypes
 from onnxfit.graph.model import Model
+from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Value
 from onnxfit.runtimes.base import Feeds, Outputs
 from onnxfit.runtimes.ort import OrtRunner
@@ -20,13 +21,13 @@ class Tracer:
     def __init__(self, workshop: Workshop, source: Source, change: Callable[[Model], None] | None = None) -> None:
         self._workshop, self._source, self._change = workshop, source, change
         self.model = workshop.runnable(source)
-        self.values = _computed(self.model)
+        self.values = computed_values(self.model)
 
     def runner(self, names: list[str]) -> OrtRunner:
         model = self._workshop.runnable(self._source)
         if self._change:
             self._change(model)
-        values = _computed(model)
+        values = computed_values(model)
         stand_ins.expose(model.graph, [(name, values[name]) for name in names])
         path = self._workshop.write(model)
         try:
@@ -38,14 +39,13 @@ class Tracer:
         return self.runner(names).run(feeds)
 
 
-def batches(tracer: Tracer, names: list[str], feeds: Feeds) -> Iterator[list[str]]:
-    inputs = [value for value in tracer.model.graph.inputs if value.name in feeds]
-    sizes = {str(size): length for value in inputs for size, length in zip(value.shape or (), feeds[value.name].shape)}
+def batches(model: Model, names: list[str], feeds: Feeds) -> Iterator[list[str]]:
+    sizes, values = axis_sizes(model.graph, feeds), computed_values(model)
     batch: list[str] = []
     elements = 0
     for name in names:
         batch.append(name)
-        elements += math.prod(_length(size, sizes) for size in tracer.values[name].shape or ())
+        elements += math.prod(estimated_length(size, sizes) for size in values[name].shape or ())
         if elements > _BATCH_ELEMENTS:
             yield batch
             batch, elements = [], 0
@@ -53,13 +53,18 @@ def batches(tracer: Tracer, names: list[str], feeds: Feeds) -> Iterator[list[str
         yield batch
 
 
-def _length(size: dim.Dim, sizes: dict[str, int]) -> int:
+def axis_sizes(graph: Graph, feeds: Feeds) -> dict[str, int]:
+    inputs = [value for value in graph.inputs if value.name in feeds]
+    return {str(size): length for value in inputs for size, length in zip(value.shape or (), feeds[value.name].shape)}
+
+
+def estimated_length(size: dim.Dim, sizes: dict[str, int]) -> int:
     try:
         return dim.evaluate(size, sizes)
     except (KeyError, ZeroDivisionError):
         return _GUESSED_LENGTH
 
 
-def _computed(model: Model) -> dict[str, Value]:
+def computed_values(model: Model) -> dict[str, Value]:
     outputs = (value for node in model.graph.nodes for value in node.outputs)
     return {value.name: value for value in outputs if value and value.dtype in dtypes.NATIVE and not value.is_constant}

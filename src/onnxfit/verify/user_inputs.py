@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,6 +14,7 @@ from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
 from onnxfit.runtimes.base import Feeds
 from onnxfit.verify import images
+from onnxfit.verify.array_files import read_arrays
 from onnxfit.verify.samples import Sample
 
 OneInput: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
@@ -32,28 +32,16 @@ def load_samples(
     """`optional` names may be in the files although the model does not take them."""
     samples = []
     for source in [] if given is None else [given] if isinstance(given, str | os.PathLike | Mapping) else given:
+        is_image = False
         if isinstance(source, Mapping):
             found = [("the given arrays", {name: np.asarray(array) for name, array in source.items()})]
-        elif Path(source).is_dir() or images.is_image(Path(source)):
+        elif is_image := Path(source).is_dir() or images.is_image(Path(source)):
             found = images.load(Path(source), inputs, preparation)
         else:
-            found = [(Path(source).name, feeds) for feeds in read_arrays(Path(source))]
-        samples += [Sample(label, _matched(label, feeds, inputs, optional)) for label, feeds in found]
+            sets = read_arrays(Path(source))
+            found = [(Path(source).name + f" #{n}" * (len(sets) > 1), feeds) for n, feeds in enumerate(sets, 1)]
+        samples += [Sample(label, _matched(label, feeds, inputs, optional), is_image) for label, feeds in found]
     return samples
-
-
-def read_arrays(path: Path) -> list[Feeds]:
-    """The sets of arrays in a file. The one array of an .npy file has an empty name."""
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return [{"": loaded}]
-        with loaded:
-            return [dict(loaded)]
-    except FileNotFoundError as error:
-        raise UsageError(f"{path} does not exist") from error
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise UsageError(f"{path} is not an .npz or .npy file of plain arrays (pickles are never loaded)") from error
 
 
 def _matched(label: str, feeds: Feeds, inputs: list[Value], optional: frozenset[str]) -> Feeds:

@@ -31,6 +31,9 @@ class Workshop:
     def file_of(self, source: Source) -> Path:
         if self.is_random or self.has_plugins:
             return self.write(self.runnable(source))
+        return self.plain_file(source)
+
+    def plain_file(self, source: Source) -> Path:
         return source.path or write_model(source.skeleton, source.vault, self._new_path()).path
 
     def write(self, model: Model) -> Path:

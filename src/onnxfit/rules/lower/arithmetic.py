@@ -104,9 +104,9 @@ def modulo(node: Node, context: Context) -> Finding | None:
         rest = _float_remainder(op, a, b) if is_float else op.Sub(a, op.Mul(op.Div(a, b), b))
         if node.attr("fmod") or (bounds_of(a)[0] >= 0 and bounds_of(b)[0] >= 0):
             return rest
-        opposed = op.Less(rest, 0) if bounds_of(b)[0] >= 0 else op.Or(
-            op.And(op.Less(rest, 0), op.Greater(b, 0)), op.And(op.Greater(rest, 0), op.Less(b, 0))
-        )  # fmt: skip
+        opposed = op.Less(rest, 0)
+        if bounds_of(b)[0] < 0:
+            opposed = op.Or(op.And(opposed, op.Greater(b, 0)), op.And(op.Greater(rest, 0), op.Less(b, 0)))
         return op.Where(opposed, op.Add(rest, b), rest)
 
     return context.obstacle(node, fix, {"modulo-float": is_float and not node.attr("fmod")})

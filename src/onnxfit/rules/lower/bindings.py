@@ -90,5 +90,5 @@ def dynamic_input(context: Context) -> Iterator[ModelFinding]:
             what = "has no declared shape" if value.shape is None else "is dynamic beyond its batch axis"
             yield ModelFinding(f"input '{value.name}' {what}", limit=context.limit("implicit-shapes"), advice=advice)
         elif not value.is_static and (limit := context.limit("profile")):
-            message = f"input '{value.name}' is dynamic, so the build needs a profile (trtexec --minShapes --optShapes --maxShapes)"
+            message = f"input '{value.name}' is dynamic, so the build needs a profile (trtexec --optShapes)"
             yield ModelFinding(message, limit=limit, severity=Severity.NOTE)

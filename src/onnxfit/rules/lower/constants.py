@@ -9,6 +9,7 @@ from onnxfit.graph import dtypes
 from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
+from onnxfit.ops.generate import fill_value
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.rule import ANY, Effect, Finding, Results, Severity, rule
@@ -100,9 +101,9 @@ def int64_range(node: Node, context: Context) -> Finding | None:
             return None
         return Finding(_HARMLESS, lambda op: op.like(node, **bounds), limit, Severity.WARNING, in_place=True)
     large = [position for position, value in enumerate(node.inputs) if _beyond_int32(value)]
-    if node.op == "ConstantOfShape" and node.output.dtype == dtypes.INT64:
-        if abs(number := node.attrs["value"].array().item()) > INT32_MAX:
-            return _matters(number, limit)
+    fills = node.op == "ConstantOfShape" and node.output.dtype == dtypes.INT64
+    if fills and not -_BEYOND <= (number := fill_value(node).item()) <= INT32_MAX:
+        return _matters(number, limit)
     if not large or (node.op != "Slice" and all(value.is_constant for value in node.outputs) and node.output.count < 2):
         return None
     for position in large:

@@ -22,9 +22,9 @@ _SHAPE_ONLY = frozenset({"Shape", "Size"})
 
 def flows(dtype: int, target: Target) -> bool:
     """Whether a tensor between two nodes can have this type."""
-    return (dtype != dtypes.INT8 and target.type_support(dtype, "output") in ("yes", "as_int32", "as_float32")) or (
-        not target.is_tensorrt
-    )  # fmt: skip
+    if dtype == dtypes.INT8 and target.is_tensorrt:
+        return False  # Only between a Q and a DQ.
+    return target.type_support(dtype, "output") in ("yes", "as_int32", "as_float32")
 
 
 @cache

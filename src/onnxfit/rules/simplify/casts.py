@@ -25,9 +25,9 @@ def cast_chain(node: Node, op: Builder) -> Results | None:
     x, middle, final = inner.inputs[0], inner.output.dtype, node.output.dtype
     if not {x.dtype, middle, final} <= dtypes.NATIVE:
         return None
-    if middle in dtypes.FLOATS and final in dtypes.INTEGERS and x.dtype in dtypes.INTEGERS:
-        if not is_within(x, *dtypes.integer_range(final)):
-            return None  # Out of range, a float saturates where an integer wraps.
+    through_float = middle in dtypes.FLOATS and {x.dtype, final} <= dtypes.INTEGERS
+    if through_float and not is_within(x, *dtypes.integer_range(final)):
+        return None  # Out of range, a float saturates where an integer wraps.
     if dtypes.holds_all_of(middle, x.dtype) or (is_whole(x) and is_within(x, *dtypes.integer_range(middle))):
         return op.cast(x, final)
     return None

@@ -44,7 +44,7 @@ def identity(node: Node, op: Builder) -> Results | None:
     if node.op == "Dropout":
         return None if is_random(node) or any(mask.uses for mask in node.outputs[1:]) else node.inputs[0]
     if node.op == "Concat":
-        filled = [x for x in node.inputs if x.shape is None or (x.shape != (0,) and x.dims[node.attr("axis", 1)] != 0)]  # fmt: skip
+        filled = [x for x in node.inputs if x.shape != (0,) and (not x.shape or x.dims[node.attr("axis", 1)] != 0)]
         if 1 < len(filled) < len(node.inputs):
             return op.Concat(*filled, axis=node.attr("axis", 1))
         return filled[0] if len(filled) == 1 else None

@@ -95,9 +95,10 @@ def concat_chain(node: Node, op: Builder) -> Results | None:
     for value in node.inputs:
         inner, split = value.made_only_here_by("Concat"), value.made_by("Split")
         parts += inner.inputs if inner and on_this_axis(inner) else [value]
-        if split and on_this_axis(split) and parts[-len(split.outputs) :] == split.outputs:
-            if all(len(output.uses) == 1 for output in split.outputs) or len(node.inputs) == len(split.outputs):
-                parts[-len(split.outputs) :] = [split.inputs[0]]
+        if split is None or not on_this_axis(split) or parts[-len(split.outputs) :] != split.outputs:
+            continue
+        if all(len(output.uses) == 1 for output in split.outputs) or len(node.inputs) == len(split.outputs):
+            parts[-len(split.outputs) :] = [split.inputs[0]]
     return op.concat(parts, axis) if parts != node.inputs else None
 
 

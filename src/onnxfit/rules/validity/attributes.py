@@ -85,6 +85,6 @@ def attribute_type(node: Node, context: Context) -> Finding | None:
 def batch_norm_spatial(node: Node, context: Context) -> Finding | None:
     """MXNet wrote `spatial=0`, which asks for parameters per element, beside parameters per channel."""
     x, scale = node.inputs[:2]
-    if node.attrs.get("spatial", 1) or scale.rank != 1 or (x.shape is not None and x.rank == 2):  # fmt: skip
+    if node.attrs.get("spatial", 1) or scale.rank != 1 or len(x.shape or ()) == 2:
         return None
     return Finding("it says `spatial=0`, and its parameters are per channel", lambda op: op.like(node, spatial=None))

@@ -1,0 +1,92 @@
+"""A model on a backend, for `run` and `compare`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from onnxfit.api import pins
+from onnxfit.api.options import ShapeLike
+from onnxfit.errors import UsageError
+from onnxfit.files.read import ModelLike, open_model
+from onnxfit.graph.model import Model
+from onnxfit.graph.value import Unknown
+from onnxfit.precision.builder_switch import run_in_half
+from onnxfit.runtimes.base import Outputs, RunFailure, Runner
+from onnxfit.runtimes.ort import OrtRunner
+from onnxfit.runtimes.providers import PROVIDERS, ProviderRunner
+from onnxfit.runtimes.reference import ReferenceRunner
+from onnxfit.verify import stand_ins
+from onnxfit.verify.images import Preparation
+from onnxfit.verify.samples import Generator, Sample
+from onnxfit.verify.tracing import computed_values
+from onnxfit.verify.user_inputs import InputsLike, load_samples
+from onnxfit.verify.workshop import Workshop
+
+BACKENDS = ("onnxruntime", "reference", "half")
+
+
+class Subject:
+    def __init__(self, model: ModelLike, backend: str, provider: str, folder: Path) -> None:
+        if backend not in BACKENDS or provider not in PROVIDERS:
+            raise UsageError(f"the backends are {', '.join(BACKENDS)}, and the providers {', '.join(PROVIDERS)}")
+        self.source, self.backend, self.provider = open_model(model), backend, provider
+        folder.mkdir()
+        self.workshop = Workshop(folder, self.source)
+        name = self.source.path.name if self.source.path else "the model"
+        self.label = f"{name} on {backend}{f' ({provider})' if backend == 'onnxruntime' else ''}"
+
+    def load(self) -> Model:
+        model = stand_ins.infer_all(self.source.load())
+        model.graph.inputs = [value for value in model.graph.inputs if not value.tensor]
+        stand_ins.seed(model)
+        return model
+
+    def runner(self, model: Model | None = None) -> Runner:
+        """For the file as it is, or for a changed copy."""
+        if model is None and (self.backend == "half" or self.workshop.is_random):
+            model = self.load()
+        if model is not None and self.backend == "half":
+            run_in_half(model)
+        path = self.workshop.write(model) if model is not None else self.workshop.plain_file(self.source)
+        try:
+            if self.backend == "onnxruntime":
+                return ProviderRunner(path, self.provider)
+            return OrtRunner(path) if self.backend == "half" else ReferenceRunner(path)
+        except RunFailure as failure:
+            raise UsageError(f"{self.label} does not load: {failure}. `onnxfit check` may say why") from failure
+        finally:
+            if model is not None:
+                self.workshop.discard(path)
+
+    def part(self, outputs: list[str]) -> Model:
+        model = self.load()
+        values = computed_values(model)
+        stand_ins.expose(model.graph, [(name, values[name]) for name in outputs])
+        return model
+
+    def run(self, runner: Runner, sample: Sample) -> Outputs:
+        try:
+            return runner.run(sample.feeds)
+        except RunFailure as failure:
+            raise UsageError(f"{self.label} fails on {sample.label}: {failure}") from failure
+
+    def samples(self, runner: Runner, inputs: InputsLike | None, shapes: Mapping[str, ShapeLike], images: Preparation) -> list[Sample]:
+        """The user's, or else one generated input of a size that the model accepts."""
+        model = self.load()
+        pins.pin_shapes(model.graph, shapes)
+        graph = stand_ins.infer_all(model).graph
+        weights = frozenset(tensor.name for tensor in self.source.skeleton.graph.initializer)
+        if given := load_samples(inputs, graph.inputs, weights, images):
+            return given
+        failures = []
+        try:
+            generator = Generator(graph)
+            for sizes in generator.first_sizes():
+                sample = Sample("a generated input", generator.feeds(sizes, "unit"))
+                try:
+                    runner.run(sample.feeds)
+                    return [sample]
+                except RunFailure as failure:
+                    failures.append(str(failure))
+        except Unknown as reason:
+            failures.append(str(reason))
+        raise UsageError(f"{self.label} runs on no generated input ({failures[0]}); give --inputs or --input-shape")

@@ -1,0 +1,47 @@
+"""Half-precision reports, for a person to read."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from onnxfit.cli.terminal import say
+
+if TYPE_CHECKING:
+    from onnxfit.precision.builder_switch import SwitchReport
+    from onnxfit.precision.plan import KeptNode
+    from onnxfit.precision.planner import HalfReport
+
+_MOST_LINES = 12
+_MOST_NAMES = 4
+
+
+def _show_nodes(label: str, nodes: list[KeptNode]) -> None:
+    groups: dict[str, list[str]] = {}
+    for node in nodes:
+        groups.setdefault(node.reason, []).append(f"{node.op_type} {node.node or node.tensor}")
+    for reason, names in list(groups.items())[:_MOST_LINES]:
+        more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        say(f"{', '.join(names[:_MOST_NAMES])}{more}: {reason}", lead=f"{label:<8}", colour="cyan")
+    if len(groups) > _MOST_LINES:
+        say(f"{'':<8}{len(nodes)} nodes in all; --json lists each", dim=True)
+
+
+def show_half(report: HalfReport) -> None:
+    _show_nodes("float32", report.kept)
+    say(f"{report.weight_share:.1%} of the weights and {report.arithmetic_share:.1%} of the arithmetic", lead="In half: ")
+    say(f"{'':<8}ranges are from {report.samples}", dim=True)
+    if report.status == "verified":
+        say(f"in emulated half precision: error {report.error:.2g}, tolerance {report.tolerance:g}", lead="Verified ", colour="green")
+    else:
+        lead = {"mismatch": "Half precision fails: ", "inconclusive": "Inconclusive in half: "}.get(report.status, "Half not verified: ")
+        say(report.reason, lead=lead, colour="red" if report.status == "mismatch" else "yellow")
+
+
+def show_switch(report: SwitchReport) -> None:
+    _show_nodes("too big", report.overflowing)
+    measured = f"with every layer in emulated half the error is {report.error:.2g} (tolerance {report.tolerance:g})"
+    if report.survives:
+        say(f"{measured}.", lead="It survives the FP16 switch: ", colour="green")
+    else:
+        say(f"{measured}, at {report.where}. `onnxfit fix --fp16` finds what must stay float32.", lead="The FP16 switch is not safe: ", colour="red")
+    say(f"{'':<8}on {report.samples}", dim=True)

@@ -1,0 +1,39 @@
+from typing import Any
+
+import click
+
+import onnxfit
+from onnxfit.cli.options import ListingCommand, feeding_options, output_options, with_images
+from onnxfit.cli.terminal import number_text, print_json, say, table
+
+
+@click.command(cls=ListingCommand)
+@click.argument("model")
+@click.option("--backend", default="onnxruntime", help="onnxruntime, reference, or half (emulated).")
+@click.option("--provider", default="cpu", help="cpu, cuda or tensorrt. There is never a fallback.")
+@feeding_options
+@click.option("--repeat", default=10, type=click.IntRange(0), help="Timed runs.  [default: 10]")
+@click.option("--validate", is_flag=True, help="Exit with 1 if an output holds NaN or infinity.")
+@click.option("--save-inputs", metavar="FILE.npz")
+@click.option("--save-outputs", metavar="FILE.npz")
+@output_options
+def run(model: str, as_json: bool, **options: Any) -> int:
+    """Run a model, and show its outputs' statistics and its latency.
+
+    Example: onnxfit run model.onnx --backend half --inputs photos
+    """
+    result = onnxfit.run(model, **with_images(options))
+    if as_json:
+        print_json(result.to_dict())
+        return int(not result.ok)
+    say(lead="Ran ", text=result.ran)
+    rows = [
+        [s.sample, s.name, f"{s.type}{s.shape}", *map(number_text, (s.min, s.max, s.mean, s.std)), str(s.nans), str(s.infinities)]
+        for s in result.statistics
+    ]
+    table([["input", "output", "type", "min", "max", "mean", "std", "NaN", "inf"], *rows])
+    if result.latency_ms:
+        say(", ".join(f"{name} {ms:.2f} ms" for name, ms in result.latency_ms.items()) + f" over {result.runs} runs", lead="Latency ")
+    if any(s.nans or s.infinities for s in result.statistics):
+        say(lead="An output holds NaN or infinity.", colour="yellow" if result.ok else "red")
+    return int(not result.ok)

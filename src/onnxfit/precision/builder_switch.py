@@ -1,0 +1,48 @@
+"""What a builder's FP16 switch may do to a float32 model: run every layer in half."""
+
+from dataclasses import dataclass
+
+from onnxfit.files.read import Source
+from onnxfit.graph.model import Model
+from onnxfit.precision import extremes, hazards
+from onnxfit.precision.convert import is_candidate, key_of, to_half
+from onnxfit.precision.emulate import emulate_half, has_half
+from onnxfit.precision.plan import KeptNode
+from onnxfit.precision.trial import Trial
+from onnxfit.targets.releases import no_target
+from onnxfit.verify.samples import Sample
+from onnxfit.verify.workshop import Workshop
+
+
+@dataclass(frozen=True)
+class SwitchReport:
+    survives: bool
+    error: float
+    tolerance: float
+    where: str
+    samples: str
+    overflowing: list[KeptNode]
+
+
+def _spared(model: Model) -> set[str]:
+    return {key_of(node) for node, _ in hazards.exact_arithmetic(model.graph)}
+
+
+def run_in_half(model: Model) -> None:
+    """The `half` backend: a half model as it is typed, and a float32 one as the switch would run it."""
+    if not has_half(model):
+        to_half(model, no_target(), _spared(model))
+    emulate_half(model)
+
+
+def try_switch(workshop: Workshop, source: Source, samples: list[Sample], origin: str, tolerance: float) -> SwitchReport:
+    model = workshop.runnable(source)
+    spared, seen = _spared(model), extremes.measure(workshop, source, [sample.feeds for sample in samples])
+    found = {node: why for node, why in hazards.overflows(model.graph, seen, hazards.LARGEST_HALF) if why.startswith("its result")}
+    overflowing = [
+        KeptNode(key_of(node), node.name, node.op_type, why)
+        for node, why in found.items()
+        if is_candidate(node, no_target()) and key_of(node) not in spared
+    ]
+    outcome = Trial(workshop, source, no_target(), samples, bindings=False).outcome(spared)
+    return SwitchReport(outcome.error <= tolerance, outcome.error, tolerance, outcome.where, origin, overflowing)

@@ -1,0 +1,89 @@
+"""Tries a choice of float32 nodes in emulated half precision, against the float32 model."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxfit.analysis.cuts import tensors_before
+from onnxfit.files.read import Source
+from onnxfit.graph.dtypes import Array
+from onnxfit.graph.model import Model
+from onnxfit.precision.convert import to_half
+from onnxfit.precision.emulate import emulate_half
+from onnxfit.precision.hazards import after_a_selection
+from onnxfit.runtimes.base import Outputs, RunFailure
+from onnxfit.targets.releases import Target
+from onnxfit.verify import stand_ins
+from onnxfit.verify.compare import distance, envelope, flattened
+from onnxfit.verify.samples import Sample
+from onnxfit.verify.verifier import run_all
+from onnxfit.verify.workshop import Workshop
+
+DEFAULT_TOLERANCE = 0.02
+_LARGEST_BORROWED_SCALE = 16.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    error: float  # The worst element's, relative to its own size and its channel's.
+    error_of_range: float
+    where: str
+
+
+def relative_error(right: Array, got: Array) -> tuple[float, float]:
+    if right.shape != got.shape:
+        return np.inf, np.inf
+    if right.dtype.kind != "f" or not right.size:
+        wrong = float(np.mean(right != got)) if right.size else 0.0  # A label may flip where two classes tie.
+        return wrong, wrong
+    gap, size = np.where(np.isnan(right), 0, distance(right, got)), np.nan_to_num(np.abs(right.astype(np.float32)), posinf=0)
+    top = float(size.max()) or 1.0
+    scale = np.maximum(size, np.minimum(envelope(size), _LARGEST_BORROWED_SCALE)) + 0.25 * min(top, 1)
+    return float((gap / scale).max()), float(gap.max() / top)
+
+
+class Trial:
+    """Where a TopK or a threshold picks among near ties, the tensors before it are judged and not the outputs."""
+
+    def __init__(self, workshop: Workshop, source: Source, target: Target, samples: list[Sample], bindings: bool) -> None:
+        self._workshop, self._source, self._target, self._samples = workshop, source, target, samples
+        self._bindings = bindings
+        graph = workshop.runnable(source).graph
+        steps, _ = after_a_selection(graph)
+        self.judged_at = tensors_before(graph, steps, most=None) if steps else []
+        self._right = {cut: self._run(workshop.runnable(source), cut) for cut in {bool(self.judged_at), False}}
+        self.runs = 0
+
+    def outcome(self, kept: Container[str], at_outputs: bool = False) -> Outcome:
+        self.runs += 1
+        model, cut = self._workshop.runnable(self._source), bool(self.judged_at) and not at_outputs
+        if cut:
+            self._cut(model)
+        to_half(model, self._target, kept, self._bindings and not cut)
+        emulate_half(model)
+        try:
+            results = self._run(model, cut=False)
+        except RunFailure as failure:
+            return Outcome(np.inf, np.inf, f"it does not run: {failure}")
+        worst = Outcome(0.0, 0.0, "")
+        for sample, right, got in zip(self._samples, self._right[cut], results):
+            actual = flattened(got)
+            for name, array in flattened(right).items():
+                error, of_range = relative_error(array, actual.get(name, np.empty(0)))
+                where = f"'{name}' on {sample.label}" if error > worst.error else worst.where
+                worst = Outcome(max(error, worst.error), max(of_range, worst.error_of_range), where)
+        return worst
+
+    def _run(self, model: Model, cut: bool) -> list[Outputs]:
+        if cut:
+            self._cut(model)
+        path = self._workshop.write(model)
+        try:
+            return run_all(path, [sample.feeds for sample in self._samples])
+        finally:
+            self._workshop.discard(path)
+
+    def _cut(self, model: Model) -> None:
+        values = {value.name: value for node in model.graph.nodes for value in node.outputs}
+        stand_ins.expose(model.graph, [(name, values[name]) for name in self.judged_at if name in values])

@@ -1,0 +1,56 @@
+"""Arrays in files: .npz, .npy, and the JSON that Polygraphy saves. Nothing is ever unpickled."""
+
+import base64
+import io
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxfit.errors import UsageError
+from onnxfit.files.write import write_atomically
+from onnxfit.graph.dtypes import Array
+from onnxfit.runtimes.base import Feeds
+
+
+def read_arrays(path: Path) -> list[Feeds]:
+    """The sets of arrays in a file. The one array of an .npy file has an empty name."""
+    try:
+        if path.suffix.lower() == ".json":
+            return _from_polygraphy(json.loads(path.read_bytes()))
+        loaded = np.load(path, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return [{"": loaded}]
+        with loaded:
+            return [dict(loaded)]
+    except FileNotFoundError as error:
+        raise UsageError(f"{path} does not exist") from error
+    except (OSError, ValueError, EOFError, LookupError, TypeError, AttributeError, zipfile.BadZipFile) as error:
+        formats = "an .npz or .npy file of plain arrays, nor JSON that Polygraphy saved"
+        raise UsageError(f"{path} is not {formats} (pickles are never loaded)") from error
+
+
+def write_arrays(path: Path, arrays: Feeds) -> None:
+    """An .npz file. `np.savez` would trip over a tensor that is named like one of its parameters."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.lib.format.write_array(entry, array.astype(str) if array.dtype == object else array, allow_pickle=False)
+    write_atomically(path, buffer.getvalue())
+
+
+def _from_polygraphy(document: Any) -> list[Feeds]:
+    """`--save-inputs` is a list of feeds. `--save-outputs` holds iterations by runner, of which the first is read."""
+    iterations = document if isinstance(document, list) else [run["outputs"] for run in document["lst"][0][1]]
+    if not iterations:
+        raise ValueError("no arrays")
+    return [{name: _array(entry) for name, entry in arrays.items()} for arrays in iterations]
+
+
+def _array(entry: Any) -> Array:
+    while "array" not in entry:
+        entry = entry["values"]
+    return np.lib.format.read_array(io.BytesIO(base64.b64decode(entry["array"], validate=True)), allow_pickle=False)
