@@ -28,7 +28,9 @@ def emulated_error(model: Path, half: Path) -> str:
 
 def ours(model: Path, out: Path) -> list[object]:
     builds = onnxfit.check(model, "trt-rtx", inputs=sample_files(model)).targets[0].fixable
-    result = onnxfit.fix(model, "trt-rtx" if builds else "onnxruntime", out, fp16=True, inputs=sample_files(model), confirm=builds)
+    result = onnxfit.fix(
+        model, "trt-rtx" if builds else "onnxruntime", out, fp16=True, inputs=sample_files(model), confirm=builds
+    )
     if not result.ok:
         return ["FAILED", "", result.half and result.half.reason, "", result.confirmation]
     shares = [f"{share:.1%}" for share in (result.half.weight_share, result.half.arithmetic_share)]
@@ -45,7 +47,15 @@ def theirs(model: Path, out: Path) -> str:
 
 
 if __name__ == "__main__":
-    header = ["Model", "Weights in half", "Arithmetic in half", "Verdict", "Error", "TensorRT-RTX", "onnxconverter-common's error"]
+    header = [
+        "Model",
+        "Weights in half",
+        "Arithmetic in half",
+        "Verdict",
+        "Error",
+        "TensorRT-RTX",
+        "onnxconverter-common's error",
+    ]
     print(markdown(header, []), end="")
     with tempfile.TemporaryDirectory() as folder:
         for model in sorted(Path(sys.argv[1]).glob("*.onnx")):

@@ -7,42 +7,50 @@ from onnxfit.errors import ModelFileError, OnnxfitError, UsageError
 from onnxfit.version import VERSION
 
 if TYPE_CHECKING:
+    from onnxfit.api.adapting import AdaptResult, adapt
     from onnxfit.api.checking import check
     from onnxfit.api.comparing import CompareResult, compare
+    from onnxfit.api.detecting import DetectResult, detect
     from onnxfit.api.doctoring import DoctorResult, doctor
-    from onnxfit.api.running import RunResult, run
     from onnxfit.api.explaining import Explanation, explain
     from onnxfit.api.fixing import fix, simplify
     from onnxfit.api.inspecting import inspect
     from onnxfit.api.results import CheckResult, Diagnostic, FixResult, InspectResult
+    from onnxfit.api.running import RunResult, run
     from onnxfit.verify.images import Preparation
 
 __version__ = VERSION
 __all__ = [
+    "AdaptResult",
     "CheckResult",
+    "CompareResult",
+    "DetectResult",
     "Diagnostic",
+    "DoctorResult",
     "Explanation",
     "FixResult",
     "InspectResult",
     "ModelFileError",
     "OnnxfitError",
     "Preparation",
-    "UsageError",
-    "check",
-    "CompareResult",
-    "DoctorResult",
     "RunResult",
+    "UsageError",
+    "adapt",
+    "check",
     "compare",
+    "detect",
     "doctor",
-    "run",
     "explain",
     "fix",
     "inspect",
+    "run",
     "simplify",
 ]
 
 # Imported on first use, so that `onnxfit --help` does not wait for onnx and NumPy.
 _HOMES = {
+    "api.adapting": ["AdaptResult", "adapt"],
+    "api.detecting": ["DetectResult", "detect"],
     "api.checking": ["check"],
     "api.comparing": ["CompareResult", "compare"],
     "api.doctoring": ["DoctorResult", "doctor"],

@@ -131,7 +131,7 @@ def test_each_command_has_an_example(command):
         (
             "[TRT] TensorRT version 7.1.3\n[TRT] INVALID_ARGUMENT: Cannot find binding of given name: data",
             "binding data",
-            "onnxfit inspect",
+            "--for detectnet --target trt-7.1",
         ),
         ("[cuda] an illegal memory access was encountered (error 700)", "detectNet", "onnxfit"),
         (

@@ -14,14 +14,20 @@ def fake_install(site, name, content):
     (site / NATIVE).write_bytes(content)
     (info := site / f"{name.replace('-', '_')}-1.0.dist-info").mkdir()
     (info / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
-    (info / "RECORD").write_text(f"{NATIVE},sha256={base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip('=')},1\n")
+    (info / "RECORD").write_text(
+        f"{NATIVE},sha256={base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip('=')},1\n"
+    )
 
 
 def test_a_sound_machine_and_how_another_differs(command):
     status, document = command("doctor --json")
     assert (status, document["facts"]["CPUExecutionProvider"]) == (0, "starts")
-    Path("other.json").write_text(json.dumps(document | {"facts": document["facts"] | {"numpy": "1.19"}}), encoding="utf-16")
-    assert command("doctor --compare other.json --json")[1]["differences"] == {"numpy": [document["facts"]["numpy"], "1.19"]}
+    Path("other.json").write_text(
+        json.dumps(document | {"facts": document["facts"] | {"numpy": "1.19"}}), encoding="utf-16"
+    )
+    assert command("doctor --compare other.json --json")[1]["differences"] == {
+        "numpy": [document["facts"]["numpy"], "1.19"]
+    }
     assert command("doctor --compare absent.json")[0] == 2
 
 
@@ -30,7 +36,11 @@ def test_two_distributions_in_one_folder(command, tmp_path, monkeypatch):
     fake_install(tmp_path / "site", "onnxruntime", b"cpu")
     monkeypatch.syspath_prepend(tmp_path / "site")
     status, said = command("doctor")
-    assert status == 1 and "the files of onnxruntime won" in said and "pip uninstall -y onnxruntime onnxruntime-gpu" in said
+    assert (
+        status == 1
+        and "the files of onnxruntime won" in said
+        and "pip uninstall -y onnxruntime onnxruntime-gpu" in said
+    )
 
 
 def test_a_runtime_that_aborts_on_import(command, tmp_path, monkeypatch):

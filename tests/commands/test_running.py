@@ -18,7 +18,12 @@ GOOD, BAD = (model("float[N,8] x", BODY.format(op), w=weights(8, 8)) for op in (
 def test_run_gives_statistics_and_latency(command, backend):
     status, document = command(f"run m.onnx --backend {backend} --input-shape x:4x8 --json", m=GOOD)
     (output,) = document["statistics"]
-    assert (status, output["shape"], output["nans"], set(document["latency_ms"])) == (0, [4, 8], 0, {"p50", "p90", "p99"})
+    assert (status, output["shape"], output["nans"], set(document["latency_ms"])) == (
+        0,
+        [4, 8],
+        0,
+        {"p50", "p90", "p99"},
+    )
     assert output["mean"] == pytest.approx(1 / 8, rel=1e-2)
 
 
@@ -36,7 +41,15 @@ def test_saved_arrays_come_back(command):
 
 def test_files_that_polygraphy_wrote(command):
     """`polygraphy run --onnxrt --iterations 2 --save-inputs --save-outputs` 0.53.6, on y = Tanh(x)."""
-    arguments = ["compare", "m.onnx", "--load-inputs", str(POLYGRAPHY / "inputs.json"), "--load-outputs", str(POLYGRAPHY / "outputs.json"), "--json"]
+    arguments = [
+        "compare",
+        "m.onnx",
+        "--load-inputs",
+        str(POLYGRAPHY / "inputs.json"),
+        "--load-outputs",
+        str(POLYGRAPHY / "outputs.json"),
+        "--json",
+    ]
     status, document = command(arguments, m=model("float[2,3] x", "y = Tanh(x)"))
     assert (status, len(document["outputs"])) == (0, 2)
     assert command(arguments, m=model("float[2,3] x", "y = Sin(x)"))[0] == 1
@@ -71,7 +84,9 @@ def test_layers_plot_and_reduce(command):
 
 
 def test_reduce_grows_until_the_piece_fails_by_itself(tmp_path):
-    first, second = (model("float[4] x", "r = Relu(x) a = Add(r, p) b = Abs(a) y = Sub(b, q)", p=p, q=100.0) for p in (100.0, 100.05))
+    first, second = (
+        model("float[4] x", "r = Relu(x) a = Add(r, p) b = Abs(a) y = Sub(b, q)", p=p, q=100.0) for p in (100.0, 100.05)
+    )
     result = onnxfit.compare(first, second, reduce=tmp_path / "small.onnx")
     assert result.first_difference == "y" and set(ops(onnx.load(tmp_path / "small.onnx"))) == {"Add", "Abs", "Sub"}
     assert list(np.load(tmp_path / "small.inputs.npz")) == ["r"]

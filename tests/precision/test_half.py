@@ -19,7 +19,10 @@ def halved(proto, target="trt-10.3", feeds=None, **options):
     half = result.model
     onnx.checker.check_model(half, full_check=True)
     feeds = feeds or {name: x / 4 if x.dtype.kind == "f" else x for name, x in random_feeds(proto).items()}
-    typed = {value.name: feeds[value.name].astype(onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)) for value in half.graph.input}
+    typed = {
+        value.name: feeds[value.name].astype(onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
+        for value in half.graph.input
+    }
     run(half, typed)
     for right, got in zip(run(proto, feeds), ReferenceEvaluator(half).run(None, typed)):
         np.testing.assert_allclose(got, right, rtol=0.03, atol=0.03)
@@ -29,7 +32,12 @@ def halved(proto, target="trt-10.3", feeds=None, **options):
 def test_a_plain_network_has_one_cast_at_each_end():
     proto = model("float[N,16] x", "a = MatMul(x, w) b = Relu(a) t = Transpose(b) y = MatMul(w, t)", w=SMALL)
     half, kept = halved(proto)
-    assert (ops(half)["Cast"], kept, half.graph.input, half.graph.output) == (2, {}, proto.graph.input, proto.graph.output)
+    assert (ops(half)["Cast"], kept, half.graph.input, half.graph.output) == (
+        2,
+        {},
+        proto.graph.input,
+        proto.graph.output,
+    )
     assert [tensor.data_type for tensor in half.graph.initializer] == [TensorProto.FLOAT16]
     bare, _ = halved(proto, fp16_io=True)
     assert "Cast" not in ops(bare) and bare.graph.output[0].type.tensor_type.elem_type == TensorProto.FLOAT16
@@ -39,10 +47,21 @@ def test_a_plain_network_has_one_cast_at_each_end():
 def test_types_follow_the_schemas(target):
     body = """c = Conv(x, k) k6 = Clip(c, zero, six) u = Resize(k6, , scales) s = Shape(u) n = Gather(s, three) f = Cast<to=1>(n) r = Range(zero, f, one)
         ramp = Div(r, f) fill = ConstantOfShape<value=float[1]{0.5}>(s) both = Concat<axis=1>(u, fill) m = Cast<to=1>(mask) g = Mul(both, m) y = Add(g, ramp)"""
-    proto = model("float[N,2,H,W] x, bool[1] mask", body, k=weights(2, 2, 1, 1), scales=[1.0, 1, 2, 2], three=3, zero=0.0, one=1.0, six=6.0)
+    proto = model(
+        "float[N,2,H,W] x, bool[1] mask",
+        body,
+        k=weights(2, 2, 1, 1),
+        scales=[1.0, 1, 2, 2],
+        three=3,
+        zero=0.0,
+        one=1.0,
+        six=6.0,
+    )
     half, _ = halved(proto, target)
     makers = {name: node for node in nodes(half) for name in node.output}
-    assert not any(node.op_type == "Cast" and getattr(makers.get(node.input[0]), "op_type", "") == "Cast" for node in nodes(half))
+    assert not any(
+        node.op_type == "Cast" and getattr(makers.get(node.input[0]), "op_type", "") == "Cast" for node in nodes(half)
+    )
 
 
 def test_subgraphs_are_converted_and_keep_their_borders():
@@ -52,7 +71,10 @@ def test_subgraphs_are_converted_and_keep_their_borders():
 
 
 def test_an_overflow_that_the_cpu_provider_hides_is_caught_and_cured():
-    body, feeds = "s = Mul(x, z) d = Div(s, x) y = MatMul(d, w)", {"x": np.full((1, 16), 300, "f"), "z": np.full((1, 16), 300, "f")}
+    body, feeds = (
+        "s = Mul(x, z) d = Div(s, x) y = MatMul(d, w)",
+        {"x": np.full((1, 16), 300, "f"), "z": np.full((1, 16), 300, "f")},
+    )
     naive = model("float16[1,16] x, float16[1,16] z", body, w=np.full((16, 16), 1 / 1024, np.float16))
     assert np.isfinite(onnxfit.run(naive, inputs=feeds).outputs[0]["y"]).all()
     assert not onnxfit.run(naive, "half", inputs=feeds, validate=True).ok
@@ -73,7 +95,13 @@ def test_headroom():
 
 def test_an_epsilon_and_its_sum_of_squares_stay_float32_although_no_sample_is_quiet():
     body = "h = Gemm(x, w, b) p = Mul(h, h) s = ReduceSum(p, last) e = Add(s, eps) r = Sqrt(e) n = Div(h, r) y = MatMul(n, w)"
-    assert set(halved(model("float[2,16] x", body, w=SMALL, b=weights(16), last=[-1], eps=1e-12))[1]) == {"p", "s", "e", "r", "n"}
+    assert set(halved(model("float[2,16] x", body, w=SMALL, b=weights(16), last=[-1], eps=1e-12))[1]) == {
+        "p",
+        "s",
+        "e",
+        "r",
+        "n",
+    }
 
 
 def test_a_huge_mask_constant_is_followed_to_its_softmax():
@@ -115,7 +143,11 @@ def test_a_plan_replays_to_the_same_bytes_and_a_wrong_one_is_refused(tmp_path):
     plan.write_text(json.dumps(document | {"kept": []}), encoding="utf-16")
     assert onnxfit.fix(CANCELLING, "trt-8.2", tmp_path / "out.onnx", plan=plan).half.status == "mismatch"
     assert not (tmp_path / "out.onnx").exists()
-    for change, said in (({"kept": [{"tensor": "zz"}]}, "another model"), ({"version": 2}, "newer onnxfit"), ({"kept": 3}, "not a precision plan")):
+    for change, said in (
+        ({"kept": [{"tensor": "zz"}]}, "another model"),
+        ({"version": 2}, "newer onnxfit"),
+        ({"kept": 3}, "not a precision plan"),
+    ):
         plan.write_text(json.dumps(document | change))
         with pytest.raises(onnxfit.UsageError, match=said):
             onnxfit.fix(CANCELLING, "trt-8.2", plan=plan)

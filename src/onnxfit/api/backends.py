@@ -69,7 +69,9 @@ class Subject:
         except RunFailure as failure:
             raise UsageError(f"{self.label} fails on {sample.label}: {failure}") from failure
 
-    def samples(self, runner: Runner, inputs: InputsLike | None, shapes: Mapping[str, ShapeLike], images: Preparation) -> list[Sample]:
+    def samples(
+        self, runner: Runner, inputs: InputsLike | None, shapes: Mapping[str, ShapeLike], images: Preparation
+    ) -> list[Sample]:
         """The user's, or else one generated input of a size that the model accepts."""
         model = self.load()
         pins.pin_shapes(model.graph, shapes)

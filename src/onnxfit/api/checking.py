@@ -8,6 +8,7 @@ from onnxfit.api import confirming, halving, reporting
 from onnxfit.api.job import Job, has_error
 from onnxfit.api.options import Options, Progress, ShapeLike, names, quiet
 from onnxfit.api.results import CheckResult, Diagnostic, TargetReport
+from onnxfit.consumers import contracts
 from onnxfit.files.read import ModelLike, Source, open_model
 from onnxfit.files.write import staging_folder, write_model
 from onnxfit.rewrite.rule import Severity
@@ -29,6 +30,7 @@ def check(
     apply: Iterable[str] = (),
     plugins: Iterable[str] = (),
     confirm: bool = False,
+    consumer: str | None = None,
     fp16: bool = False,
     images: Preparation | None = None,
     progress: Progress = quiet,
@@ -36,7 +38,7 @@ def check(
     """Find what stands between a model and one or more targets, and whether `fix` can remove it.
 
     With no target, every release is reported on, and `ok` says only whether the model is valid.
-    With `fp16`, the model also has to survive a builder's FP16 switch.
+    With `fp16`, the model also has to survive a builder's FP16 switch, and with `consumer` to suit that program.
     """
     options = Options(
         input_shapes=input_shapes or {},
@@ -50,7 +52,7 @@ def check(
         progress=progress,
     )
     asked = [resolve_target(name) for name in names(target)]
-    everything = [] if fp16 else [*releases().values(), onnxruntime()]
+    everything = [] if fp16 or consumer else [*releases().values(), onnxruntime()]
     chosen = asked or [Resolved(release, None) for release in everything]
     source = open_model(model)
     job = Job(source, no_target(), options)
@@ -64,6 +66,15 @@ def check(
         _report(source, resolved, options, validity, confirms_it) for resolved, confirms_it in zip(chosen, confirms)
     ]
     ok = all(report.fits for report in reports) if asked else valid
+    if consumer is not None and not has_error(remaining):
+        found = contracts.breaches(
+            contracts.consumer_named(consumer), job.model.graph, asked[0].target if asked else None
+        )
+        advice = f"`onnxfit adapt --for {consumer}` writes a model that it takes as it is"
+        breaches = [
+            Diagnostic(consumer, level.value, text, False, evidence="source", advice=advice) for level, text in found
+        ]
+        ok, validity = ok and not _has_error(breaches), validity + breaches
     half = halving.check_switch(job) if fp16 and not has_error(remaining) else None
     return CheckResult(ok and (half is None or half.survives), source.path, valid, validity, reports, half)
 

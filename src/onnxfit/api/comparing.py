@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnxfit.api.backends import Subject
+from onnxfit.api.box_checks import BoxReport, compare_detectors
 from onnxfit.api.layers import compare_layers
 from onnxfit.api.layers import reduce as reduce_to_piece
 from onnxfit.api.options import PathLike, ShapeLike, names
@@ -32,6 +33,7 @@ class CompareResult(Document):
     outputs: list[Agreement]
     layers: list[Agreement] = field(default_factory=list)
     first_difference: str | None = None
+    detections: BoxReport | None = None
     written: list[Path] = field(default_factory=list)
 
 
@@ -50,10 +52,13 @@ def compare(
     layers: bool = False,
     plot: PathLike | None = None,
     reduce: PathLike | None = None,
+    detections: bool | None = None,
+    picture: PathLike | None = None,
 ) -> CompareResult:
     """Elements match if `|second - first| <= atol + rtol * |first|`: 1e-4 and 1e-3, or 1e-2 each with `half`.
 
     One backend or provider is the second side's, against ONNX Runtime on the CPU; two are one for each side.
+    Detectors on pictures are compared in detections, unless a tolerance or `detections=False` is given.
     """
     backend, provider = _pair(backends, "onnxruntime"), _pair(providers, "cpu")
     looks_inside = layers or plot is not None or reduce is not None
@@ -65,9 +70,22 @@ def compare(
     tolerance = Tolerance(defaults.atol if atol is None else atol, defaults.rtol if rtol is None else rtol)
     if not all(number >= 0 for number in tolerance):
         raise UsageError("--atol and --rtol have to be zero or more")
+    if detections is None and (
+        looks_inside or (atol, rtol, expected) != (None, None, None) or provider != ("cpu", "cpu")
+    ):
+        detections = False  # The user is asking about numbers.
     with staging_folder(None) as folder:
         second = Subject(model if other is None else other, backend[1], provider[1], folder / "second")
         first = second if expected is not None else Subject(model, backend[0], provider[0], folder / "first")
+        boxes = None if detections is False else compare_detectors(first, second, inputs, required=bool(detections))
+        if boxes and (boxes.status != "inconclusive" or detections or _names(first) != _names(second)):
+            result = CompareResult(
+                boxes.status == "verified", first.label, second.label, *tolerance, [], detections=boxes
+            )
+            if picture is not None and boxes._drawing:
+                write_atomically(Path(picture), boxes._drawing)
+                result.written.append(Path(picture))
+            return result
         runner = first.runner()
         samples = first.samples(runner, inputs, input_shapes or {}, images or Preparation())
         right = [flattened(first.run(runner, sample)) for sample in samples]
@@ -77,13 +95,21 @@ def compare(
             del runner  # One session at a time.
             runner = second.runner()
             got = [flattened(second.run(runner, sample)) for sample in samples]
-        rows = [agreement(name, s.label, a.get(name), b.get(name), tolerance) for s, a, b in zip(samples, right, got) for name in a | b]
+        rows = [
+            agreement(name, s.label, a.get(name), b.get(name), tolerance)
+            for s, a, b in zip(samples, right, got)
+            for name in a | b
+        ]
         label = first.label if expected is None else Path(expected).name
         result = CompareResult(all(row.matches for row in rows), label, second.label, *tolerance, rows)
         if looks_inside:
             failing = next((row.sample for row in rows if not row.matches), samples[0].label)
             _look_inside(first, second, next(s for s in samples if s.label == failing), result, plot, reduce)
     return result
+
+
+def _names(subject: Subject) -> list[str]:
+    return [declared.name for declared in subject.source.skeleton.graph.output]
 
 
 def _pair(given: str | Sequence[str], default: str) -> tuple[str, str]:
@@ -98,17 +124,34 @@ def _saved(path: Path, actual: list[Feeds], inputs_given: bool) -> list[Feeds]:
     if len(saved) != len(actual):
         hint = "" if inputs_given else "; give the inputs that they were made from with --inputs"
         raise UsageError(f"{path} holds the outputs of {len(saved)} samples, and there are {len(actual)}{hint}")
-    return [dict(zip(got, arrays.values())) if list(arrays) == [""] and len(got) == 1 else arrays for arrays, got in zip(saved, actual)]
+    return [
+        dict(zip(got, arrays.values())) if list(arrays) == [""] and len(got) == 1 else arrays
+        for arrays, got in zip(saved, actual)
+    ]
 
 
-def _look_inside(first: Subject, second: Subject, sample: Sample, result: CompareResult, plot: PathLike | None, reduce: PathLike | None) -> None:
+def _look_inside(
+    first: Subject,
+    second: Subject,
+    sample: Sample,
+    result: CompareResult,
+    plot: PathLike | None,
+    reduce: PathLike | None,
+) -> None:
     tolerance = Tolerance(result.atol, result.rtol)
     result.layers = compare_layers(first, second, sample, tolerance)
     wrong = next((index for index, row in enumerate(result.layers) if not row.matches), None)
     result.first_difference = None if wrong is None else result.layers[wrong].name
     if plot is not None:
-        errors = [(0.0 if row.matches else float("inf")) if row.error_of_range is None else row.error_of_range for row in result.layers]
-        caption = f"They first part at {result.first_difference}" if wrong is not None else "Every tensor is within the tolerance"
+        errors = [
+            (0.0 if row.matches else float("inf")) if row.error_of_range is None else row.error_of_range
+            for row in result.layers
+        ]
+        caption = (
+            f"They first part at {result.first_difference}"
+            if wrong is not None
+            else "Every tensor is within the tolerance"
+        )
         write_atomically(Path(plot), error_plot(errors, wrong, caption))
         result.written.append(Path(plot))
     if reduce is not None and wrong is not None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from onnxfit.api.results import Document
 from onnxfit.errors import UsageError
-from onnxfit.runtimes.installs import RuntimeState, runtime_state
+from onnxfit.runtimes.installs import RuntimeState, package_name, runtime_state
 from onnxfit.targets.names import resolve_target
 from onnxfit.version import VERSION
 
@@ -40,31 +40,47 @@ def doctor(compare: str | os.PathLike[str] | None = None) -> DoctorResult:
     """Describe the environment. `compare` is what `onnxfit doctor --json` printed on another machine."""
     other = _read_facts(Path(compare)) if compare is not None else None
     runtime = runtime_state()
-    facts = {"onnxfit": VERSION, "python": platform.python_version(), "system": f"{platform.system()} {platform.machine()}"}
+    facts = {
+        "onnxfit": VERSION,
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+    }
     facts |= _packages() | _runtime_facts(runtime) | _gpu() | _jetson()
     differences = None
     if other is not None:
-        differences = {key: [facts.get(key), other.get(key)] for key in facts | other if facts.get(key) != other.get(key)}
+        differences = {
+            key: [facts.get(key), other.get(key)] for key in facts | other if facts.get(key) != other.get(key)
+        }
     problems = _problems(runtime, has_gpu=facts["GPU"] != "none found" or "L4T" in facts)
     return DoctorResult(not problems, facts, problems, differences)
 
 
 def _packages() -> dict[str, str]:
-    named = {(d.metadata.get("Name") or "").lower().replace("_", "-"): d for d in metadata.distributions()}
+    named = {package_name(d): d for d in metadata.distributions()}
     found = {name: named[name].version for name in sorted(named) if _PACKAGES.fullmatch(name)}
     return found if any(name.startswith("tensorrt") for name in found) else found | {"tensorrt": "not installed"}
 
 
 def _runtime_facts(runtime: RuntimeState) -> dict[str, str]:
-    facts = {install.name: install.version + ("" if install.intact else " (its files are overwritten or gone)") for install in runtime.installs}
+    facts = {
+        install.name: install.version + ("" if install.intact else " (its files are overwritten or gone)")
+        for install in runtime.installs
+    }
     facts["import onnxruntime"] = runtime.version or "fails"
-    return facts | {provider: "starts" if started else "does not start" for provider, started in runtime.providers.items()}
+    return facts | {
+        provider: "starts" if started else "does not start" for provider, started in runtime.providers.items()
+    }
 
 
 def _gpu() -> dict[str, str]:
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     with suppress(OSError, subprocess.SubprocessError):
-        rows = [line.rsplit(", ", 1) for line in subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines()]
+        rows = [
+            line.rsplit(", ", 1)
+            for line in subprocess.run(
+                query, capture_output=True, text=True, timeout=20, check=True
+            ).stdout.splitlines()
+        ]
         if rows:
             return {"GPU": "; ".join(row[0] for row in rows), "driver": rows[0][-1]}
     return {"GPU": "none found"}
@@ -98,9 +114,16 @@ def _problems(runtime: RuntimeState, has_gpu: bool) -> list[Problem]:
         state = f"is broken ({runtime.failure})" if names else "is not installed"
         return [Problem(f"ONNX Runtime {state}, so nothing can be verified", reinstall)]
     if runtime.providers.get("CUDAExecutionProvider") is False:
-        cause = "its CUDA or cuDNN libraries are missing or of another version" if has_gpu else "there is no GPU or driver"
+        cause = (
+            "its CUDA or cuDNN libraries are missing or of another version" if has_gpu else "there is no GPU or driver"
+        )
         commands = ['python -m pip install "onnxruntime-gpu[cuda,cudnn]"'] if has_gpu else reinstall
-        return [Problem(f"CUDAExecutionProvider is listed and does not start, so programs fall back to the CPU: {cause}", commands)]
+        return [
+            Problem(
+                f"CUDAExecutionProvider is listed and does not start, so programs fall back to the CPU: {cause}",
+                commands,
+            )
+        ]
     return []
 
 

@@ -35,7 +35,7 @@ from onnxfit.version import VERSION
 
 
 @dataclass(frozen=True)
-class _Delivery:
+class Delivery:
     output: Path | None
     verify: bool
     strict: bool
@@ -90,12 +90,14 @@ def fix(
     if fp16 or fp16_io or plan is not None:
         if tolerance is not None and not 0 < tolerance < 1:
             raise UsageError("--tolerance has to be between 0 and 1")
-        half = HalfRequest(fp16_io, kept, None if plan is None else load_plan(Path(plan)), tolerance or DEFAULT_TOLERANCE, verify)
+        half = HalfRequest(
+            fp16_io, kept, None if plan is None else load_plan(Path(plan)), tolerance or DEFAULT_TOLERANCE, verify
+        )
     elif kept or tolerance is not None or save_plan is not None:
         raise UsageError("--keep-fp32, --tolerance and --save-plan go with --fp16")
     paths = [None if path is None else Path(path) for path in (output, save_plan)]
-    delivery = _Delivery(paths[0], verify, strict, confirm, half, paths[1])
-    return _run(model, resolve_target(target), options, delivery)
+    delivery = Delivery(paths[0], verify, strict, confirm, half, paths[1])
+    return run_job(open_model(model), resolve_target(target), options, delivery)
 
 
 def simplify(
@@ -128,11 +130,11 @@ def simplify(
         frozenset(names(apply)),
         progress=progress,
     )
-    delivery = _Delivery(None if output is None else Path(output), verify, strict)
-    return _run(model, Resolved(no_target(), None), options, delivery)
+    delivery = Delivery(None if output is None else Path(output), verify, strict)
+    return run_job(open_model(model), Resolved(no_target(), None), options, delivery)
 
 
-def _run(model: ModelLike, resolved: Resolved, options: Options, delivery: _Delivery) -> FixResult:
+def run_job(source: Source, resolved: Resolved, options: Options, delivery: Delivery) -> FixResult:
     target = resolved.target
     versions = {
         "onnxfit": VERSION,
@@ -144,8 +146,6 @@ def _run(model: ModelLike, resolved: Resolved, options: Options, delivery: _Deli
         versions["onnxruntime"] = ort.library().__version__
     if delivery.confirm:
         confirming.library_for(target)
-    options.progress("reading")
-    source = open_model(model)
     named = target is not no_target()
     with ThreadPoolExecutor(1) as pool, staging_folder(delivery.output) as folder:
         digest = pool.submit(source.sha256)  # Hashing releases the interpreter, so it overlaps with the rules.
@@ -165,7 +165,7 @@ def _run(model: ModelLike, resolved: Resolved, options: Options, delivery: _Deli
     return result
 
 
-def _fit(job: Job, delivery: _Delivery, result: FixResult) -> tuple[Source, Baseline | None] | None:
+def _fit(job: Job, delivery: Delivery, result: FixResult) -> tuple[Source, Baseline | None] | None:
     """Fills in the findings, and returns the fitted model unless an obstacle remains."""
     journal, fitted, baseline = job.driver.journal, None, None
     job.options.progress("repairing")
@@ -188,7 +188,7 @@ def _fit(job: Job, delivery: _Delivery, result: FixResult) -> tuple[Source, Base
 
 
 def _deliver(
-    job: Job, fitted: Source, baseline: Baseline | None, delivery: _Delivery, folder: Path, result: FixResult
+    job: Job, fitted: Source, baseline: Baseline | None, delivery: Delivery, folder: Path, result: FixResult
 ) -> None:
     """The file that is verified is the very one that is then moved into place."""
     progress, samples = job.options.progress, list[Sample](job.given)

@@ -18,7 +18,9 @@ from onnxfit.verify.workshop import Workshop
 def halve(job: Job, fitted: Source, request: HalfRequest) -> tuple[Source, HalfReport, list[Observation]]:
     """The model in half precision, the report, and any obstacle that the new types raise on the target."""
     planner = Planner(fitted, job.target, request, job.options.progress)
-    report = HalfReport("skipped", request.tolerance, "the plan" if request.plan else _origin(job), "--no-verify was given")
+    report = HalfReport(
+        "skipped", request.tolerance, "the plan" if request.plan else _origin(job), "--no-verify was given"
+    )
     samples: list[Sample] = []
     if request.verify or request.plan is None:
         report.reason = "" if request.verify else report.reason

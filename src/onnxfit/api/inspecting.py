@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from onnx import GraphProto, NodeProto, ValueInfoProto
 
 from onnxfit.api.results import Binding, FileFacts, InspectResult
+from onnxfit.api.vision import ImageModel
+from onnxfit.detectors.recognise import recognise
+from onnxfit.errors import UsageError
 from onnxfit.files.protos import tensors_in
 from onnxfit.files.read import ModelLike, Source, open_model
 from onnxfit.graph import dtypes
@@ -37,7 +40,18 @@ def inspect(model: ModelLike) -> InspectResult:
         parameters=dict(parameters.most_common()),
         functions=[function.name for function in proto.functions],
         metadata={entry.key: entry.value for entry in proto.metadata_props},
+        detector=_detector(source)
+        if len(facts.inputs) <= 2 and any(len(x.shape or ()) == 4 for x in facts.inputs)
+        else None,
     )
+
+
+def _detector(source: Source) -> str | None:
+    try:
+        model = ImageModel(source, (640, 640))
+        return str(recognise(model.graph, model.size, model.metadata))
+    except UsageError:
+        return None
 
 
 def facts_of(source: Source, sha256: str | None = None) -> FileFacts:

@@ -26,7 +26,9 @@ def compare_layers(first: Subject, second: Subject, sample: Sample, tolerance: T
     return rows
 
 
-def reduce(first: Subject, second: Subject, sample: Sample, layers: list[Agreement], tolerance: Tolerance, output: Path) -> list[Path]:
+def reduce(
+    first: Subject, second: Subject, sample: Sample, layers: list[Agreement], tolerance: Tolerance, output: Path
+) -> list[Path]:
     """The second model from some agreeing tensors to the first wrong one, grown until it fails by itself."""
     wrong = next(index for index, row in enumerate(layers) if not row.matches)
     name, reach = layers[wrong].name, 0

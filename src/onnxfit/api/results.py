@@ -99,6 +99,7 @@ class InspectResult(Document):
     parameters: dict[str, int]  # By element type.
     functions: list[str]
     metadata: dict[str, str]
+    detector: str | None = None  # The layout, if it is recognised as one.
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ class CheckResult(Document):
     ok: bool
     path: Path | None
     valid: bool
-    findings: list[Diagnostic]  # About validity, whatever the target.
+    findings: list[Diagnostic]  # About validity and the consumer, whatever the target.
     targets: list[TargetReport]
     half: SwitchReport | None = None
 

@@ -82,7 +82,9 @@ def run(
     for path, arrays in ((save_inputs, samples[0].feeds), (save_outputs, outputs[0])):
         if path is not None:
             write_arrays(Path(path), arrays)
-    statistics = [_describe(s.label, name, array) for s, arrays in zip(samples, outputs) for name, array in arrays.items()]
+    statistics = [
+        _describe(s.label, name, array) for s, arrays in zip(samples, outputs) for name, array in arrays.items()
+    ]
     latency = {f"p{share}": float(np.percentile(times, share)) for share in (50, 90, 99) if times}
     ok = not (validate and any(entry.nans or entry.infinities for entry in statistics))
     return RunResult(ok, subject.label, statistics, len(times), latency, outputs)

@@ -8,7 +8,14 @@ import click
 import onnxfit
 from onnxfit.cli.findings import show_confirmation, show_cut, show_findings
 from onnxfit.cli.half import show_switch
-from onnxfit.cli.options import ListingCommand, image_options, model_options, output_options, target_options, with_images
+from onnxfit.cli.options import (
+    ListingCommand,
+    image_options,
+    model_options,
+    output_options,
+    target_options,
+    with_images,
+)
 from onnxfit.cli.terminal import print_json, progress, say, table
 
 if TYPE_CHECKING:
@@ -20,6 +27,7 @@ if TYPE_CHECKING:
 @click.option("--target", "-t", multiple=True, help="A release, JetPack or board. With none, a table of all releases.")
 @model_options
 @target_options
+@click.option("--for", "consumer", help="Also check what this program expects, such as detectnet.")
 @click.option("--fp16", is_flag=True, help="Also check that the model survives a builder's FP16 switch.")
 @image_options
 @output_options
@@ -36,6 +44,8 @@ def check(model: str, target: tuple[str, ...], as_json: bool, **options: Any) ->
         show_findings(result.findings, after_fix=False)
         for report in result.targets if target else ():
             _show_target(report)
+        if options["consumer"] and result.ok:
+            say("no known obstacle.", lead=f"{options['consumer']}: ", colour="green")
         if result.half:
             show_switch(result.half)
         if result.targets and not target:

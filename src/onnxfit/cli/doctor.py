@@ -20,7 +20,13 @@ def doctor(compare: str | None, as_json: bool) -> int:
     if result.differences is None:
         table([[name, value] for name, value in result.facts.items()], indent="")
     elif result.differences:
-        table([["", "here", str(compare)], *([name, *(side or "-" for side in sides)] for name, sides in result.differences.items())], "")
+        table(
+            [
+                ["", "here", str(compare)],
+                *([name, *(side or "-" for side in sides)] for name, sides in result.differences.items()),
+            ],
+            "",
+        )
     else:
         say("The two machines do not differ.")
     for problem in result.problems:

@@ -82,7 +82,7 @@ def show_confirmation(confirmation: Confirmation | None) -> None:
         say(f"{'':<8}{error}", dim=True)
 
 
-def show_fix(result: FixResult) -> None:
+def show_fix(result: FixResult, closing: bool = True) -> None:
     if result.note:
         say(result.note, dim=True)
     show_findings(result.findings, after_fix=True)
@@ -102,6 +102,8 @@ def show_fix(result: FixResult) -> None:
     before, after = result.before, result.after
     if after is None:
         return say(lead="Nothing written.", colour="red")
+    if not closing:
+        return None
     opset = f"opset {after.opset}" if before.opset == after.opset else f"opset {before.opset} -> {after.opset}"
     files = " and ".join(str(path) for path in (after.path, *after.side_files))
     sizes = f"{before.nodes:,} -> {after.nodes:,} nodes, {size_text(before.bytes)} -> {size_text(after.bytes)}"

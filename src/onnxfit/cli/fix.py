@@ -24,7 +24,9 @@ from onnxfit.cli.terminal import print_json, progress
 @target_options
 @click.option("--fp16", is_flag=True, help="Convert to half precision, keeping float32 where it is needed.")
 @click.option("--fp16-io", is_flag=True, help="Make the inputs and outputs half too.")
-@click.option("--keep-fp32", multiple=True, metavar="NODE", help="Keep a node, an operator type or a pattern in float32.")
+@click.option(
+    "--keep-fp32", multiple=True, metavar="NODE", help="Keep a node, an operator type or a pattern in float32."
+)
 @click.option("--tolerance", type=float, help="The relative error allowed in half precision.  [default: 0.02]")
 @click.option("--plan", metavar="FILE.json", help="Replay a saved choice of float32 nodes.")
 @click.option("--save-plan", metavar="FILE.json", help="Save the choice of float32 nodes.")

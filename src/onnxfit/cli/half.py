@@ -28,12 +28,21 @@ def _show_nodes(label: str, nodes: list[KeptNode]) -> None:
 
 def show_half(report: HalfReport) -> None:
     _show_nodes("float32", report.kept)
-    say(f"{report.weight_share:.1%} of the weights and {report.arithmetic_share:.1%} of the arithmetic", lead="In half: ")
+    say(
+        f"{report.weight_share:.1%} of the weights and {report.arithmetic_share:.1%} of the arithmetic",
+        lead="In half: ",
+    )
     say(f"{'':<8}ranges are from {report.samples}", dim=True)
     if report.status == "verified":
-        say(f"in emulated half precision: error {report.error:.2g}, tolerance {report.tolerance:g}", lead="Verified ", colour="green")
+        say(
+            f"in emulated half precision: error {report.error:.2g}, tolerance {report.tolerance:g}",
+            lead="Verified ",
+            colour="green",
+        )
     else:
-        lead = {"mismatch": "Half precision fails: ", "inconclusive": "Inconclusive in half: "}.get(report.status, "Half not verified: ")
+        lead = {"mismatch": "Half precision fails: ", "inconclusive": "Inconclusive in half: "}.get(
+            report.status, "Half not verified: "
+        )
         say(report.reason, lead=lead, colour="red" if report.status == "mismatch" else "yellow")
 
 
@@ -43,5 +52,9 @@ def show_switch(report: SwitchReport) -> None:
     if report.survives:
         say(f"{measured}.", lead="It survives the FP16 switch: ", colour="green")
     else:
-        say(f"{measured}, at {report.where}. `onnxfit fix --fp16` finds what must stay float32.", lead="The FP16 switch is not safe: ", colour="red")
+        say(
+            f"{measured}, at {report.where}. `onnxfit fix --fp16` finds what must stay float32.",
+            lead="The FP16 switch is not safe: ",
+            colour="red",
+        )
     say(f"{'':<8}on {report.samples}", dim=True)

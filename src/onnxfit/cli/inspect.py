@@ -27,6 +27,7 @@ def inspect(model: str, as_json: bool) -> None:
             ]
         )
     facts = {
+        "detector": result.detector or "",
         "opset": ", ".join(f"{domain} {version}" for domain, version in result.opsets.items()),
         "IR version": str(result.ir_version),
         "producer": result.producer,

@@ -7,13 +7,15 @@ import sys
 
 import click
 
+from onnxfit.cli.adapt import adapt
 from onnxfit.cli.check import check
 from onnxfit.cli.compare import compare
+from onnxfit.cli.detect import detect
 from onnxfit.cli.doctor import doctor
-from onnxfit.cli.run import run as run_command
 from onnxfit.cli.explain import explain
 from onnxfit.cli.fix import fix
 from onnxfit.cli.inspect import inspect
+from onnxfit.cli.run import run as run_command
 from onnxfit.cli.simplify import simplify
 from onnxfit.cli.terminal import report_error
 from onnxfit.errors import OnnxfitError
@@ -23,7 +25,8 @@ _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[inspect, check, fix, simplify, run_command, compare, explain, doctor], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[inspect, check, fix, simplify, adapt, detect, run_command, compare, explain, doctor],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(VERSION, "--version", prog_name="onnxfit")
 def onnxfit() -> None:

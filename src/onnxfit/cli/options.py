@@ -25,7 +25,8 @@ class ListingCommand(click.Command):
                 and not argument.startswith("-")
                 and not argument.endswith(".onnx")
             )
-            spread += [flag, argument] if is_shape or is_name else [argument]
+            is_number = flag in ("--classes", "--imgsz", "--img", "--img-size") and argument.isdecimal()
+            spread += [flag, argument] if is_shape or is_name or is_number else [argument]
         return super().parse_args(ctx, spread)
 
 
@@ -45,7 +46,9 @@ def _assignments(ctx: click.Context, param: click.Parameter, given: tuple[str, .
     return {name: value for name, _, value in (text.rpartition("=") for text in given)}
 
 
-def _numbers(ctx: click.Context, param: click.Parameter, given: str) -> tuple[float, ...]:
+def _numbers(ctx: click.Context, param: click.Parameter, given: str | None) -> tuple[float, ...] | None:
+    if given is None:
+        return None
     try:
         return tuple(float(word) for word in given.split(","))
     except ValueError as error:
@@ -73,7 +76,13 @@ shape_option = click.option(
     metavar="NAME:1x3x640x640",
     help="Pin an input's shape.",
 )
-inputs_option = click.option("--inputs", "--load-inputs", "inputs", multiple=True, metavar="FILE|DIR", help="Sample inputs: an .npz, .npy or Polygraphy file, or images."
+inputs_option = click.option(
+    "--inputs",
+    "--load-inputs",
+    "inputs",
+    multiple=True,
+    metavar="FILE|DIR",
+    help="Sample inputs: an .npz, .npy or Polygraphy file, or images.",
 )
 model_options = _together(
     shape_option,
@@ -108,6 +117,18 @@ image_options = _together(
     click.option("--bgr", is_flag=True, help="Feed images as BGR."),
 )
 feeding_options = _together(shape_option, inputs_option, image_options)
+detector_options = _together(
+    click.option(
+        "--labels", "--data", "labels", metavar="FILE", help="Class names: a text file, or a data set's YAML."
+    ),
+    click.option("--layout", help="The detector's family, if it is not recognised."),
+    click.option("--anchors", metavar="YAML|W,H,...", help="For raw YOLOv5 heads: the model's YAML, or the numbers."),
+    click.option("--mean", callback=_numbers, metavar="N[,N,N]", help="The model's own.  [default: its family's]"),
+    click.option(
+        "--std", callback=_numbers, metavar="N[,N,N]", help="The model wants (pixel - mean) / std on 0 to 255."
+    ),
+    click.option("--bgr/--rgb", default=None, help="The model's own order of channels."),
+)
 writing_options = _together(
     click.option("--opset", "--target-opset", "opset", type=int, help="Write this opset."),
     click.option(

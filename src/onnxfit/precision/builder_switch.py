@@ -35,10 +35,16 @@ def run_in_half(model: Model) -> None:
     emulate_half(model)
 
 
-def try_switch(workshop: Workshop, source: Source, samples: list[Sample], origin: str, tolerance: float) -> SwitchReport:
+def try_switch(
+    workshop: Workshop, source: Source, samples: list[Sample], origin: str, tolerance: float
+) -> SwitchReport:
     model = workshop.runnable(source)
     spared, seen = _spared(model), extremes.measure(workshop, source, [sample.feeds for sample in samples])
-    found = {node: why for node, why in hazards.overflows(model.graph, seen, hazards.LARGEST_HALF) if why.startswith("its result")}
+    found = {
+        node: why
+        for node, why in hazards.overflows(model.graph, seen, hazards.LARGEST_HALF)
+        if why.startswith("its result")
+    }
     overflowing = [
         KeptNode(key_of(node), node.name, node.op_type, why)
         for node, why in found.items()

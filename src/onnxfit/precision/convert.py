@@ -78,7 +78,9 @@ class _Converter:
         self.model, self.target, self.kept = model, target, kept
         # Decided on the float32 graph, before any type changes.
         self.halvable = {node: half_inputs(node, target) for node in model.graph.walk()}
-        self.floats = {value for node in model.graph.walk() for value in (*node.inputs, *node.outputs) if value.dtype == FLOAT}
+        self.floats = {
+            value for node in model.graph.walk() for value in (*node.inputs, *node.outputs) if value.dtype == FLOAT
+        }
         self.floats |= {value for value in model.graph.inputs if value.dtype == FLOAT}
 
     def convert(self, graph: Graph, outer: Copies) -> None:

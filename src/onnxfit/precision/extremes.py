@@ -45,7 +45,12 @@ def measure(workshop: Workshop, source: Source, samples: list[Feeds]) -> Extreme
                 finite = op.Where(op.Less(size, np.inf), size, 0) if context.has_op("Where") else size
                 probes.append((f"largest {value.name}", op.ReduceMax(finite, keepdims=0)))
                 if value in delicate and context.has_op("Where"):
-                    probes.append((f"smallest {value.name}", op.ReduceMin(op.Where(op.Greater(size, 0), size, np.inf), keepdims=0)))
+                    probes.append(
+                        (
+                            f"smallest {value.name}",
+                            op.ReduceMin(op.Where(op.Greater(size, 0), size, np.inf), keepdims=0),
+                        )
+                    )
         for node in op.nodes:
             edit.attach(node)
         return op.nodes

@@ -111,7 +111,9 @@ def _underflows(graph: Graph, extremes: Extremes) -> Iterator[Hazard]:
             for reached in [*_through_roots(node), *([delicate.producer] if delicate.producer else [])]:
                 yield reached, f"'{delicate.name}' gets as small as {least:.3g} before a division, root or logarithm"
         if _is_square(node):
-            chain = _walk([node], lambda n: (r for r in _readers(n) if r.op in ("Add", "Max", "Clip", "ReduceMean", "ReduceSum")))
+            chain = _walk(
+                [node], lambda n: (r for r in _readers(n) if r.op in ("Add", "Max", "Clip", "ReduceMean", "ReduceSum"))
+            )
             roots = [reader for link in chain for reader in _readers(link) if delicate_input(reader) in link.outputs]
             if roots and len(chain) < 8:
                 for reached in [*chain, *(n for root in roots for n in _through_roots(root))]:
@@ -143,5 +145,7 @@ def _coordinates(graph: Graph, extremes: Extremes) -> Iterator[Hazard]:
     for node in tail:
         if (size := max(extremes.largest.get(value.name, 0) for value in node.outputs)) >= _COARSE:
             step = 2.0 ** (np.floor(np.log2(size)) - 10)
-            for reached in _walk([node], lambda n: (maker for maker in _makers(n) if maker in tail and n.op not in MOVING)):
+            for reached in _walk(
+                [node], lambda n: (maker for maker in _makers(n) if maker in tail and n.op not in MOVING)
+            ):
                 yield reached, f"it leads to coordinates of up to {size:.0f}, which half rounds in steps of {step:g}"

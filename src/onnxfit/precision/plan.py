@@ -34,7 +34,9 @@ def load_plan(path: Path) -> Plan:
         if document["version"] > VERSION:
             raise UsageError(f"{path} is a plan of version {document['version']}; it needs a newer onnxfit")
         fields = ("tensor", "node", "op_type", "reason")
-        kept = [KeptNode(str(row["tensor"]), *(str(row.get(name, "")) for name in fields[1:])) for row in document["kept"]]
+        kept = [
+            KeptNode(str(row["tensor"]), *(str(row.get(name, "")) for name in fields[1:])) for row in document["kept"]
+        ]
         return Plan(kept, document["fp16_io"] is True)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error

@@ -58,7 +58,9 @@ class Planner:
             self._keep([(node, "--keep-fp32") for node in self._matching(pattern)])
         for entry in request.plan.kept if request.plan else ():
             if entry.tensor not in self.nodes:
-                raise UsageError(f"the plan keeps '{entry.tensor}', which this model lacks; it is for another model or target")
+                raise UsageError(
+                    f"the plan keeps '{entry.tensor}', which this model lacks; it is for another model or target"
+                )
             self.reasons[entry.tensor] = entry.reason
 
     def settle(self, workshop: Workshop, samples: list[Sample], report: HalfReport) -> None:
@@ -66,9 +68,20 @@ class Planner:
         is_planning, tolerance = self.request.plan is None, self.request.tolerance
         if is_planning:
             self.progress("measuring ranges")
-            self._keep(list(hazards.find_hazards(self.graph, extremes.measure(workshop, self.source, [s.feeds for s in samples]))))
+            self._keep(
+                list(
+                    hazards.find_hazards(
+                        self.graph, extremes.measure(workshop, self.source, [s.feeds for s in samples])
+                    )
+                )
+            )
             _, following = hazards.after_a_selection(self.graph)
-            self._keep([(node, "it follows a selection that rounding can change, so it cannot be judged") for node in following])
+            self._keep(
+                [
+                    (node, "it follows a selection that rounding can change, so it cannot be judged")
+                    for node in following
+                ]
+            )
         if not self.request.verify:
             return
         trial = Trial(workshop, self.source, self.target, samples, self.bindings)
@@ -89,7 +102,9 @@ class Planner:
             report.status, report.reason = "mismatch", f"the error of {outcome.where} is {outcome.error:.3g}"
         elif trial.judged_at and trial.outcome(self.reasons, at_outputs=True).error > tolerance:
             report.status = "inconclusive"
-            report.reason = "the tolerance holds up to the model's first selection by value, which then picks differently"
+            report.reason = (
+                "the tolerance holds up to the model's first selection by value, which then picks differently"
+            )
 
     def convert(self, samples: list[Sample], report: HalfReport) -> Source:
         model = infer_all(self.source.load())
@@ -97,21 +112,31 @@ class Planner:
         finalize(model, model.opset)
         report.weight_share = shares.weight_share(model.graph)
         report.arithmetic_share = shares.arithmetic_share(model.graph, samples[0].feeds if samples else {})
-        report.kept = [KeptNode(key, node.name, node.op_type, self.reasons[key]) for key, node in self.nodes.items() if key in self.reasons]
+        report.kept = [
+            KeptNode(key, node.name, node.op_type, self.reasons[key])
+            for key, node in self.nodes.items()
+            if key in self.reasons
+        ]
         return Source(encode_model(model), model.vault, None)
 
     def _keep(self, found: list[hazards.Hazard]) -> None:
         for node, reason in found:
             # Data that is only moved keeps its precision by itself, unless it is a table.
-            if key_of(node) in self.nodes and (node.op not in MOVING or node.inputs[0].is_literal or node.op == "Concat"):
+            if key_of(node) in self.nodes and (
+                node.op not in MOVING or node.inputs[0].is_literal or node.op == "Concat"
+            ):
                 self.reasons.setdefault(key_of(node), reason)
 
     def _matching(self, pattern: str) -> list[Node]:
         def labels(node: Node) -> list[str]:
             return [label for label in (node.name, node.op_type, key_of(node)) if label]
 
-        found = [n for n in self.graph.walk() if any(label == pattern or fnmatchcase(label, pattern) for label in labels(n))]
+        found = [
+            n for n in self.graph.walk() if any(label == pattern or fnmatchcase(label, pattern) for label in labels(n))
+        ]
         if not found:
             known = sorted({label for node in self.nodes.values() for label in labels(node)})
-            raise UsageError(f"--keep-fp32 '{pattern}' matches no node of the fitted model; the nearest are {nearest_names(pattern, known)}")
+            raise UsageError(
+                f"--keep-fp32 '{pattern}' matches no node of the fitted model; the nearest are {nearest_names(pattern, known)}"
+            )
         return found

@@ -37,7 +37,10 @@ def relative_error(right: Array, got: Array) -> tuple[float, float]:
     if right.dtype.kind != "f" or not right.size:
         wrong = float(np.mean(right != got)) if right.size else 0.0  # A label may flip where two classes tie.
         return wrong, wrong
-    gap, size = np.where(np.isnan(right), 0, distance(right, got)), np.nan_to_num(np.abs(right.astype(np.float32)), posinf=0)
+    gap, size = (
+        np.where(np.isnan(right), 0, distance(right, got)),
+        np.nan_to_num(np.abs(right.astype(np.float32)), posinf=0),
+    )
     top = float(size.max()) or 1.0
     scale = np.maximum(size, np.minimum(envelope(size), _LARGEST_BORROWED_SCALE)) + 0.25 * min(top, 1)
     return float((gap / scale).max()), float(gap.max() / top)
@@ -46,7 +49,9 @@ def relative_error(right: Array, got: Array) -> tuple[float, float]:
 class Trial:
     """Where a TopK or a threshold picks among near ties, the tensors before it are judged and not the outputs."""
 
-    def __init__(self, workshop: Workshop, source: Source, target: Target, samples: list[Sample], bindings: bool) -> None:
+    def __init__(
+        self, workshop: Workshop, source: Source, target: Target, samples: list[Sample], bindings: bool
+    ) -> None:
         self._workshop, self._source, self._target, self._samples = workshop, source, target, samples
         self._bindings = bindings
         graph = workshop.runnable(source).graph

@@ -51,10 +51,14 @@ def runtime_state() -> RuntimeState:
     return state
 
 
+def package_name(distribution: metadata.Distribution) -> str:
+    return (distribution.name or "").lower().replace("_", "-")
+
+
 def installs() -> list[Install]:
-    found = {}
+    found: dict[str, Install] = {}
     for distribution in metadata.distributions():
-        name = (distribution.metadata.get("Name") or "").lower().replace("_", "-")
+        name = package_name(distribution)
         # `files` leaves out what is missing on some Pythons, and a missing file is what matters here.
         record = (distribution.read_text("RECORD") or "") if name.startswith(("onnxruntime", "ort-")) else ""
         rows = [line.split(",") for line in record.splitlines()]
@@ -69,6 +73,8 @@ def _matches(path: Path, recorded: str) -> bool:
     algorithm, _, digest = recorded.partition("=")
     try:
         with path.open("rb") as file:
-            return base64.urlsafe_b64encode(hashlib.file_digest(file, algorithm).digest()).rstrip(b"=").decode() == digest
+            return (
+                base64.urlsafe_b64encode(hashlib.file_digest(file, algorithm).digest()).rstrip(b"=").decode() == digest
+            )
     except (OSError, ValueError):
         return False

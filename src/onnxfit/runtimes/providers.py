@@ -23,7 +23,9 @@ class ProviderRunner(OrtRunner):
     def __init__(self, path: Path, provider: str) -> None:
         ort, self._wanted = library(), PROVIDERS[provider]
         if self._wanted not in ort.get_available_providers():
-            raise UsageError(f"this ONNX Runtime has no {self._wanted}; it comes with onnxruntime-gpu. See `onnxfit doctor`")
+            raise UsageError(
+                f"this ONNX Runtime has no {self._wanted}; it comes with onnxruntime-gpu. See `onnxfit doctor`"
+            )
         options = ort.SessionOptions()
         options.log_severity_level = 4
         self._profile = tempfile.TemporaryDirectory(prefix="onnxfit-") if provider != "cpu" else None
@@ -33,7 +35,9 @@ class ProviderRunner(OrtRunner):
             self._open(path, options, [self._wanted])
         self._session.disable_fallback()
         if self._wanted not in self._session.get_providers():
-            raise UsageError(f"{self._wanted} is installed and did not start, so the CPU would run the model. See `onnxfit doctor`")
+            raise UsageError(
+                f"{self._wanted} is installed and did not start, so the CPU would run the model. See `onnxfit doctor`"
+            )
 
     def run(self, feeds: Feeds) -> Outputs:
         outputs = super().run(feeds)

@@ -38,7 +38,9 @@ def write_arrays(path: Path, arrays: Feeds) -> None:
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                np.lib.format.write_array(entry, array.astype(str) if array.dtype == object else array, allow_pickle=False)
+                np.lib.format.write_array(
+                    entry, array.astype(str) if array.dtype == object else array, allow_pickle=False
+                )
     write_atomically(path, buffer.getvalue())
 
 

@@ -33,10 +33,31 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
 
 
-def load(path: Path, inputs: list[Value], preparation: Preparation) -> list[tuple[str, Feeds]]:
+def image_files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise UsageError(f"{path} does not exist")
     files = sorted(filter(is_image, path.iterdir())) if path.is_dir() else [path]
     if not files:
         raise UsageError(f"{path} holds no images")
+    return files
+
+
+def read_picture(path: Path, mode: str = "RGB") -> Array:
+    """Upright, whatever its EXIF rotation, and with 8 bits for each channel."""
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(path) as opened:
+            upright = ImageOps.exif_transpose(opened)
+            if upright.mode.startswith("I;16"):  # Pillow would clip these and not scale them.
+                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            return np.asarray(upright.convert("RGBA" if upright.mode == "P" else upright.mode).convert(mode))
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise UsageError(f"{path} cannot be read as an image: {error}") from error
+
+
+def load(path: Path, inputs: list[Value], preparation: Preparation) -> list[tuple[str, Feeds]]:
+    files = image_files(path)
     if len(inputs) != 1 or len(inputs[0].shape or ()) not in (3, 4):
         raise UsageError("images can only feed a model with one input of 3 or 4 axes; give arrays in an .npz file")
     chosen = files[:: -(-len(files) // _MOST_IMAGES)]
@@ -44,7 +65,7 @@ def load(path: Path, inputs: list[Value], preparation: Preparation) -> list[tupl
 
 
 def _as_input(path: Path, value: Value, preparation: Preparation) -> Array:
-    from PIL import Image, ImageOps
+    from PIL import Image
 
     dims = value.dims[-3:]
     channels_last = dims[2] in (1, 3) and dims[0] not in (1, 3)
@@ -54,11 +75,7 @@ def _as_input(path: Path, value: Value, preparation: Preparation) -> Array:
     if {len(preparation.mean), len(preparation.std)} - {1, 1 if channels == 1 else 3} or 0 in preparation.std:
         raise UsageError("--mean and --std take one number, or one for each channel, and --std cannot be 0")
     height, width = (size if isinstance(size, int) else _DYNAMIC_SIZE for size in area)
-    try:
-        with Image.open(path) as opened:
-            upright = ImageOps.exif_transpose(opened).convert("L" if channels == 1 else "RGB")
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise UsageError(f"{path} cannot be read as an image: {error}") from error
+    upright = Image.fromarray(read_picture(path, "L" if channels == 1 else "RGB"))
     pixels: Array = np.asarray(upright.resize((width, height), Image.Resampling.BILINEAR), np.float32).reshape(
         height, width, -1
     )

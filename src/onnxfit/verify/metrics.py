@@ -41,8 +41,16 @@ def agreement(name: str, sample: str, right: Array | None, got: Array | None, to
         return Agreement(name, sample, same, "" if same else "the texts differ")
     a, b = right.astype(np.float64), got.astype(np.float64)
     gap, size = distance(a, b), np.nan_to_num(np.abs(a), posinf=0)
-    wrong = int(np.count_nonzero(gap > tolerance.atol + tolerance.rtol * size if right.dtype.kind == "f" else right != got))
-    problem = "NaN or infinity in only one" if np.isinf(gap).any() else f"{wrong} of {a.size} elements differ" if wrong else ""
+    wrong = int(
+        np.count_nonzero(gap > tolerance.atol + tolerance.rtol * size if right.dtype.kind == "f" else right != got)
+    )
+    problem = (
+        "NaN or infinity in only one"
+        if np.isinf(gap).any()
+        else f"{wrong} of {a.size} elements differ"
+        if wrong
+        else ""
+    )
     a, b = (np.nan_to_num(x, posinf=0, neginf=0) for x in (a, b))
     norms = float(np.linalg.norm(a) * np.linalg.norm(b))
     return Agreement(

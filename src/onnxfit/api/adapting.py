@@ -1,0 +1,149 @@
+"""`adapt`: `fix`, plus the contract of the program that will load the model."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from onnxfit.api import adaptations
+from onnxfit.api.adaptations import Adaptation, Brief
+from onnxfit.api.box_checks import LEAST_SHARE, BoxReport
+from onnxfit.api.fixing import Delivery, run_job
+from onnxfit.api.options import Options, PathLike, Progress, ShapeLike, names, quiet
+from onnxfit.api.results import Document, FixResult
+from onnxfit.api.vision import ImageModel, Reading, parse_size
+from onnxfit.consumers import contracts, triton
+from onnxfit.consumers.wrapping import Suppression
+from onnxfit.errors import UsageError
+from onnxfit.files.read import ModelLike, Source, open_model
+from onnxfit.files.write import publish, staging_folder, write_atomically, write_model
+from onnxfit.targets.names import resolve_target
+from onnxfit.verify.images import image_files
+
+_ADAPTERS: dict[str, Callable[[Brief], Adaptation]] = {
+    "detectnet": adaptations.for_detectnet,
+    "deepstream": adaptations.for_deepstream,
+    "tensorrt": adaptations.for_tensorrt,
+    "triton": adaptations.for_tensorrt,
+    "imagenet": partial(adaptations.for_classifier, "imagenet"),
+    "segnet": partial(adaptations.for_classifier, "segnet"),
+}
+_DYNAMIC_SIDE = {"imagenet": 224, "segnet": 512}
+_MOST_CANDIDATES = 1024  # The largest K that old headers promise for TopK.
+
+
+@dataclass
+class AdaptResult(Document):
+    """`fix` is about the wrapped model, and `check` about the wrapping. If `ok` is false, no model was written."""
+
+    ok: bool
+    consumer: str
+    recognised: str | None
+    fix: FixResult
+    notes: list[str]
+    check: BoxReport | None = None
+    commands: list[str] = field(default_factory=list)
+    written: list[Path] = field(default_factory=list)
+
+
+def adapt(
+    model: ModelLike,
+    consumer: str,
+    target: str,
+    output: PathLike,
+    *,
+    labels: PathLike | None = None,
+    layout: str | None = None,
+    anchors: str | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    bgr: bool | None = None,
+    camera: str | Sequence[int] | None = None,
+    input_shapes: Mapping[str, ShapeLike] | None = None,
+    outputs: Iterable[str] = (),
+    confidence: float = 0.25,
+    iou: float | None = None,
+    candidates: int = 512,
+    max_det: int = 100,
+    agnostic_nms: bool = False,
+    nms: str | None = None,
+    batch_axis: bool | None = None,
+    inputs: PathLike | None = None,
+    min_match: float = LEAST_SHARE,
+    verify: bool = True,
+    strict: bool = False,
+    confirm: bool = False,
+    progress: Progress = quiet,
+) -> AdaptResult:
+    """Write a folder that a consumer loads as it is: the fitted model, its labels or config, and launch commands."""
+    consumer, resolved, folder = contracts.consumer_named(consumer), resolve_target(target), Path(output)
+    if not (0 < confidence < 1 and 0 < (0.5 if iou is None else iou) <= 1 and 0 <= min_match <= 1):
+        raise UsageError("--conf-thres, --iou and --min-match have to be between 0 and 1")
+    if not (0 < candidates <= _MOST_CANDIDATES and 0 < max_det <= _MOST_CANDIDATES):
+        raise UsageError(f"--candidates and --max-det have to be from 1 to {_MOST_CANDIDATES}")
+    if (nms and consumer not in ("tensorrt", "triton")) or (camera and consumer != "detectnet"):
+        raise UsageError("--nms goes with tensorrt and triton, and --camera with detectnet")
+    source, adaptation = open_model(model), None
+    options = Options(input_shapes or {}, outputs=names(outputs), inputs=inputs, progress=progress)
+    if consumer != "triton" or nms:
+        progress("recognising")
+        frame = parse_size(camera, "--camera")[::-1] if camera else None
+        side = _DYNAMIC_SIDE.get(consumer, 640)
+        size = (round(side * frame[0] / max(frame)), round(side * frame[1] / max(frame))) if frame else (side, side)
+        reading = Reading(layout, None if labels is None else Path(labels), anchors, mean, std, bgr)
+        rules = Suppression(iou, candidates, agnostic_nms, confidence, max_det)
+        pictures = [] if inputs is None else image_files(Path(inputs))
+        image_model = ImageModel(source, size, input_shapes, names(outputs))
+        adaptation = _ADAPTERS[consumer](
+            Brief(image_model, resolved.target, reading, rules, frame, batch_axis, nms, pictures, min_match)
+        )
+        options = Options(progress=progress)
+    fixed = run_job(
+        adaptation.wrapped if adaptation else source, resolved, options, Delivery(None, verify, False, confirm)
+    )
+    result = AdaptResult(
+        fixed.ok, consumer, adaptation and adaptation.recognised, fixed, adaptation.notes if adaptation else []
+    )
+    if fixed._source is None:
+        return result
+    status = fixed.verification.status
+    if adaptation and verify:
+        progress("checking what the consumer will see")
+        result.check = adaptation.check(fixed._source)
+        status = result.check.status
+        if result.check._drawing:
+            write_atomically(folder / "comparison.jpg", result.check._drawing)
+            result.written.append(folder / "comparison.jpg")
+    result.ok = status in ("verified", "skipped") or (status != "mismatch" and not strict)
+    if result.ok:
+        _write(
+            result, fixed._source, adaptation, folder, source, triton_target=target if consumer == "triton" else None
+        )
+    return result
+
+
+def _write(
+    result: AdaptResult,
+    fitted: Source,
+    adaptation: Adaptation | None,
+    folder: Path,
+    original: Source,
+    triton_target: str | None,
+) -> None:
+    files, commands, path = (dict(adaptation.files), adaptation.commands, "model.onnx") if adaptation else ({}, [], "")
+    if triton_target:
+        name, target = adaptations.repository_name(original), resolve_target(triton_target).target
+        files = {f"{name}/{file}": data for file, data in files.items()}
+        files[f"{name}/config.pbtxt"], path = triton.config(name, fitted.skeleton.graph, target), f"{name}/1/model.onnx"
+        build = [f"trtexec --onnx={path} --saveEngine={name}/1/model.plan{triton.profile_flags(fitted.skeleton.graph)}"]
+        commands = [*build * target.is_tensorrt, "tritonserver --model-repository=."]
+    if original.path and (folder / path).exists() and (folder / path).samefile(original.path):
+        raise UsageError(f"{folder / path} is the input and would be overwritten; choose another folder with -o")
+    files["launch.txt"] = "".join(f"{command}\n" for command in commands).encode()
+    with staging_folder(folder / path) as staging:
+        written = write_model(fitted.skeleton, fitted.vault, staging / "model.onnx")
+        for file, data in files.items():
+            write_atomically(folder / file, data)
+        result.written += [publish(written, folder / path).path, *(folder / file for file in files)]
+    assert result.fix.after
+    result.commands, result.fix.after = commands, replace(result.fix.after, path=folder / path)

@@ -1,0 +1,149 @@
+"""Verification in detections, for `adapt` and `compare`."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from onnxfit.api.backends import Subject
+from onnxfit.api.detecting import open_runner
+from onnxfit.api.vision import Detector, ImageModel, Reading, in_frame
+from onnxfit.consumers.wrapping import Suppression
+from onnxfit.detectors import boxes, drawing, frames
+from onnxfit.detectors.boxes import Tally
+from onnxfit.errors import UsageError
+from onnxfit.graph.dtypes import Array
+from onnxfit.verify.images import image_files, is_image, read_picture
+from onnxfit.verify.user_inputs import InputsLike
+
+LEAST_IOU = 0.9
+LEAST_SHARE = 0.95
+_NEAR_THRESHOLD = 0.03  # A score may cross the threshold by rounding; its partner is looked for a little below.
+_MOST_DRIFT = 0.05
+_SHOWN = 4
+
+Shown = tuple[tuple[int, int], Array, dict[str, Array]]  # A rank, a picture, and each side's detections.
+Pipeline = Callable[[Array], Array]  # From a picture to detections in its pixels, down to the lowered threshold.
+
+
+@dataclass
+class BoxReport:
+    """`status` is verified, inconclusive or mismatch. `resizing` is what the consumer's own resize changes."""
+
+    status: str = "verified"
+    reason: str = ""
+    pictures: int = 0
+    conversion: Tally = field(default_factory=Tally)
+    half: Tally | None = None
+    resizing: Tally | None = None
+    _drawing: bytes | None = field(default=None, repr=False)
+
+
+def pipeline(
+    detector: Detector,
+    rules: Suppression,
+    where: frames.Placement | None = None,
+    half: bool = False,
+    afterwards: Callable[[Array, float], Array] | None = None,
+) -> Pipeline:
+    """`where` makes it see the picture as detectNet would show it. `afterwards` is the consumer's own step."""
+    runner, floor = open_runner(detector.model.source, half), rules.confidence - _NEAR_THRESHOLD
+
+    def run(picture: Array) -> Array:
+        rows, placed = detector.rows(runner, picture, where, nearest=where is not None)
+        rows = boxes.suppress(rows, floor, rules.iou, rules.agnostic)
+        return in_frame(afterwards(rows, floor) if afterwards else rows, placed, picture)
+
+    return run
+
+
+def check_on_pictures(
+    files: list[Path], sides: dict[str, Pipeline], rules: Suppression, least_share: float, names: list[str] | None
+) -> BoxReport:
+    """`sides` holds `original` and `result`, and perhaps `half` and `at home`, the original with its own resize."""
+    report, shown = BoxReport(pictures=len(files)), list[Shown]()
+    for file in files:
+        picture = read_picture(file)
+        found = {side: run(picture) for side, run in sides.items()}
+        tally = boxes.match(found["original"], found["result"], rules.confidence, LEAST_IOU, _MOST_DRIFT)
+        report.conversion += tally
+        if "half" in found:
+            report.half = (report.half or Tally()) + boxes.match(
+                found["original"], found["half"], rules.confidence, LEAST_IOU, _MOST_DRIFT
+            )
+        if "at home" in found:
+            report.resizing = (report.resizing or Tally()) + boxes.match(
+                _above(found["at home"], rules), _above(found["original"], rules), 0, 0.5
+            )
+        shown = sorted(
+            [*shown, ((-tally.missed - tally.extra, -tally.matched), picture, found)], key=lambda entry: entry[0]
+        )[:_SHOWN]
+    report._drawing = _side_by_side(shown, rules, names)
+    for label, counted in (("", report.conversion), (" in emulated half precision", report.half)):
+        if counted and (counted.missed or counted.extra) and counted.share < least_share:
+            report.status, report.reason = "mismatch", f"the detections differ{label}: {counted}"
+            return report
+    if not report.conversion.matched:
+        report.status, report.reason = "inconclusive", "no picture gave a detection, so nothing was proved about boxes"
+    return report
+
+
+def compare_detectors(first: Subject, second: Subject, inputs: InputsLike | None, required: bool) -> BoxReport | None:
+    """None unless both are recognised detectors and the inputs are pictures. An adapted one sets how both see them."""
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs if isinstance(inputs, Sequence) else []
+    paths = [Path(entry) for entry in given if isinstance(entry, str | os.PathLike)]
+    try:
+        if (
+            not paths
+            or not all(path.is_dir() or is_image(path) for path in paths)
+            or "reference" in (first.backend, second.backend)
+        ):
+            raise UsageError("--detections needs pictures as --inputs, on the onnxruntime or half backend")
+        a, b = (Detector(ImageModel(subject.source, (640, 640)), Reading()) for subject in (first, second))
+    except UsageError:
+        if required:
+            raise
+        return None
+    sides = {}
+    for side, detector, peer, subject in (("original", a, b, first), ("result", b, a, second)):
+        stretched = peer.layout.pixels.fit == "nearest" != detector.layout.pixels.fit
+        where = frames.place(peer.layout.size, detector.layout.size, detector.layout.pixels.fit) if stretched else None
+        sides[side] = pipeline(detector, Suppression(detector.layout.iou), where, half=subject.backend == "half")
+    files = [file for path in paths for file in image_files(path)]
+    return check_on_pictures(files, sides, Suppression(None), LEAST_SHARE, a.names or b.names)
+
+
+def check_decoding(original: Detector, result: Detector, where: frames.Placement | None) -> str | None:
+    """With no pictures: on noise, the result's best rows have to be rows of the original. Returns what is wrong."""
+    noise = np.random.default_rng(0).integers(0, 256, (12, 12, 3))
+    picture = frames.resized(noise, *(where[2:] if where else original.layout.size), nearest=False)
+    right, placed = original.rows(open_runner(original.model.source), picture, where, nearest=where is not None)
+    got, other = result.rows(open_runner(result.model.source), picture)
+    right[:, :4] -= [placed.left, placed.top] * 2
+    got[:, :4] -= [other.left, other.top] * 2
+    got = got[np.argsort(-got[:, 4], kind="stable")[:10]]
+    if len(got) and not np.isclose(got[0, 4], right[:, 4].max(), rtol=0.05, atol=1e-4):
+        return f"the best score is {got[0, 4]:.4g} and not {right[:, 4].max():.4g}"
+    for row in got[got[:, 4] > 0]:
+        alike = np.isclose(right[:, 4], row[4], rtol=0.05, atol=1e-4) & (np.abs(right[:, :4] - row[:4]).max(1) < 2)
+        if not alike.any():
+            return f"the row {np.round(row, 3).tolist()} is not among the original's"
+    return None
+
+
+def _above(rows: Array, rules: Suppression) -> Array:
+    return rows[rows[:, 4] > rules.confidence]
+
+
+def _side_by_side(shown: list[Shown], rules: Suppression, names: list[str] | None) -> bytes:
+    columns = []
+    for side in ("original", "result"):
+        cells = []
+        for _, picture, found in shown:
+            scale = 560 / picture.shape[1]
+            small = frames.resized(picture, max(round(picture.shape[0] * scale), 1), 560, nearest=False)
+            cells.append(drawing.draw(small, _above(found[side], rules) * ([scale] * 4 + [1, 1]), names, side))
+        columns.append(np.concatenate(cells))
+    return drawing.as_jpeg(*columns)

@@ -1,0 +1,59 @@
+from typing import Any
+
+import click
+
+import onnxfit
+from onnxfit.cli.boxes import show_box_report
+from onnxfit.cli.findings import show_fix
+from onnxfit.cli.options import ListingCommand, detector_options, output_options, shape_option
+from onnxfit.cli.terminal import print_json, progress, say
+
+
+@click.command(cls=ListingCommand)
+@click.argument("model")
+@click.option("--for", "consumer", required=True, help="detectnet, imagenet, segnet, deepstream, triton or tensorrt.")
+@click.option("--target", "-t", required=True, help="Such as jetpack-4.6.1.")
+@click.option("--output", "-o", required=True, metavar="DIR", help="The folder to write.")
+@detector_options
+@click.option("--camera", metavar="1280x720", help="Match the frame's shape, so that detectNet does not distort it.")
+@shape_option
+@click.option("--outputs", multiple=True, metavar="TENSOR...", help="Cut the model at these tensors first.")
+@click.option("--conf-thres", "confidence", default=0.25, help="[default: 0.25]")
+@click.option("--iou", "--iou-thres", "iou", type=float, help="[default: the family's own]")
+@click.option("--candidates", default=512, help="Boxes that enter suppression in the graph.  [default: 512]")
+@click.option("--max-det", default=100, help="Boxes that --nms returns.  [default: 100]")
+@click.option("--agnostic-nms", is_flag=True, help="Suppress across classes.")
+@click.option("--nms", help="For tensorrt and triton: efficient, batched, onnx or graph.")
+@click.option("--batch-axis/--no-batch-axis", default=None, help="On the outputs.  [default: as the target needs]")
+@click.option("--inputs", metavar="IMAGE_DIR", help="Pictures on which to compare detections.")
+@click.option("--min-match", default=0.95, help="The share of boxes that have to match.  [default: 0.95]")
+@click.option("--verify/--no-verify", default=True)
+@click.option("--strict", is_flag=True, help="Fail if nothing was proved about detections.")
+@click.option("--confirm", is_flag=True, help="Also build with the TensorRT that is installed.")
+@output_options
+def adapt(model: str, consumer: str, target: str, output: str, as_json: bool, **options: Any) -> int:
+    """Fit a model to a target and to the program that will load it.
+
+    Example: onnxfit adapt yolov5n.onnx --for detectnet --target jetson-nano --labels coco.txt -o out
+    """
+    with progress() as step:
+        result = onnxfit.adapt(model, consumer, target, output, progress=step, **options)
+    if as_json:
+        print_json(result.to_dict())
+        return int(not result.ok)
+    if result.recognised:
+        say(result.recognised, lead="Recognised ")
+    for note in result.notes:
+        say(note, lead=f"{'note':<8}", colour="blue")
+    show_fix(result.fix, closing=False)
+    if result.check:
+        show_box_report(result.check)
+    if result.written:
+        say(", ".join(map(str, result.written)), lead="Wrote ", colour="green" if result.ok else None)
+    if result.ok:
+        say(f"No known obstacle on {result.fix.title}. It was not run in {result.consumer}. In that folder, use:")
+        for command in result.commands:
+            say(f"  {command}")
+    elif result.fix.ok:
+        say(lead="No model written.", colour="red")
+    return int(not result.ok)

@@ -1,0 +1,1 @@
+"""The programs that load a model, and what each of them expects of it."""

@@ -1,0 +1,99 @@
+"""Puts a consumer's input before a model, and its outputs after it."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import helper
+
+from onnxfit.detectors.frames import Placement
+from onnxfit.detectors.layout import METADATA_KEY, PADDING_PIXEL, Pixels
+from onnxfit.files.encode import describe, encode_model
+from onnxfit.files.read import Source
+from onnxfit.graph import dtypes, edit
+from onnxfit.graph.value import Value
+from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.context import Context
+from onnxfit.rewrite.finalize import finalize
+from onnxfit.targets.releases import no_target
+from onnxfit.verify.stand_ins import infer_all
+
+
+@dataclass(frozen=True)
+class Suppression:
+    iou: float | None
+    candidates: int = 512
+    agnostic: bool = False
+    confidence: float = 0.25  # Only where the graph has to choose how many boxes it returns.
+    most: int = 100
+
+
+def is_channels_last(image: Value) -> bool:
+    return image.dims[-1] == 3 and image.dims[1] != 3
+
+
+class Wrapper:
+    """`source` has one static image input."""
+
+    def __init__(self, source: Source) -> None:
+        self.model = infer_all(source.load())
+        self.graph = self.model.graph
+        self.op = Builder(Context(self.model, no_target(), self.model.opset), self.graph.sink)
+        self.outputs = {
+            declared.name: value for declared, value in zip(self.graph.declared_outputs, self.graph.outputs)
+        }
+
+    def feed(self, name: str, given: Pixels, wanted: Pixels, where: Placement) -> None:
+        """A new float32 input that holds `given` pixels of the frame, which lies at `where` in the old one."""
+        (old,), op = self.graph.inputs, self.op
+        new = Value(name)
+        new.dtype, new.shape = dtypes.FLOAT, (1, 3, where.height, where.width)
+        new.declared = describe(new)
+        order = slice(None, None, -1 if given.bgr != wanted.bgr else 1)
+        mean, std, own_mean, own_std = (
+            np.broadcast_to(numbers, 3).reshape(1, 3, 1, 1)
+            for numbers in (given.mean[order], given.std[order], wanted.mean, wanted.std)
+        )
+        x = op.Gather(new, [2, 1, 0], axis=1) if given.bgr != wanted.bgr else new
+        height, width = old.sizes[1:3] if is_channels_last(old) else old.sizes[2:]
+        pads = [0, 0, where.top, where.left, 0, 0, height - where.height - where.top, width - where.width - where.left]
+        # Old releases pad only with zeros, so the grey of the border is made zero for that moment.
+        grey = (PADDING_PIXEL - own_mean) / own_std * any(pads)
+        x = op.Add(op.Mul(x, std / own_std), (mean - own_mean) / own_std - grey)
+        x = op.Add(op.Pad(x, pads), grey) if any(pads) else x
+        x = op.transpose(x, [0, 2, 3, 1]) if is_channels_last(old) else x
+        x = op.cast(op.Round(x) if old.dtype in dtypes.INTEGERS else x, old.dtype)
+        edit.redirect(old, x)
+        self.graph.inputs = [new]
+        self._commit(at=0)
+
+    def finish(
+        self, outputs: dict[str, Value], names: list[str] | None = None, record: dict[str, object] | None = None
+    ) -> Source:
+        """`record` tells `detect` how to read the result."""
+        self._commit(at=len(self.graph.nodes))
+        edit.set_outputs(self.graph, list(outputs.values()))
+        self.graph.declared_outputs = [describe(value, name) for name, value in outputs.items()]
+        properties = {entry.key: entry.value for entry in self.model.shell.metadata_props}
+        properties |= {"names": str(dict(enumerate(names)))} if names else {}
+        helper.set_model_props(self.model.shell, properties | ({METADATA_KEY: json.dumps(record)} if record else {}))
+        finalize(self.model, self.model.opset)
+        return Source(encode_model(self.model), self.model.vault, None)
+
+    def _commit(self, at: int) -> None:
+        for node in self.op.nodes:
+            edit.attach(node)
+        self.graph.nodes[at:at] = self.op.nodes
+        self.op.nodes = []
+
+
+def record_of(family: str, pixels: Pixels, iou: float | None) -> dict[str, object]:
+    return {
+        "version": 1,
+        "family": family,
+        "mean": pixels.mean,
+        "std": pixels.std,
+        "bgr": pixels.bgr,
+        "fit": pixels.fit,
+        "iou": iou,
+    }

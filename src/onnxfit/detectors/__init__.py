@@ -1,0 +1,1 @@
+"""Object detectors: what they emit, and how that becomes boxes."""
