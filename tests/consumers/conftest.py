@@ -86,5 +86,5 @@ def pictures(tmp_path):
     (folder := tmp_path / "pictures").mkdir()
     for index, size in enumerate([(96, 54), (70, 70)]):
         blotches = np.random.default_rng(index).integers(0, 256, (9, 12, 3), np.uint8)
-        Image.fromarray(blotches).resize(size, Image.Resampling.NEAREST).save(folder / f"{index}.png")
+        Image.fromarray(blotches).resize(size, Image.Resampling.BICUBIC).save(folder / f"{index}.png")
     return folder

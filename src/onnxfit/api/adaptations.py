@@ -142,7 +142,8 @@ def for_tensorrt(brief: Brief) -> Adaptation:
     if method in tensorrt.PLUGINS:
         equivalent = tensorrt.wrap(plain, detector.layout, names, rules, "onnx")
         notes.append(
-            f"{tensorrt.PLUGINS[method]} cannot run here: its inputs were verified, and the detections through ONNX's NonMaxSuppression"
+            f"{tensorrt.PLUGINS[method]} cannot run here: its inputs were verified, and the detections "
+            "through ONNX's NonMaxSuppression"
         )
     return Adaptation(
         tensorrt.wrap(plain, detector.layout, names, rules, method),

@@ -13,7 +13,7 @@ from onnxfit.api.options import Options, PathLike, Progress, ShapeLike, names, q
 from onnxfit.api.results import Document, FixResult
 from onnxfit.api.vision import ImageModel, Reading, parse_size
 from onnxfit.consumers import contracts, triton
-from onnxfit.consumers.wrapping import Suppression
+from onnxfit.consumers.wrapping import MOST_CANDIDATES, Suppression
 from onnxfit.errors import UsageError
 from onnxfit.files.read import ModelLike, Source, open_model
 from onnxfit.files.write import publish, staging_folder, write_atomically, write_model
@@ -29,7 +29,6 @@ _ADAPTERS: dict[str, Callable[[Brief], Adaptation]] = {
     "segnet": partial(adaptations.for_classifier, "segnet"),
 }
 _DYNAMIC_SIDE = {"imagenet": 224, "segnet": 512}
-_MOST_CANDIDATES = 1024  # The largest K that old headers promise for TopK.
 
 
 @dataclass
@@ -63,7 +62,7 @@ def adapt(
     outputs: Iterable[str] = (),
     confidence: float = 0.25,
     iou: float | None = None,
-    candidates: int = 512,
+    candidates: int = MOST_CANDIDATES,
     max_det: int = 100,
     agnostic_nms: bool = False,
     nms: str | None = None,
@@ -79,8 +78,8 @@ def adapt(
     consumer, resolved, folder = contracts.consumer_named(consumer), resolve_target(target), Path(output)
     if not (0 < confidence < 1 and 0 < (0.5 if iou is None else iou) <= 1 and 0 <= min_match <= 1):
         raise UsageError("--conf-thres, --iou and --min-match have to be between 0 and 1")
-    if not (0 < candidates <= _MOST_CANDIDATES and 0 < max_det <= _MOST_CANDIDATES):
-        raise UsageError(f"--candidates and --max-det have to be from 1 to {_MOST_CANDIDATES}")
+    if not (0 < candidates <= MOST_CANDIDATES and 0 < max_det <= MOST_CANDIDATES):
+        raise UsageError(f"--candidates and --max-det have to be from 1 to {MOST_CANDIDATES}")
     if (nms and consumer not in ("tensorrt", "triton")) or (camera and consumer != "detectnet"):
         raise UsageError("--nms goes with tensorrt and triton, and --camera with detectnet")
     source, adaptation = open_model(model), None
@@ -102,7 +101,7 @@ def adapt(
         adaptation.wrapped if adaptation else source, resolved, options, Delivery(None, verify, False, confirm)
     )
     result = AdaptResult(
-        fixed.ok, consumer, adaptation and adaptation.recognised, fixed, adaptation.notes if adaptation else []
+        fixed.ok, consumer, adaptation.recognised if adaptation else None, fixed, adaptation.notes if adaptation else []
     )
     if fixed._source is None:
         return result

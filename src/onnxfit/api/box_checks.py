@@ -54,7 +54,8 @@ def pipeline(
     def run(picture: Array) -> Array:
         rows, placed = detector.rows(runner, picture, where, nearest=where is not None)
         rows = boxes.suppress(rows, floor, rules.iou, rules.agnostic)
-        return in_frame(afterwards(rows, floor) if afterwards else rows, placed, picture)
+        rows = in_frame(afterwards(rows, floor) if afterwards else rows, placed, picture)
+        return rows[(rows[:, 2:4] - rows[:, :2]).min(1) >= 1]  # The others lie in the padding.
 
     return run
 

@@ -20,7 +20,7 @@ from onnxfit.cli.terminal import print_json, progress, say
 @click.option("--outputs", multiple=True, metavar="TENSOR...", help="Cut the model at these tensors first.")
 @click.option("--conf-thres", "confidence", default=0.25, help="[default: 0.25]")
 @click.option("--iou", "--iou-thres", "iou", type=float, help="[default: the family's own]")
-@click.option("--candidates", default=512, help="Boxes that enter suppression in the graph.  [default: 512]")
+@click.option("--candidates", default=1024, help="Boxes that enter suppression in the graph.  [default: 1024]")
 @click.option("--max-det", default=100, help="Boxes that --nms returns.  [default: 100]")
 @click.option("--agnostic-nms", is_flag=True, help="Suppress across classes.")
 @click.option("--nms", help="For tensorrt and triton: efficient, batched, onnx or graph.")

@@ -27,7 +27,7 @@ from onnxfit.cli.terminal import print_json, progress
 @click.option(
     "--keep-fp32", multiple=True, metavar="NODE", help="Keep a node, an operator type or a pattern in float32."
 )
-@click.option("--tolerance", type=float, help="The relative error allowed in half precision.  [default: 0.02]")
+@click.option("--tolerance", type=float, help="The relative error allowed in half precision.  [default: 0.01]")
 @click.option("--plan", metavar="FILE.json", help="Replay a saved choice of float32 nodes.")
 @click.option("--save-plan", metavar="FILE.json", help="Save the choice of float32 nodes.")
 @output_options

@@ -29,7 +29,8 @@ def scores_output(graph: Graph, program: str) -> tuple[str, Value]:
             else f"[1, classes, height, width] with 2 to {_MOST_SEGMENT_CLASSES} classes"
         )
         raise UsageError(
-            f"{program} needs one float output {wanted}, and the model has {[v for _, v in outputs]}; choose with --outputs"
+            f"{program} needs one float output {wanted}, and the model has {[v for _, v in outputs]}; "
+            "choose with --outputs"
         )
     return fitting[0]
 

@@ -64,12 +64,14 @@ def _jetson_inference(
         flags = " and ".join(_FLAGS[consumer])
         yield (
             Severity.ERROR,
-            f"it looks for {' and '.join(expected)}, so of {', '.join(outputs)} the right ones have to be named with {flags}",
+            f"it looks for {' and '.join(expected)}, so of {', '.join(outputs)} the right ones have to "
+            f"be named with {flags}",
         )
     if len(outputs) > len(expected):
         yield (
             Severity.ERROR,
-            f"it gives memory to {len(expected)} of the {len(outputs)} outputs; the others cause an illegal memory access",
+            f"it gives memory to {len(expected)} of the {len(outputs)} outputs; the others cause an "
+            "illegal memory access",
         )
     batched = target is None or not detectnet.drops_batch_axis(target)
     rank = {"detectnet": 2, "imagenet": 1, "segnet": 3}[consumer]

@@ -18,11 +18,13 @@ from onnxfit.rewrite.finalize import finalize
 from onnxfit.targets.releases import no_target
 from onnxfit.verify.stand_ins import infer_all
 
+MOST_CANDIDATES = 1024  # The largest K that old headers promise for TopK. A crowd of 40 objects can fill 512.
+
 
 @dataclass(frozen=True)
 class Suppression:
     iou: float | None
-    candidates: int = 512
+    candidates: int = MOST_CANDIDATES
     agnostic: bool = False
     confidence: float = 0.25  # Only where the graph has to choose how many boxes it returns.
     most: int = 100

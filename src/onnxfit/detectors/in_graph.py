@@ -11,7 +11,7 @@ from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
 
 _ROUNDS = 6  # Each settles one more link of a chain of overlapping boxes.
-_AREA_UNITS = 64  # Along the longer side: small areas stay normal half numbers, and large ones finite.
+_AREA_UNITS = 32  # Along the longer side: small areas stay normal half numbers, and large ones finite.
 
 
 class Candidates(NamedTuple):
@@ -72,7 +72,7 @@ def strongest(op: Builder, found: Candidates, count: int) -> Candidates:
 
 def suppressed(op: Builder, found: Candidates, size: tuple[int, int], iou: float, agnostic: bool) -> Candidates:
     """Cluster-NMS on rows that are sorted by score: the scores of the rows that lose become zero."""
-    units = op.Clip(op.Mul(found.boxes, _AREA_UNITS / max(size)), -_AREA_UNITS, 2 * _AREA_UNITS)
+    units = op.Clip(op.Mul(found.boxes, _AREA_UNITS / max(size)), -3 * _AREA_UNITS, 4 * _AREA_UNITS)
     left, top, right, bottom = op.several("Split", 4, units, [1] * 4, axis=1)
 
     def across(column: Value) -> Value:
@@ -89,10 +89,10 @@ def suppressed(op: Builder, found: Candidates, size: tuple[int, int], iou: float
     if not agnostic:  # Moving each class's boxes apart instead would cost half precision its pixels.
         label = op.ArgMax(found.scores, axis=1)
         beats = op.And(beats, op.Equal(label, across(label)))
-    threat, alive = op.Where(beats, 1.0, 0.0), op.constant(1.0)
+    threat, alive = op.Where(beats, 1.0, 0.0), op.constant(np.ones((1, left.size(0)), np.float32))
     for _ in range(_ROUNDS):
-        alive = op.Sub(1, op.Reshape(op.ReduceMax(op.Mul(threat, alive), [0]), [-1, 1]))
-    return Candidates(found.boxes, op.Mul(found.scores, alive))
+        alive = op.Relu(op.Sub(1, op.MatMul(alive, threat)))
+    return Candidates(found.boxes, op.Mul(found.scores, op.Reshape(alive, [-1, 1])))
 
 
 def as_rows(op: Builder, found: Candidates) -> Value:

@@ -137,6 +137,7 @@ class Planner:
         if not found:
             known = sorted({label for node in self.nodes.values() for label in labels(node)})
             raise UsageError(
-                f"--keep-fp32 '{pattern}' matches no node of the fitted model; the nearest are {nearest_names(pattern, known)}"
+                f"--keep-fp32 '{pattern}' matches no node of the fitted model; the nearest are "
+                f"{nearest_names(pattern, known)}"
             )
         return found

@@ -20,13 +20,14 @@ from onnxfit.verify.samples import Sample
 from onnxfit.verify.verifier import run_all
 from onnxfit.verify.workshop import Workshop
 
-DEFAULT_TOLERANCE = 0.02
+DEFAULT_TOLERANCE = 0.01
 _LARGEST_BORROWED_SCALE = 16.0
+_OUTLIER_SHARE, _OUTLIER_FACTOR = 0.001, 4  # One element in a thousand may be this much further off.
 
 
 @dataclass(frozen=True)
 class Outcome:
-    error: float  # The worst element's, relative to its own size and its channel's.
+    error: float  # Relative to each element's own size and its channel's.
     error_of_range: float
     where: str
 
@@ -43,7 +44,9 @@ def relative_error(right: Array, got: Array) -> tuple[float, float]:
     )
     top = float(size.max()) or 1.0
     scale = np.maximum(size, np.minimum(envelope(size), _LARGEST_BORROWED_SCALE)) + 0.25 * min(top, 1)
-    return float((gap / scale).max()), float(gap.max() / top)
+    errors = gap / scale
+    typical = np.quantile(errors, 1 - _OUTLIER_SHARE, method="higher")
+    return float(max(typical, errors.max() / _OUTLIER_FACTOR)), float(gap.max() / top)
 
 
 class Trial:
