@@ -31,7 +31,14 @@ HAS_RTX = bool(find_spec("tensorrt_rtx"))
 def test_every_family_for_detectnet(detector, pictures, tmp_path, family, camera):
     anchors = "4,5,6,9,9,6, 8,12,14,10,14,20, 20,16,24,30,40,36" if family == "yolov5-raw" else None
     result = onnxfit.adapt(
-        detector(family), "detectnet", "jetpack-4.5", tmp_path / "out", inputs=pictures, camera=camera, anchors=anchors, min_match=0.9
+        detector(family),
+        "detectnet",
+        "jetpack-4.5",
+        tmp_path / "out",
+        inputs=pictures,
+        camera=camera,
+        anchors=anchors,
+        min_match=0.9,
     )
     assert result.ok and FAMILIES[family] in result.recognised, result
     assert result.check.conversion.matched > 5 and result.check.conversion.share == 1

@@ -106,6 +106,11 @@ def test_a_model_over_the_limit_gets_a_side_file_that_never_overwrites_another(t
     )
 
 
+def test_the_output_cannot_be_the_input_s_side_file(with_side_file):
+    with pytest.raises(onnxfit.UsageError, match="holds the model's weights"):
+        onnxfit.simplify(with_side_file, with_side_file.with_name("m.data"))
+
+
 def test_missing_and_short_side_files(with_side_file):
     side = with_side_file.with_name("m.data")
     side.write_bytes(side.read_bytes()[:-1])

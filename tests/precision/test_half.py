@@ -87,6 +87,11 @@ def test_an_overflow_that_the_cpu_provider_hides_is_caught_and_cured():
     assert onnxfit.check(proto, fp16=True, inputs={name: x / 100 for name, x in feeds.items()}).ok
 
 
+def test_a_table_is_halved_although_its_result_is_measured():
+    proto = model("int64[N] i", "e = Gather(w, i) s = Shape(e) y = ConstantOfShape(s) z = MatMul(e, w)", outputs="y, z", w=SMALL)
+    assert halved(proto, skip=["equal-shapes", "shorter-shapes"])[1] == {}
+
+
 def test_headroom():
     proto = model("float[1,16] x", "a = MatMul(x, w) b = Tanh(a) y = MatMul(b, w)", w=np.eye(16, dtype="f"))
     assert "a" in halved(proto, feeds={"x": np.full((1, 16), 30000, "f")})[1]

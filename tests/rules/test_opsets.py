@@ -91,6 +91,7 @@ def test_uneven_split_of_a_dynamic_axis():
 def test_defaults_that_a_parser_insists_on():
     reshape = fitted(model("float[2,3] x", "y = Reshape(x, s)", 14, s=[6]), "trt-8.4", "explicit-defaults")
     assert [attribute.name for attribute in reshape.graph.node[0].attribute] == ["allowzero"]
+    assert len(fitted(model("float[2,3] x", "y = Gemm(x, w)", 11, w=weights(3, 3)), "trt-7.1").graph.node[0].input) == 3
     for target in ("trt-6.0", "trt-rtx"):
         sliced = model("float[1,4,3] x", "y = Slice(x, a, b)", 10, a=[0, 1], b=[1, 3])
         assert constant(fitted(sliced, target, "explicit-defaults"), "Slice", 3).tolist() == [0, 1]

@@ -102,7 +102,9 @@ def _report(
     remaining = job.fit()
     findings = reporting.merge(job, found, remaining)
     fixable = not has_error(remaining) and not any(f.severity == Severity.ERROR and not f.fixed for f in validity)
-    if not has_error(found):  # What is left then arose from moving to the documented opset, which is optional.
+    # An obstacle may show only once shapes are known. One that arose from changing the opset is not the file's.
+    found += [seen for seen in remaining if seen.finding.limit and seen.node and seen.node.proto is not None]
+    if not has_error(found):
         findings = [
             replace(f, severity=Severity.WARNING.value) if f.severity == Severity.ERROR else f for f in findings
         ]

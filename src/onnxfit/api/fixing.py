@@ -146,6 +146,8 @@ def run_job(source: Source, resolved: Resolved, options: Options, delivery: Deli
         versions["onnxruntime"] = ort.library().__version__
     if delivery.confirm:
         confirming.library_for(target)
+    if delivery.output and delivery.output.exists() and any(map(delivery.output.samefile, source.side_files)):
+        raise UsageError(f"{delivery.output} holds the model's weights and would be overwritten; choose another -o")
     named = target is not no_target()
     with ThreadPoolExecutor(1) as pool, staging_folder(delivery.output) as folder:
         digest = pool.submit(source.sha256)  # Hashing releases the interpreter, so it overlaps with the rules.

@@ -9,11 +9,12 @@ from onnx import GraphProto, NodeProto, ValueInfoProto
 from onnxfit.api.results import Binding, FileFacts, InspectResult
 from onnxfit.api.vision import ImageModel
 from onnxfit.detectors.recognise import recognise
-from onnxfit.errors import UsageError
+from onnxfit.errors import OnnxfitError
 from onnxfit.files.protos import tensors_in
 from onnxfit.files.read import ModelLike, Source, open_model
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import DEFAULT_DOMAINS
+from onnxfit.graph.value import Unknown
 
 
 def inspect(model: ModelLike) -> InspectResult:
@@ -40,17 +41,17 @@ def inspect(model: ModelLike) -> InspectResult:
         parameters=dict(parameters.most_common()),
         functions=[function.name for function in proto.functions],
         metadata={entry.key: entry.value for entry in proto.metadata_props},
-        detector=_detector(source)
-        if len(facts.inputs) <= 2 and any(len(x.shape or ()) == 4 for x in facts.inputs)
-        else None,
+        detector=_detector(source, facts),
     )
 
 
-def _detector(source: Source) -> str | None:
+def _detector(source: Source, facts: FileFacts) -> str | None:
+    if not any(len(x.shape or ()) == 4 for x in facts.inputs) or {len(x.shape or ()) for x in facts.outputs} <= {1, 4}:
+        return None
     try:
         model = ImageModel(source, (640, 640))
         return str(recognise(model.graph, model.size, model.metadata))
-    except UsageError:
+    except (OnnxfitError, Unknown):
         return None
 
 

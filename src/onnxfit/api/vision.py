@@ -21,6 +21,7 @@ from onnxfit.files.read import Source
 from onnxfit.graph import dtypes
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Graph
+from onnxfit.graph.value import Value
 from onnxfit.runtimes.base import Outputs, RunFailure, Runner
 from onnxfit.targets.releases import no_target
 from onnxfit.verify.stand_ins import infer_all
@@ -61,6 +62,10 @@ def parse_size(text: str | int | Sequence[int], flag: str) -> tuple[int, int]:
     return int(words[0]), int(words[-1])
 
 
+def _may_be_colour(value: Value) -> bool:
+    return len(value.shape or ()) == 4 and (3 in (value.dims[1], value.dims[3]) or not isinstance(value.dims[1], int))
+
+
 class ImageModel:
     """The model made valid, with its one image input pinned to a batch of one and a size."""
 
@@ -74,18 +79,14 @@ class ImageModel:
         self.metadata = {entry.key: entry.value for entry in source.skeleton.metadata_props}
         declared = [value for value in infer_all(source.load()).graph.inputs if not value.tensor]
         images = [value for value in declared if "mask" not in value.name.lower()]
-        if (
-            len(images) != 1
-            or len(images[0].shape or ()) != 4
-            or not {3, *[s for s in images[0].dims[1:2] if not isinstance(s, int)]}
-            & {images[0].dims[1], images[0].dims[3]}
-        ):
+        if len(images) != 1 or not _may_be_colour(images[0]):
             raise UsageError(f"this needs a model with one input for a colour image, and it takes {declared}")
         image, self.channels_last = images[0], is_channels_last(images[0])
         area = image.dims[1:3] if self.channels_last else image.dims[2:]
-        sides = [size if isinstance(size, int) else -(-wanted // 32) * 32 for size, wanted in zip(area, dynamic_size)]
         for stride in (32, _COARSEST_STRIDE):  # Only a P6 model needs the second.
-            sides = [size if isinstance(size, int) else -(-side // stride) * stride for size, side in zip(area, sides)]
+            sides = [
+                size if isinstance(size, int) else -(-side // stride) * stride for size, side in zip(area, dynamic_size)
+            ]
             shapes = input_shapes or {image.name: [1, *sides, 3] if self.channels_last else [1, 3, *sides]}
             masks: dict[str, Any] = {
                 value.name: np.ones([n if isinstance(n, int) else side for n, side in zip(value.dims, (1, *sides))])

@@ -18,7 +18,12 @@ _VERDICTS = {
 
 def show_box_report(report: BoxReport) -> None:
     lead, colour = _VERDICTS[report.status]
-    say(report.reason or f"{report.conversion.share:.1%} of the detections agree on {counted(report.pictures, 'picture')}", lead=lead, colour=colour)
+    say(
+        report.reason
+        or f"{report.conversion.share:.1%} of the detections agree on {counted(report.pictures, 'picture')}",
+        lead=lead,
+        colour=colour,
+    )
     tallies = {
         "conversion": report.conversion,
         "in emulated half": report.half,

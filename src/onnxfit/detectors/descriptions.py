@@ -92,7 +92,9 @@ def with_anchors(layout: Layout, given: str | None, per_cell: int) -> Layout:
         ) from error
     if not (np.isfinite(anchors) & (anchors > 0)).all():
         raise UsageError("--anchors have to be positive")
-    warning = ("the file holds no anchors, so YOLOv5's default ones are used; training may have refitted "
-    "them, and YOLOv7 has others")
+    warning = (
+        "the file holds no anchors, so YOLOv5's default ones are used; training may have refitted "
+        "them, and YOLOv7 has others"
+    )
     warnings = () if given else (f"{warning}. Give yours with --anchors",)
     return replace(layout, anchors=anchors, warnings=layout.warnings + warnings)

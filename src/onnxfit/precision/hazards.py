@@ -55,7 +55,8 @@ def exact_arithmetic(graph: Graph) -> Iterator[Hazard]:
     ends = [x.producer for node in graph.walk() for x in sizing_inputs(node) if x.producer and x.dtype == dtypes.FLOAT]
     for node in graph.walk():
         to_integer = node.op == "Cast" and node.output.dtype in dtypes.INTEGERS
-        if to_integer or node.op in ("Ceil", "Floor", "Round") or (node.outputs and node.output.symbolic is not None):
+        is_a_size = bool(node.outputs) and node.output.dtype == dtypes.FLOAT and node.output.symbolic is not None
+        if to_integer or is_a_size or node.op in ("Ceil", "Floor", "Round"):
             ends.append(node)
     for node in _walk(ends, lambda node: (maker for maker in _makers(node) if maker.op not in _LAYERS)):
         if node.op not in _LAYERS:

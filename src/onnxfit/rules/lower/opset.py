@@ -43,11 +43,13 @@ def _default_differs(node: Node) -> bool:
     return "axis" not in node.attrs and (node.inputs[0].shape is None or node.inputs[0].rank != 2)
 
 
-@rule("explicit-defaults", "Reshape Slice", rank=-8)
+@rule("explicit-defaults", "Gemm Reshape Slice", rank=-8)
 def explicit_defaults(node: Node, context: Context) -> Finding | None:
-    """Some parsers fail on a parameter that is left at its default: `allowzero`, and a Slice's axes and steps."""
+    """Some parsers fail on a parameter that is left at its default: `allowzero`, a Slice's axes, a Gemm's bias."""
 
     def fix(op: Builder) -> Results:
+        if node.op == "Gemm":
+            return op.like(node, C=[0])
         if node.op == "Reshape":
             return op.like(node, allowzero=0)
         count = node.inputs[1].size(0)
@@ -55,6 +57,7 @@ def explicit_defaults(node: Node, context: Context) -> Finding | None:
 
     sliced = node.op == "Slice" and node.since >= 10
     missing = {
+        "gemm-bias": node.op == "Gemm" and not node.input(2),
         "allowzero": node.op == "Reshape" and node.since >= 14 and "allowzero" not in node.attrs,
         "slice-defaults": sliced and not (node.input(3) and node.input(4)),
         "slice-axes": sliced

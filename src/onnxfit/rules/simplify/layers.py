@@ -135,7 +135,7 @@ def scale_past_bias(node: Node, op: Builder) -> Results | None:
 def scale_before_conv(node: Node, op: Builder) -> Results | None:
     """A constant scale before a Conv goes into its weights, and so does an offset if the Conv does not pad.
 
-    Not for the model's own inputs: their scale keeps pixel values small enough for half precision.
+    Not a large scale or offset, such as 1/255: it keeps the numbers in the range where half precision is good.
     """
     x, weights = node.inputs[:2]
     affine = affine_of(x.producer) if len(x.uses) == 1 and x.dtype == dtypes.FLOAT else None
