@@ -88,7 +88,9 @@ def test_an_overflow_that_the_cpu_provider_hides_is_caught_and_cured():
 
 
 def test_a_table_is_halved_although_its_result_is_measured():
-    proto = model("int64[N] i", "e = Gather(w, i) s = Shape(e) y = ConstantOfShape(s) z = MatMul(e, w)", outputs="y, z", w=SMALL)
+    proto = model(
+        "int64[N] i", "e = Gather(w, i) s = Shape(e) y = ConstantOfShape(s) z = MatMul(e, w)", outputs="y, z", w=SMALL
+    )
     assert halved(proto, skip=["equal-shapes", "shorter-shapes"])[1] == {}
 
 

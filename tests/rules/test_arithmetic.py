@@ -168,6 +168,15 @@ def test_stft(one_sided):
     fitted(proto, "trt-8.2", "stft", feeds={"x": weights(2, 30, 1)}, tolerance=1e-3)
 
 
+def test_stft_gets_the_axis_that_pytorch_leaves_out():
+    flat, proper = (
+        model(f"float[2,30{end}] x", "y = STFT(x, step, w)", 17, step=3, w=weights(8)) for end in ("", ",1")
+    )
+    assert ops(fitted(flat, "onnxruntime", "stft-signal"))[1:] == ["STFT"]
+    fitted(flat, "trt-8.2", "stft", tolerance=1e-3)
+    untouched(proper, "onnxruntime")
+
+
 def test_normalisations(random):
     shape = ["N", 4, *random.integers(2, 5, random.integers(1, 4))]
     axis = int(random.integers(1, len(shape)))

@@ -54,6 +54,25 @@ def test_assignment_with_dynamic_axes_as_pytorch_exports_it(start, end, width):
     assert_same(proto, result, N=4, W=9)
 
 
+@pytest.mark.parametrize(("start", "end", "step"), [(0, 2**63 - 1, 2), (1, -1, 1), (1, -2, 3), (-1, 0, -2)])
+def test_strided_assignment_on_two_dynamic_axes(start, end, step):
+    body = """
+        part = Slice(x, start, end, one, step) u = Neg(part) s = Shape(x) n = Gather(s, zero) w = Gather(s, first)
+        rows = Range(zero, n, first) all = Range(zero, w, first) columns = Slice(all, start, end, front, step)
+        r = Reshape(rows, column) both = Add(r, columns) box = Shape(both)
+        er = Expand(r, box) ec = Expand(columns, box) a = Unsqueeze<axes=[-1]>(er) b = Unsqueeze<axes=[-1]>(ec)
+        i = Concat<axis=-1>(a, b) y = ScatterND(x, i, u)"""
+    cut = {"start": [start], "end": [end], "step": [step]}
+    proto = model("float[N,W] x", body, 11, **cut, one=[1], front=[0], zero=0, first=1, column=[-1, 1])
+    result = fitted(proto, "trt-7.1", "slice-assignment", feeds={"x": weights(2, 7)})
+    assert_same(proto, result, N=480, W=640)
+
+
+def test_a_run_time_scatter_over_a_dynamic_image_is_refused():
+    proto = model("float[H,W] x, int64[K,2] i, float[K] u", "y = ScatterND(x, i, u)", 11)
+    assert "--input-shape" in refusal(proto, "trt-7.1")
+
+
 @pytest.mark.parametrize("reduction", ["none", "add", "mul", "max", "min"])
 @pytest.mark.parametrize("known", [True, False])
 def test_scatter_nd_in_general(random, reduction, known):

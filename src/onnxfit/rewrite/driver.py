@@ -81,6 +81,8 @@ class Driver:
                 # Several rules may see one obstacle. The first that has a way around it speaks for them.
                 if cause not in causes or (finding.fix and not causes[cause].finding.fix):  # type: ignore[union-attr]
                     causes[cause] = Observation(rule, finding, node, self._refusal(rule, node))
+                elif refusal := self.journal.refusals.get((rule, node)):
+                    causes[cause].refusal = refusal  # Later rules are more general, so theirs is the final reason.
             found += causes.values()
         return found
 

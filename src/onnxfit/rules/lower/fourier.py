@@ -44,7 +44,6 @@ def dft(node: Node, op: Builder) -> Results:
 def stft(node: Node, op: Builder) -> Results:
     """An STFT with a fixed frame is a strided Conv whose filters are windowed cosines and sines."""
     signal, window = node.inputs[0], node.input(2)
-    signal = signal if signal.rank == 3 else op.Unsqueeze(signal, [2])
     (length,), (step,) = node.ints("frame_length") or [window.size(0)], node.ints("frame_step")
     bins, parts = length // 2 + 1 if node.attr("onesided") else length, signal.size(2)
     op.afford(length * bins * 4)

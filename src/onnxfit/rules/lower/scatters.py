@@ -12,7 +12,7 @@ from onnxfit.graph.value import Value
 from onnxfit.ops.windows import Window
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Effect, Finding, Results, decomposition, rule
+from onnxfit.rewrite.rule import Effect, Finding, Refusal, Results, decomposition, rule
 from onnxfit.rules.lower.gathers import flat_index, index_columns
 from onnxfit.rules.lower.padding import padded_with
 from onnxfit.rules.lower.slice_assignment import Run, Selection, assigned
@@ -55,6 +55,8 @@ def _scatter_nd(op: Builder, node: Node, reduction: str) -> Value:
     rows, new_rows = op.reshape(data, [-1, width]), op.reshape(updates, [-1, width])
     if targets.is_constant and isinstance(rows.dims[0], int):
         return op.reshape(_through_table(op, rows, targets.array, new_rows, reduction), lengths)
+    if sum(not isinstance(size, int) for size in data.dims[:depth]) > 1 and not isinstance(new_rows.dims[0], int):
+        raise Refusal("the rewrite's memory would grow with the square of the input; pin its size with --input-shape")
     return op.reshape(_by_comparison(op, rows, op.Unsqueeze(targets, [1]), new_rows, 0, reduction), lengths)
 
 

@@ -28,7 +28,7 @@ class Run(NamedTuple):
     bounds: tuple[int, int] | None = None  # As the Slice was written, if it cut the whole axis.
 
 
-Selection = list[int] | Run
+Selection = list[int] | Run | Value  # A Value lists distinct positions at run time.
 
 
 @rule("slice-assignment", "ScatterND", rank=-1)
@@ -120,6 +120,8 @@ def _trace(value: Value, size: Dim) -> tuple[Selection, int | None]:
         if isinstance(size, int) and isinstance(run.start, int) and isinstance(run.length, int):
             return list(range(run.start, run.start + run.length)), 0 if long_axes else None
         return run, 0 if long_axes else None
+    elif value.rank == 1 and long_axes and _is_cut_of_run(value, size):
+        return value, 0
     raise Unknown("its indices are computed at run time")
 
 
@@ -140,11 +142,19 @@ def _run_of(value: Value, size: Dim) -> Run | None:
     return Run(whole.start + resolved[0], resolved[1], bounds) if resolved else None
 
 
+def _is_cut_of_run(value: Value, size: Dim) -> bool:
+    node = value.made_by("Slice")
+    return bool(node and (_run_of(node.inputs[0], size) or _is_cut_of_run(node.inputs[0], size)))
+
+
 def assigned(op: Builder, data: Value, block: Value, selections: list[Selection], axis: int = 0) -> Value:
     """`data` with `block` written at the selected positions of each leading axis."""
     if axis == len(selections):
         return block
     selection, size = selections[axis], data.dims[axis]
+    if isinstance(selection, Value):
+        middle = assigned(op, op.Gather(data, selection, axis=axis), block, selections, axis + 1)
+        return op.Gather(op.concat([data, middle], axis), _order_at_run_time(op, data, selection, axis), axis=axis)
     if selection[:2] == (0, size) or (isinstance(size, int) and selection == list(range(size))):
         return assigned(op, data, block, selections, axis + 1)
     if isinstance(selection, Run):
@@ -167,6 +177,17 @@ def assigned(op: Builder, data: Value, block: Value, selections: list[Selection]
         op.take(middle, axis, [i - size for i in run]) if run[0] >= size else op.take(data, axis, run) for run in runs
     ]
     return op.concat(parts, axis)
+
+
+def _order_at_run_time(op: Builder, data: Value, written: Value, axis: int) -> Value:
+    """Where each position of `axis` lies in `data` followed by the written block."""
+    size, written = op.number(op.length(data, axis), dtypes.INT64), op.cast(written, dtypes.INT64)
+    positions = op.Reshape(op.positions(data, axis), [-1])
+    moves = op.Sub(op.Add(op.positions(written, 0), size), written)
+    hits = op.Equal(op.Unsqueeze(positions, [1]), op.Unsqueeze(written, [0]))
+    order = op.Add(positions, op.ReduceSum(op.Where(hits, moves, 0), [1], keepdims=0))
+    order.span = 0, dim.INT32_MAX
+    return order
 
 
 def _bounds(op: Builder, run: Run, data: Value, block: Value, axis: int) -> tuple[Length, Length]:
