@@ -172,7 +172,7 @@ def test_stft_gets_the_axis_that_pytorch_leaves_out():
     flat, proper = (
         model(f"float[2,30{end}] x", "y = STFT(x, step, w)", 17, step=3, w=weights(8)) for end in ("", ",1")
     )
-    assert ops(fitted(flat, "onnxruntime", "stft-signal"))[1:] == ["STFT"]
+    assert ops(fitted(flat, "onnxruntime", "stft-signal"))["STFT"] == 1
     fitted(flat, "trt-8.2", "stft", tolerance=1e-3)
     untouched(proper, "onnxruntime")
 
