@@ -87,6 +87,10 @@ def _checked_boxes(
     return check_on_pictures(brief.pictures, sides, rules, brief.least_share, result.names)
 
 
+def _plain_labels(names: list[str]) -> bytes:
+    return "".join(f"{name}\n" for name in names).encode()
+
+
 def _batch_axis(brief: Brief) -> tuple[bool, list[str]]:
     keeps = not detectnet.drops_batch_axis(brief.target) if brief.batch_axis is None else brief.batch_axis
     if keeps and not detectnet.drops_batch_axis(brief.target):
@@ -127,7 +131,7 @@ def for_deepstream(brief: Brief) -> Adaptation:
         partial(_checked_boxes, brief, detector, rules, None, half=True),
         str(detector.layout),
         {
-            "labels.txt": "".join(f"{name}\n" for name in names).encode(),
+            "labels.txt": _plain_labels(names),
             "config_infer.txt": deepstream.config(detector.layout, len(names), rules),
         },
         ["nvinfer config-file-path=config_infer.txt"],
@@ -149,7 +153,7 @@ def for_tensorrt(brief: Brief) -> Adaptation:
         tensorrt.wrap(plain, detector.layout, names, rules, method),
         (lambda fitted: check(equivalent)) if method in tensorrt.PLUGINS else check,
         f"{detector.layout}; suppression: {method}",
-        {"labels.txt": "".join(f"{name}\n" for name in names).encode()},
+        {"labels.txt": _plain_labels(names)},
         ["trtexec --onnx=model.onnx --saveEngine=model.engine"] * brief.target.is_tensorrt,
         notes,
     )

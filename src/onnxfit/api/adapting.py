@@ -8,7 +8,7 @@ from pathlib import Path
 from onnxfit.api import adaptations
 from onnxfit.api.adaptations import Adaptation, Brief
 from onnxfit.api.box_checks import LEAST_SHARE, BoxReport
-from onnxfit.api.fixing import Delivery, run_job
+from onnxfit.api.fixing import Delivery, passes, run_job
 from onnxfit.api.options import Options, PathLike, Progress, ShapeLike, names, quiet
 from onnxfit.api.results import Document, FixResult
 from onnxfit.api.vision import ImageModel, Reading, parse_size
@@ -18,6 +18,7 @@ from onnxfit.errors import UsageError
 from onnxfit.files.read import ModelLike, Source, open_model
 from onnxfit.files.write import publish, staging_folder, write_atomically, write_model
 from onnxfit.targets.names import resolve_target
+from onnxfit.targets.releases import Target
 from onnxfit.verify.images import image_files
 
 _ADAPTERS: dict[str, Callable[[Brief], Adaptation]] = {
@@ -113,11 +114,9 @@ def adapt(
         if result.check._drawing:
             write_atomically(folder / "comparison.jpg", result.check._drawing)
             result.written.append(folder / "comparison.jpg")
-    result.ok = status in ("verified", "skipped") or (status != "mismatch" and not strict)
+    result.ok = passes(status, strict)
     if result.ok:
-        _write(
-            result, fixed._source, adaptation, folder, source, triton_target=target if consumer == "triton" else None
-        )
+        _write(result, fixed._source, adaptation, folder, source, resolved.target)
     return result
 
 
@@ -127,11 +126,11 @@ def _write(
     adaptation: Adaptation | None,
     folder: Path,
     original: Source,
-    triton_target: str | None,
+    target: Target,
 ) -> None:
     files, commands, path = (dict(adaptation.files), adaptation.commands, "model.onnx") if adaptation else ({}, [], "")
-    if triton_target:
-        name, target = adaptations.repository_name(original), resolve_target(triton_target).target
+    if result.consumer == "triton":
+        name = adaptations.repository_name(original)
         files = {f"{name}/{file}": data for file, data in files.items()}
         files[f"{name}/config.pbtxt"], path = triton.config(name, fitted.skeleton.graph, target), f"{name}/1/model.onnx"
         build = [f"trtexec --onnx={path} --saveEngine={name}/1/model.plan{triton.profile_flags(fitted.skeleton.graph)}"]

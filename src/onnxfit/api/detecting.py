@@ -1,6 +1,7 @@
 """`detect`: boxes on pictures."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -109,6 +110,7 @@ def detect(
         detector = _through_detectnet(detector, Suppression(iou, agnostic=agnostic_nms))
     merges = target is not None and detectnet.merges_classes(resolve_target(target).target)
     runner, pictures, written, wanted = open_runner(detector.model.source, half), [], list[Path](), list(classes)
+    stems = Counter(file.stem for file in files)
     for file in files:
         progress(f"detecting in {file.name}")
         picture = read_picture(file)
@@ -128,7 +130,7 @@ def detect(
         ]
         pictures.append(Picture(file, picture.shape[1], picture.shape[0], found))
         if output is not None:
-            stem = file.stem if sum(other.stem == file.stem for other in files) == 1 else file.name
+            stem = file.stem if stems[file.stem] == 1 else file.name
             contents = {Path(output) / f"{stem}.jpg": drawing.as_jpeg(drawing.draw(picture, rows, names))}
             contents |= (
                 {Path(output) / "labels" / f"{stem}.txt": _yolo_text(rows, picture, save_conf)} if save_txt else {}

@@ -204,11 +204,11 @@ def _deliver(
         result.verification, samples = run_verification(
             baseline, replace(fitted, path=written.path), job.driver.journal
         )
-    result.ok = _passes(result.verification.status, delivery.strict)
+    result.ok = passes(result.verification.status, delivery.strict)
     if result.ok and delivery.half:
         fitted, result.half, obstacles = halving.halve(job, fitted, delivery.half)
         result.findings += [reporting.diagnostic(job, seen, fixed=False) for seen in obstacles if has_error([seen])]
-        result.ok = _passes(result.half.status, delivery.strict) and not has_error(obstacles)
+        result.ok = passes(result.half.status, delivery.strict) and not has_error(obstacles)
         written = write_model(fitted.skeleton, fitted.vault, written.path)
     if result.ok and delivery.confirm:
         progress("building with TensorRT")
@@ -219,8 +219,7 @@ def _deliver(
     result.after = replace(facts_of(fitted, written.sha256), bytes=written.nbytes)
     result._source = fitted
     if delivery.save_plan and delivery.half and result.half:
-        bindings = delivery.half.bindings or bool(delivery.half.plan and delivery.half.plan.fp16_io)
-        write_atomically(delivery.save_plan, Plan(result.half.kept, bindings).to_bytes())
+        write_atomically(delivery.save_plan, Plan(result.half.kept, delivery.half.halves_bindings).to_bytes())
     if delivery.output:
         written = publish(written, delivery.output)
         result.after = replace(
@@ -228,5 +227,5 @@ def _deliver(
         )
 
 
-def _passes(status: str, strict: bool) -> bool:
+def passes(status: str, strict: bool) -> bool:
     return status in ("verified", "skipped") or (status != "mismatch" and not strict)

@@ -31,6 +31,10 @@ class HalfRequest:
     tolerance: float = DEFAULT_TOLERANCE
     verify: bool = True
 
+    @property
+    def halves_bindings(self) -> bool:
+        return self.bindings or (self.plan is not None and self.plan.fp16_io)
+
 
 @dataclass
 class HalfReport:
@@ -50,7 +54,7 @@ class HalfReport:
 class Planner:
     def __init__(self, source: Source, target: Target, request: HalfRequest, progress: Callable[[str], None]) -> None:
         self.source, self.target, self.request, self.progress = source, target, request, progress
-        self.bindings = request.bindings or (request.plan is not None and request.plan.fp16_io)
+        self.bindings = request.halves_bindings
         self.graph = infer_all(source.load()).graph
         self.nodes = {key_of(node): node for node in self.graph.walk() if is_candidate(node, target)}
         self.reasons: dict[str, str] = {}

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 
 from onnxfit.graph import dtypes
+from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
@@ -94,7 +95,7 @@ def _gathered(op: Builder, x: Value, taps: list[list[Tap]], zeros_outside: bool)
     terms = []
     for corner in product(*placed):
         row = reduce(op.Add, [offset for offset, _ in corner], batch)
-        row.span = 0, np.iinfo(np.int32).max
+        row.span = 0, INT32_MAX
         weights = [weight for _, weight in corner if weight]
         term = op.Gather(rows, row)
         terms.append(op.Mul(term, op.cast(op.Unsqueeze(reduce(op.Mul, weights), [-1]), x.dtype)) if weights else term)

@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 
 from onnxfit.graph import dtypes
+from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
@@ -119,7 +120,7 @@ def _by_comparison(op: Builder, data: Value, targets: Value, updates: Value, axi
     turns = op.Add(op.positions(updates, axis, dtypes.FLOAT), 1)
     last = op.ReduceMax(op.Where(hits, turns, 0), [axis + 1], keepdims=0)
     winner = op.cast(op.Relu(op.Sub(last, 1)), dtypes.INT64)
-    winner.span = 0, np.iinfo(np.int32).max
+    winner.span = 0, INT32_MAX
     written = (
         op.Gather(updates, op.Squeeze(winner, [1])) if whole_rows else op.GatherElements(updates, winner, axis=axis)
     )
