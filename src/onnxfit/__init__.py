@@ -8,11 +8,15 @@ from onnxfit.version import VERSION
 
 if TYPE_CHECKING:
     from onnxfit.api.adapting import AdaptResult, adapt
+    from onnxfit.api.building import BuildResult, build
+    from onnxfit.api.bundling import BundleResult, bundle
     from onnxfit.api.checking import check
     from onnxfit.api.comparing import CompareResult, compare
+    from onnxfit.api.compiling import compile
     from onnxfit.api.detecting import DetectResult, detect
     from onnxfit.api.doctoring import DoctorResult, doctor
     from onnxfit.api.explaining import Explanation, explain
+    from onnxfit.api.exporting import ExportResult, export
     from onnxfit.api.fixing import fix, simplify
     from onnxfit.api.inspecting import inspect
     from onnxfit.api.results import CheckResult, Diagnostic, FixResult, InspectResult
@@ -22,12 +26,15 @@ if TYPE_CHECKING:
 __version__ = VERSION
 __all__ = [
     "AdaptResult",
+    "BuildResult",
+    "BundleResult",
     "CheckResult",
     "CompareResult",
     "DetectResult",
     "Diagnostic",
     "DoctorResult",
     "Explanation",
+    "ExportResult",
     "FixResult",
     "InspectResult",
     "ModelFileError",
@@ -36,11 +43,15 @@ __all__ = [
     "RunResult",
     "UsageError",
     "adapt",
+    "build",
+    "bundle",
     "check",
     "compare",
+    "compile",
     "detect",
     "doctor",
     "explain",
+    "export",
     "fix",
     "inspect",
     "run",
@@ -51,6 +62,10 @@ __all__ = [
 _HOMES = {
     "api.adapting": ["AdaptResult", "adapt"],
     "api.detecting": ["DetectResult", "detect"],
+    "api.building": ["BuildResult", "build"],
+    "api.bundling": ["BundleResult", "bundle"],
+    "api.compiling": ["compile"],
+    "api.exporting": ["ExportResult", "export"],
     "api.checking": ["check"],
     "api.comparing": ["CompareResult", "compare"],
     "api.doctoring": ["DoctorResult", "doctor"],

@@ -10,10 +10,10 @@ from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Node
 from onnxfit.graph.tensor import Tensor
 from onnxfit.graph.value import Unknown, Value
+from onnxfit.limits import MOST_FOLDED_BYTES
 from onnxfit.ops.generate import spelled_constant
 from onnxfit.ops.registry import KERNEL_CONDITIONS, KERNELS, MOST_SYMBOLIC_ELEMENTS, SYMBOLIC_KERNELS, symbolic
 
-MOST_FOLDED_BYTES = 1 << 30
 _EAGER_BYTES = 1 << 14
 _MOST_CACHED_BYTES = 1 << 22
 _SHAPE_TYPES = frozenset({dtypes.INT64, dtypes.INT32, dtypes.BOOL, dtypes.FLOAT, dtypes.DOUBLE})

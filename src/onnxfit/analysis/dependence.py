@@ -1,7 +1,7 @@
 """What decides the shapes in a graph: constants, the inputs' shapes, or the data."""
 
 from onnxfit.graph import dtypes
-from onnxfit.graph.node import Node
+from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
 from onnxfit.ops.generate import RANDOM
 from onnxfit.ops.registry import MOST_SYMBOLIC_ELEMENTS
@@ -17,6 +17,18 @@ def sizing_inputs(node: Node) -> list[Value]:
     if node.op in ("Pad", "Resize") and node.since >= 11:
         return node.inputs[1:2] if node.op == "Pad" else node.inputs[2:]
     return node.inputs[1:] if node.op in SIZED_BY_LATER_INPUTS else []
+
+
+def shape_inputs(graph: Graph) -> list[Value]:
+    """The inputs whose elements decide a shape. A profile gives their values, and not their shapes."""
+    pending = [value for node in graph.walk() for value in sizing_inputs(node) if value]
+    seen = set(pending)
+    for value in pending:
+        if value.producer and not value.is_constant and not value.made_by("Shape", "Size"):
+            new = [x for x in value.producer.inputs if x and x not in seen]
+            seen.update(new)
+            pending += new
+    return [value for value in graph.inputs if value in seen and not reads_data([value])]
 
 
 def reads_data(values: list[Value]) -> bool:

@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from onnxfit.api.box_checks import BoxReport, check_decoding, check_on_pictures, pipeline
-from onnxfit.api.detecting import open_runner
-from onnxfit.api.vision import Detector, ImageModel, Reading
+from onnxfit.api.vision import Detector, ImageModel, Reading, open_runner
 from onnxfit.consumers import classifiers, deepstream, detectnet, jetson_files, tensorrt
 from onnxfit.consumers.wrapping import Suppression
 from onnxfit.detectors import frames
@@ -49,6 +48,7 @@ class Adaptation:
     files: dict[str, bytes] = field(default_factory=dict)
     commands: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    equivalent: Source | None = None  # Without the plugin, so that it runs here.
 
 
 def _detector(brief: Brief) -> tuple[Detector, list[str], Suppression, list[str]]:
@@ -143,6 +143,7 @@ def for_tensorrt(brief: Brief) -> Adaptation:
     detector, names, rules, notes = _detector(brief)
     method, plain = tensorrt.choose_method(brief.nms, brief.target), brief.model.for_wrapping()
     check = partial(_checked_boxes, brief, detector, rules, None, half=False)
+    equivalent = None
     if method in tensorrt.PLUGINS:
         equivalent = tensorrt.wrap(plain, detector.layout, names, rules, "onnx")
         notes.append(
@@ -151,11 +152,12 @@ def for_tensorrt(brief: Brief) -> Adaptation:
         )
     return Adaptation(
         tensorrt.wrap(plain, detector.layout, names, rules, method),
-        (lambda fitted: check(equivalent)) if method in tensorrt.PLUGINS else check,
+        lambda fitted: check(equivalent or fitted),
         f"{detector.layout}; suppression: {method}",
         {"labels.txt": _plain_labels(names)},
         ["trtexec --onnx=model.onnx --saveEngine=model.engine"] * brief.target.is_tensorrt,
         notes,
+        equivalent,
     )
 
 

@@ -8,18 +8,23 @@ from pathlib import Path
 from onnxfit.api import adaptations
 from onnxfit.api.adaptations import Adaptation, Brief
 from onnxfit.api.box_checks import LEAST_SHARE, BoxReport
+from onnxfit.api.bundling import BundleResult, Packing, pack, trtexec_of
 from onnxfit.api.fixing import Delivery, passes, run_job
-from onnxfit.api.options import Options, PathLike, Progress, ShapeLike, names, quiet
+from onnxfit.api.options import Options, PathLike, ShapeLike, names
 from onnxfit.api.results import Document, FixResult
 from onnxfit.api.vision import ImageModel, Reading, parse_size
 from onnxfit.consumers import contracts, triton
 from onnxfit.consumers.wrapping import MOST_CANDIDATES, Suppression
+from onnxfit.deploy.packing import Package
+from onnxfit.detectors.layout import IMAGENET
 from onnxfit.errors import UsageError
+from onnxfit.files.atomic import write_atomically
 from onnxfit.files.read import ModelLike, Source, open_model
-from onnxfit.files.write import publish, staging_folder, write_atomically, write_model
+from onnxfit.files.write import write_folder
+from onnxfit.progress import Progress, quiet
 from onnxfit.targets.names import resolve_target
 from onnxfit.targets.releases import Target
-from onnxfit.verify.images import image_files
+from onnxfit.verify.images import Preparation, image_files
 
 _ADAPTERS: dict[str, Callable[[Brief], Adaptation]] = {
     "detectnet": adaptations.for_detectnet,
@@ -44,6 +49,7 @@ class AdaptResult(Document):
     check: BoxReport | None = None
     commands: list[str] = field(default_factory=list)
     written: list[Path] = field(default_factory=list)
+    bundle: BundleResult | None = None
 
 
 def adapt(
@@ -73,6 +79,7 @@ def adapt(
     verify: bool = True,
     strict: bool = False,
     confirm: bool = False,
+    bundle: bool = False,
     progress: Progress = quiet,
 ) -> AdaptResult:
     """Write a folder that a consumer loads as it is: the fitted model, its labels or config, and launch commands."""
@@ -83,6 +90,9 @@ def adapt(
         raise UsageError(f"--candidates and --max-det have to be from 1 to {MOST_CANDIDATES}")
     if (nms and consumer not in ("tensorrt", "triton")) or (camera and consumer != "detectnet"):
         raise UsageError("--nms goes with tensorrt and triton, and --camera with detectnet")
+    if bundle and consumer == "triton":
+        raise UsageError("a Triton repository cannot hold a bundle; run `onnxfit bundle` on its model.onnx")
+    trtexec = trtexec_of(target) if bundle else None
     source, adaptation = open_model(model), None
     options = Options(input_shapes or {}, outputs=names(outputs), inputs=inputs, progress=progress)
     if consumer != "triton" or nms:
@@ -115,8 +125,17 @@ def adapt(
             write_atomically(folder / "comparison.jpg", result.check._drawing)
             result.written.append(folder / "comparison.jpg")
     result.ok = passes(status, strict)
+    package = None
+    if result.ok and trtexec and adaptation:
+        progress("computing what the board should")
+        # jetson-inference and DeepStream's config switch half precision on.
+        half = consumer != "tensorrt" and trtexec.has_fp16_switch
+        images = Preparation(IMAGENET.mean, IMAGENET.std) if consumer in _DYNAMIC_SIDE else None
+        packing = Packing(target, half, inputs, images, plugin_floor=confidence if adaptation.equivalent else 0)
+        result.bundle, package = pack(fixed._source, adaptation.equivalent or fixed._source, packing)
+        result.ok = result.bundle.ok
     if result.ok:
-        _write(result, fixed._source, adaptation, folder, source, resolved.target)
+        _write(result, fixed._source, adaptation, package, folder, source, resolved.target)
     return result
 
 
@@ -124,6 +143,7 @@ def _write(
     result: AdaptResult,
     fitted: Source,
     adaptation: Adaptation | None,
+    package: Package | None,
     folder: Path,
     original: Source,
     target: Target,
@@ -135,13 +155,10 @@ def _write(
         files[f"{name}/config.pbtxt"], path = triton.config(name, fitted.skeleton.graph, target), f"{name}/1/model.onnx"
         build = [f"trtexec --onnx={path} --saveEngine={name}/1/model.plan{triton.profile_flags(fitted.skeleton.graph)}"]
         commands = [*build * target.is_tensorrt, "tritonserver --model-repository=."]
-    if original.path and (folder / path).exists() and (folder / path).samefile(original.path):
-        raise UsageError(f"{folder / path} is the input and would be overwritten; choose another folder with -o")
+    original.require_apart(folder / path)
     files["launch.txt"] = "".join(f"{command}\n" for command in commands).encode()
-    with staging_folder(folder / path) as staging:
-        written = write_model(fitted.skeleton, fitted.vault, staging / "model.onnx")
-        for file, data in files.items():
-            write_atomically(folder / file, data)
-        result.written += [publish(written, folder / path).path, *(folder / file for file in files)]
+    result.written += write_folder(
+        folder, path, fitted.skeleton, fitted.vault, lambda model: files | (package.files(model) if package else {})
+    )
     assert result.fix.after
     result.commands, result.fix.after = commands, replace(result.fix.after, path=folder / path)

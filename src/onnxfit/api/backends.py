@@ -1,9 +1,10 @@
 """A model on a backend, for `run` and `compare`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from onnxfit.api import pins
+from onnxfit.api.engines import EngineFile, engine_path
 from onnxfit.api.options import ShapeLike
 from onnxfit.errors import UsageError
 from onnxfit.files.read import ModelLike, open_model
@@ -11,6 +12,7 @@ from onnxfit.graph.model import Model
 from onnxfit.graph.value import Unknown
 from onnxfit.precision.builder_switch import run_in_half
 from onnxfit.runtimes.base import Outputs, RunFailure, Runner
+from onnxfit.runtimes.engine_runners import BuildingRunner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.runtimes.providers import PROVIDERS, ProviderRunner
 from onnxfit.runtimes.reference import ReferenceRunner
@@ -21,17 +23,24 @@ from onnxfit.verify.tracing import computed_values
 from onnxfit.verify.user_inputs import InputsLike, load_samples
 from onnxfit.verify.workshop import Workshop
 
-BACKENDS = ("onnxruntime", "reference", "half")
+BACKENDS = ("onnxruntime", "reference", "half", "tensorrt")
 
 
 class Subject:
-    def __init__(self, model: ModelLike, backend: str, provider: str, folder: Path) -> None:
+    def __init__(
+        self, model: ModelLike, backend: str, provider: str, folder: Path, plugin_libraries: Sequence[str] = ()
+    ) -> None:
         if backend not in BACKENDS or provider not in PROVIDERS:
             raise UsageError(f"the backends are {', '.join(BACKENDS)}, and the providers {', '.join(PROVIDERS)}")
-        self.source, self.backend, self.provider = open_model(model), backend, provider
+        path, self.provider, self.plugin_libraries = engine_path(model), provider, plugin_libraries
+        if path and (backend not in ("onnxruntime", "tensorrt") or provider != "cpu"):
+            raise UsageError(f"{path} is an engine, which runs only on the tensorrt backend")
+        self.engine = EngineFile(path, plugin_libraries) if path else None
+        self.source = self.engine.outline() if self.engine else open_model(model)
+        self.backend = backend = "tensorrt" if path else backend
         folder.mkdir()
         self.workshop = Workshop(folder, self.source)
-        name = self.source.path.name if self.source.path else "the model"
+        name = path.name if (path := path or self.source.path) else "the model"
         self.label = f"{name} on {backend}{f' ({provider})' if backend == 'onnxruntime' else ''}"
 
     def load(self) -> Model:
@@ -42,11 +51,17 @@ class Subject:
 
     def runner(self, model: Model | None = None) -> Runner:
         """For the file as it is, or for a changed copy."""
+        if self.engine:
+            if model is not None:
+                raise UsageError("an engine has no layers to look at; give its ONNX file with --backend tensorrt")
+            return self.engine.runner
         if model is None and (self.backend == "half" or self.workshop.is_random):
             model = self.load()
         if model is not None and self.backend == "half":
             run_in_half(model)
         path = self.workshop.write(model) if model is not None else self.workshop.plain_file(self.source)
+        if self.backend == "tensorrt":
+            return BuildingRunner(path, plugin_libraries=self.plugin_libraries)
         try:
             if self.backend == "onnxruntime":
                 return ProviderRunner(path, self.provider)
@@ -74,7 +89,7 @@ class Subject:
     ) -> list[Sample]:
         """The user's, or else one generated input of a size that the model accepts."""
         model = self.load()
-        pins.pin_shapes(model.graph, shapes)
+        pins.pin_shapes(model.graph, shapes or (self.engine.usual_shapes if self.engine and not inputs else {}))
         graph = stand_ins.infer_all(model).graph
         weights = frozenset(tensor.name for tensor in self.source.skeleton.graph.initializer)
         if given := load_samples(inputs, graph.inputs, weights, images):

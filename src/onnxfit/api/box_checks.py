@@ -1,22 +1,21 @@
 """Verification in detections, for `adapt` and `compare`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from onnxfit.api.backends import Subject
-from onnxfit.api.detecting import open_runner
-from onnxfit.api.vision import Detector, ImageModel, Reading, in_frame
+from onnxfit.api.vision import Detector, Reading, in_frame, open_detector
 from onnxfit.consumers.wrapping import Suppression
 from onnxfit.detectors import boxes, drawing, frames
 from onnxfit.detectors.boxes import Tally
 from onnxfit.errors import UsageError
 from onnxfit.graph.dtypes import Array
 from onnxfit.verify.images import image_files, is_image, read_picture
-from onnxfit.verify.user_inputs import InputsLike
+from onnxfit.verify.user_inputs import InputsLike, each_input
 
 LEAST_IOU = 0.9
 LEAST_SHARE = 0.95
@@ -47,9 +46,10 @@ def pipeline(
     where: frames.Placement | None = None,
     half: bool = False,
     afterwards: Callable[[Array, float], Array] | None = None,
+    backend: str = "onnxruntime",
 ) -> Pipeline:
     """`where` makes it see the picture as detectNet would show it. `afterwards` is the consumer's own step."""
-    runner, floor = open_runner(detector.model.source, half), rules.confidence - _NEAR_THRESHOLD
+    runner, floor = detector.model.runner(half, backend), rules.confidence - _NEAR_THRESHOLD
 
     def run(picture: Array) -> Array:
         rows, placed = detector.rows(runner, picture, where, nearest=where is not None)
@@ -93,16 +93,15 @@ def check_on_pictures(
 
 def compare_detectors(first: Subject, second: Subject, inputs: InputsLike | None, required: bool) -> BoxReport | None:
     """None unless both are recognised detectors and the inputs are pictures. An adapted one sets how both see them."""
-    given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs if isinstance(inputs, Sequence) else []
-    paths = [Path(entry) for entry in given if isinstance(entry, str | os.PathLike)]
+    paths = [Path(entry) for entry in each_input(inputs) if isinstance(entry, str | os.PathLike)]
     try:
         if (
             not paths
             or not all(path.is_dir() or is_image(path) for path in paths)
             or "reference" in (first.backend, second.backend)
         ):
-            raise UsageError("--detections needs pictures as --inputs, on the onnxruntime or half backend")
-        a, b = (Detector(ImageModel(subject.source, (640, 640)), Reading()) for subject in (first, second))
+            raise UsageError("--detections needs pictures as --inputs, and another backend than reference")
+        a, b = (open_detector(subject.engine or subject.source, (640, 640), Reading()) for subject in (first, second))
     except UsageError:
         if required:
             raise
@@ -111,7 +110,9 @@ def compare_detectors(first: Subject, second: Subject, inputs: InputsLike | None
     for side, detector, peer, subject in (("original", a, b, first), ("result", b, a, second)):
         stretched = peer.layout.pixels.fit == "nearest" != detector.layout.pixels.fit
         where = frames.place(peer.layout.size, detector.layout.size, detector.layout.pixels.fit) if stretched else None
-        sides[side] = pipeline(detector, Suppression(detector.layout.iou), where, half=subject.backend == "half")
+        sides[side] = pipeline(
+            detector, Suppression(detector.layout.iou), where, subject.backend == "half", backend=subject.backend
+        )
     files = [file for path in paths for file in image_files(path)]
     return check_on_pictures(files, sides, Suppression(None), LEAST_SHARE, a.names or b.names)
 
@@ -120,8 +121,8 @@ def check_decoding(original: Detector, result: Detector, where: frames.Placement
     """With no pictures: on noise, the result's best rows have to be rows of the original. Returns what is wrong."""
     noise = np.random.default_rng(0).integers(0, 256, (12, 12, 3))
     picture = frames.resized(noise, *(where[2:] if where else original.layout.size), nearest=False)
-    right, placed = original.rows(open_runner(original.model.source), picture, where, nearest=where is not None)
-    got, other = result.rows(open_runner(result.model.source), picture)
+    right, placed = original.rows(original.model.runner(), picture, where, nearest=where is not None)
+    got, other = result.rows(result.model.runner(), picture)
     right[:, :4] -= [placed.left, placed.top] * 2
     got[:, :4] -= [other.left, other.top] * 2
     got = got[np.argsort(-got[:, 4], kind="stable")[:10]]

@@ -6,11 +6,13 @@ from typing import Any
 
 from onnxfit.api import confirming, halving, reporting
 from onnxfit.api.job import Job, has_error
-from onnxfit.api.options import Options, Progress, ShapeLike, names, quiet
+from onnxfit.api.options import Options, ShapeLike, names
 from onnxfit.api.results import CheckResult, Diagnostic, TargetReport
 from onnxfit.consumers import contracts
+from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import ModelLike, Source, open_model
-from onnxfit.files.write import staging_folder, write_model
+from onnxfit.files.write import write_model
+from onnxfit.progress import Progress, quiet
 from onnxfit.rewrite.rule import Severity
 from onnxfit.targets.names import Resolved, resolve_target
 from onnxfit.targets.releases import no_target, onnxruntime, releases

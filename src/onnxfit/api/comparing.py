@@ -1,18 +1,19 @@
 """`compare`: two models, two backends, or a model against saved outputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnxfit.api.backends import Subject
 from onnxfit.api.box_checks import BoxReport, compare_detectors
+from onnxfit.api.engines import engine_path
 from onnxfit.api.layers import compare_layers
 from onnxfit.api.layers import reduce as reduce_to_piece
 from onnxfit.api.options import PathLike, ShapeLike, names
 from onnxfit.api.results import Document
 from onnxfit.errors import UsageError
+from onnxfit.files.atomic import staging_folder, write_atomically
 from onnxfit.files.read import ModelLike
-from onnxfit.files.write import staging_folder, write_atomically
 from onnxfit.runtimes.base import Feeds
 from onnxfit.verify.array_files import read_arrays
 from onnxfit.verify.compare import flattened
@@ -54,9 +55,11 @@ def compare(
     reduce: PathLike | None = None,
     detections: bool | None = None,
     picture: PathLike | None = None,
+    plugin_libraries: Iterable[PathLike] = (),
 ) -> CompareResult:
-    """Elements match if `|second - first| <= atol + rtol * |first|`: 1e-4 and 1e-3, or 1e-2 each with `half`.
+    """Elements match if `|second - first| <= atol + rtol * |first|`.
 
+    They are 1e-4 and 1e-3 by default, or 1e-2 each with `half` or an engine.
     One backend or provider is the second side's, against ONNX Runtime on the CPU; two are one for each side.
     Detectors on pictures are compared in detections, unless a tolerance or `detections=False` is given.
     """
@@ -64,9 +67,10 @@ def compare(
     looks_inside = layers or plot is not None or reduce is not None
     if expected is not None and (other is not None or looks_inside):
         raise UsageError("saved outputs are compared with one model, and have no layers to look at")
+    has_engine = any(engine_path(side) for side in (model, other) if side is not None)
     if expected is None and other is None and backend[0] == backend[1] and provider[0] == provider[1]:
         raise UsageError("give a second model, another --backend or --provider, or --load-outputs")
-    defaults = Tolerance(1e-2, 1e-2) if "half" in backend else Tolerance(1e-4, 1e-3)
+    defaults = Tolerance(1e-2, 1e-2) if "half" in backend or has_engine else Tolerance(1e-4, 1e-3)
     tolerance = Tolerance(defaults.atol if atol is None else atol, defaults.rtol if rtol is None else rtol)
     if not all(number >= 0 for number in tolerance):
         raise UsageError("--atol and --rtol have to be zero or more")
@@ -75,8 +79,12 @@ def compare(
     ):
         detections = False  # The user is asking about numbers.
     with staging_folder(None) as folder:
-        second = Subject(model if other is None else other, backend[1], provider[1], folder / "second")
-        first = second if expected is not None else Subject(model, backend[0], provider[0], folder / "first")
+        plugins = names(plugin_libraries)
+        first = second = Subject(model if other is None else other, backend[1], provider[1], folder / "second", plugins)
+        if expected is None:
+            first = Subject(model, backend[0], provider[0], folder / "first", plugins)
+        for subject in (first, second):
+            subject.source.require_apart(*(Path(path) for path in (plot, reduce, picture) if path))
         boxes = None if detections is False else compare_detectors(first, second, inputs, required=bool(detections))
         if boxes and (boxes.status != "inconclusive" or detections or _names(first) != _names(second)):
             result = CompareResult(
@@ -86,11 +94,11 @@ def compare(
                 write_atomically(Path(picture), boxes._drawing)
                 result.written.append(Path(picture))
             return result
-        runner = first.runner()
-        samples = first.samples(runner, inputs, input_shapes or {}, images or Preparation())
+        runner, usual = first.runner(), second.engine.usual_shapes if second.engine and not inputs else {}
+        samples = first.samples(runner, inputs, input_shapes or usual, images or Preparation())
         right = [flattened(first.run(runner, sample)) for sample in samples]
         if expected is not None:
-            right, got = _saved(Path(expected), right, inputs_given=bool(inputs)), right
+            right, got = saved_outputs(Path(expected), right, inputs_given=bool(inputs)), right
         else:
             del runner  # One session at a time.
             runner = second.runner()
@@ -119,7 +127,7 @@ def _pair(given: str | Sequence[str], default: str) -> tuple[str, str]:
     return first[0] if first else default, second
 
 
-def _saved(path: Path, actual: list[Feeds], inputs_given: bool) -> list[Feeds]:
+def saved_outputs(path: Path, actual: Sequence[Mapping[str, object]], inputs_given: bool) -> list[Feeds]:
     saved = read_arrays(path)
     if len(saved) != len(actual):
         hint = "" if inputs_given else "; give the inputs that they were made from with --inputs"

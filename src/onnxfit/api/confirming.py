@@ -25,13 +25,12 @@ def confirm(path: Path, graph: Graph, samples: list[Sample], target: Target) -> 
         with suppress(Unknown):
             generator = Generator(graph)
             feeds = [generator.feeds(next(generator.first_sizes()), "unit")]
-    report = tensorrt.try_build(library_for(target), path, feeds)
+    library = library_for(target)
+    report = tensorrt.build(tensorrt.Order(library, str(path), *tensorrt.spanning(feeds)))
     if report.stage == "start":
-        raise UsageError(f"{report.library} cannot start; classic TensorRT needs a GPU. {' '.join(report.errors)}")
+        raise UsageError(f"{library} cannot start; classic TensorRT needs a GPU. {' '.join(report.errors)}")
     installed = resolve_target(
-        "trt-rtx" if report.library == "tensorrt_rtx" else f"trt-{report.version.split('.post')[0]}"
+        "trt-rtx" if library == tensorrt.RTX else f"trt-{report.version.split('.post')[0]}"
     ).target
     built = report.stage == "done"
-    return Confirmation(
-        report.library, report.version, installed is target, built, [] if built else list(report.errors)
-    )
+    return Confirmation(library, report.version, installed is target, built, [] if built else report.errors)

@@ -8,23 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxfit.api.options import PathLike, Progress, quiet
+from onnxfit.api.engines import EngineFile, engine_path
+from onnxfit.api.options import PathLike
 from onnxfit.api.results import SCHEMA_VERSION, Document
-from onnxfit.api.vision import Detector, ImageModel, Reading, in_frame, parse_size
+from onnxfit.api.vision import Detector, ImageModel, Reading, in_frame, open_detector, parse_size
 from onnxfit.consumers import detectnet
 from onnxfit.consumers.wrapping import Suppression
 from onnxfit.detectors import boxes, drawing
 from onnxfit.detectors.frames import Placement
 from onnxfit.errors import UsageError
-from onnxfit.files.read import ModelLike, Source, open_model
-from onnxfit.files.write import staging_folder, write_atomically
+from onnxfit.files.atomic import write_atomically
+from onnxfit.files.read import ModelLike, open_model
 from onnxfit.graph.dtypes import Array
-from onnxfit.precision.builder_switch import run_in_half
-from onnxfit.runtimes.base import RunFailure, Runner
-from onnxfit.runtimes.ort import OrtRunner
+from onnxfit.progress import Progress, quiet
 from onnxfit.targets.names import resolve_target
 from onnxfit.verify.images import image_files, read_picture
-from onnxfit.verify.workshop import Workshop
 
 
 @dataclass(frozen=True)
@@ -52,18 +50,6 @@ class DetectResult(Document):
     written: list[Path]
 
 
-def open_runner(source: Source, half: bool = False) -> Runner:
-    with staging_folder(None) as folder:
-        workshop = Workshop(folder, source)
-        model = workshop.runnable(source)
-        if half:
-            run_in_half(model)
-        try:
-            return OrtRunner(workshop.write(model))
-        except RunFailure as failure:
-            raise UsageError(f"ONNX Runtime does not load the model: {failure}") from failure
-
-
 def detect(
     model: ModelLike,
     source: PathLike,
@@ -87,6 +73,7 @@ def detect(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     bgr: bool | None = None,
+    backend: str = "onnxruntime",
     progress: Progress = quiet,
 ) -> DetectResult:
     """Run a detector on a picture or a folder of them. With `output`, drawings and text files go into that folder.
@@ -99,7 +86,12 @@ def detect(
         raise UsageError("--conf-thres and --iou-thres have to be from 0 to 1, and --max-det at least 1")
     files, wanted_size = image_files(Path(source)), parse_size(640 if imgsz is None else imgsz, "--imgsz")
     reading = Reading(layout, None if labels is None else Path(labels), anchors, mean, std, bgr)
-    detector = Detector(ImageModel(open_model(model), wanted_size), reading)
+    path = engine_path(model)
+    if backend not in ("onnxruntime", "tensorrt"):
+        raise UsageError("detect runs on the onnxruntime or the tensorrt backend; --half emulates half precision")
+    if path and half:
+        raise UsageError("an engine's precision was fixed when it was built, so --half does not apply")
+    detector = open_detector(EngineFile(path) if path else open_model(model), wanted_size, reading)
     recognised, warnings, names = str(detector.layout), list(detector.layout.warnings), detector.names
     if imgsz is not None and any(abs(a - b) >= 64 for a, b in zip(wanted_size, detector.layout.size)):
         warnings.append(
@@ -109,8 +101,8 @@ def detect(
     if as_consumer:
         detector = _through_detectnet(detector, Suppression(iou, agnostic=agnostic_nms))
     merges = target is not None and detectnet.merges_classes(resolve_target(target).target)
-    runner, pictures, written, wanted = open_runner(detector.model.source, half), [], list[Path](), list(classes)
-    stems = Counter(file.stem for file in files)
+    runner, pictures, written, wanted = detector.model.runner(half, backend), [], list[Path](), list(classes)
+    stems, originals = Counter(file.stem for file in files), {_identity(file) for file in files}
     for file in files:
         progress(f"detecting in {file.name}")
         picture = read_picture(file)
@@ -135,13 +127,13 @@ def detect(
             contents |= (
                 {Path(output) / "labels" / f"{stem}.txt": _yolo_text(rows, picture, save_conf)} if save_txt else {}
             )
-            _write(contents, files, written)
+            _write(contents, originals, written)
     if output is not None and save_json:
         document = {
             "schema_version": SCHEMA_VERSION,
             "pictures": [asdict(entry) | {"path": entry.path.name} for entry in pictures],
         }
-        _write({Path(output) / "detections.json": json.dumps(document, indent=1).encode()}, files, written)
+        _write({Path(output) / "detections.json": json.dumps(document, indent=1).encode()}, originals, written)
     return DetectResult(True, recognised, warnings, pictures, written)
 
 
@@ -150,6 +142,8 @@ def _through_detectnet(detector: Detector, rules: Suppression) -> Detector:
     if layout.family == "ssd" and layout.outputs == ("coverage", "bboxes"):
         detector.layout = replace(layout, pixels=detectnet.PIXELS)
         return detector
+    if detector.model.engine:
+        raise UsageError("--as detectnet needs the ONNX file, or an engine built from an adapted model")
     names = detector.names or [drawing.name_of(index, None) for index in range(layout.classes or 0)]
     if not names:
         raise UsageError("the model does not say how many classes it has; give --labels")
@@ -165,9 +159,14 @@ def _yolo_text(rows: Array, picture: Array, with_confidence: bool) -> bytes:
     return "".join(" ".join(f"{number:g}" for number in row[: 5 + with_confidence]) + "\n" for row in centred).encode()
 
 
-def _write(contents: dict[Path, bytes], sources: list[Path], written: list[Path]) -> None:
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def _write(contents: dict[Path, bytes], originals: set[tuple[int, int]], written: list[Path]) -> None:
     for path, data in contents.items():
-        if path.exists() and any(path.samefile(source) for source in sources):
+        if path.exists() and _identity(path) in originals:
             raise UsageError(f"{path} is one of the pictures and would be overwritten; choose another folder with -o")
         write_atomically(path, data)
         written.append(path)

@@ -4,9 +4,12 @@ import re
 import shlex
 import tomllib
 from dataclasses import dataclass
+from typing import Any
 
 import onnxfit.rules  # noqa: F401
 from onnxfit.api.results import Document
+from onnxfit.deploy import board
+from onnxfit.deploy.formats import document_in
 from onnxfit.errors import UsageError
 from onnxfit.rewrite.rule import RULES, Effect, Rule
 from onnxfit.targets.limits import Limit, limits, limits_of, missing_operator
@@ -39,9 +42,13 @@ class Explanation(Document):
 
 
 def explain(topic: str | None = None, *, log: str | None = None) -> Explanation:
-    """Explain a rule or a target by name, list the `rules` or `targets`, or find the causes in an error log."""
+    """Explain a rule or a target by name, list the `rules` or `targets`, or find the causes in an error log.
+
+    `log` may also be the text of the report that a bundle wrote on a board.
+    """
     if topic is None:
-        entries = _causes(log or "")
+        report = document_in(log or "", board.REPORT_FORMAT, board.VERSION, "the report")
+        entries = _board_causes(report) if report else causes(log or "")
         return Explanation(bool(entries), "log", entries)
     if topic == "rules":
         return Explanation(True, "list", [Entry(name, RULES[name].doc.split("\n")[0]) for name in sorted(RULES)])
@@ -52,7 +59,7 @@ def explain(topic: str | None = None, *, log: str | None = None) -> Explanation:
     try:
         target, note = resolve_target(topic)
     except UsageError:
-        if entries := _causes(topic):
+        if entries := causes(topic):
             return Explanation(True, "log", entries)
         nearest = nearest_names(topic, [*sorted(RULES), *target_names()])
         raise UsageError(f"'{topic}' is not a rule, a target or a known error; the nearest are {nearest}") from None
@@ -81,10 +88,20 @@ def _target(target: Target, note: str | None) -> Entry:
     return Entry(target.title, "\n\n".join(paragraphs), f"onnxfit check MODEL --target {target.name}")
 
 
-def _causes(log: str) -> list[Entry]:
+def _board_causes(report: dict[str, Any]) -> list[Entry]:
+    if report.get("ok"):
+        return [Entry("PASS", "The engine was built on the board, and its outputs were right.")]
+    failure, log = str(report.get("failure")), " ".join(map(str, report.get("log") or ()))
+    target = _target_in(f"TensorRT {report.get('tensorrt')}") or str(report.get("target") or "TARGET")
+    entries = causes(f"FAIL: {failure} {log}", "model.onnx", target)
+    return entries or [Entry(failure, log, f"onnxfit check model.onnx --target {shlex.quote(target)}")]
+
+
+def causes(log: str, model: str | None = None, target: str | None = None) -> list[Entry]:
     text = " ".join(log.split())
     found = re.search(r"""([^\s='"]+\.onnx)\b""", text)
-    blanks = {"model": shlex.quote(found[1]) if found else "MODEL", "target": _target_in(text) or "TARGET"}
+    model, target = model or (found[1] if found else "MODEL"), target or _target_in(text) or "TARGET"
+    blanks = {"model": shlex.quote(model), "target": shlex.quote(target)}
     entries = []
     for row in tomllib.loads((DATA / "errors.toml").read_text(encoding="utf-8"))["error"]:
         matches = list(re.finditer(row["pattern"], text, re.IGNORECASE))

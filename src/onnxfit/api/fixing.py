@@ -14,14 +14,16 @@ import onnx
 from onnxfit.api import confirming, halving, reporting
 from onnxfit.api.inspecting import facts_of
 from onnxfit.api.job import Job, has_error
-from onnxfit.api.options import Options, PathLike, Progress, ShapeLike, names, quiet
+from onnxfit.api.options import Options, PathLike, ShapeLike, names
 from onnxfit.api.results import FixResult
 from onnxfit.errors import UsageError
+from onnxfit.files.atomic import staging_folder, write_atomically
 from onnxfit.files.read import ModelLike, Source, open_model
-from onnxfit.files.write import publish, staging_folder, write_atomically, write_model
+from onnxfit.files.write import publish, write_model
 from onnxfit.precision.plan import Plan, load_plan
 from onnxfit.precision.planner import HalfRequest
 from onnxfit.precision.trial import DEFAULT_TOLERANCE
+from onnxfit.progress import Progress, quiet
 from onnxfit.rewrite.journal import Observation
 from onnxfit.runtimes import ort
 from onnxfit.targets.names import Resolved, resolve_target
@@ -29,7 +31,7 @@ from onnxfit.targets.releases import no_target
 from onnxfit.verify.images import Preparation
 from onnxfit.verify.samples import Sample
 from onnxfit.verify.user_inputs import InputsLike
-from onnxfit.verify.verifier import Baseline, Verification
+from onnxfit.verify.verifier import Baseline, Oracle, Verification
 from onnxfit.verify.verifier import verify as run_verification
 from onnxfit.version import VERSION
 
@@ -42,6 +44,7 @@ class Delivery:
     confirm: bool = False
     half: HalfRequest | None = None
     save_plan: Path | None = None
+    oracle: Oracle | None = None
 
 
 def fix(
@@ -174,7 +177,7 @@ def _fit(job: Job, delivery: Delivery, result: FixResult) -> tuple[Source, Basel
     remaining = job.repair()
     found: list[Observation] = list(journal.repaired)
     if not has_error(remaining):
-        baseline = job.baseline() if delivery.verify else None
+        baseline = replace(job.baseline(), oracle=delivery.oracle) if delivery.verify else None
         job.options.progress("rewriting")
         found += job.obstacles()
         remaining += job.fit()
@@ -194,12 +197,11 @@ def _deliver(
 ) -> None:
     """The file that is verified is the very one that is then moved into place."""
     progress, samples = job.options.progress, list[Sample](job.given)
+    staged = folder / (delivery.output.name if delivery.output else "model.onnx")
     progress("writing")
-    written = write_model(
-        fitted.skeleton, fitted.vault, folder / (delivery.output.name if delivery.output else "model.onnx")
-    )
-    result.verification = Verification("skipped", "--no-verify was given")
+    result.verification, written = Verification("skipped", "--no-verify was given"), None
     if baseline:
+        written = write_model(fitted.skeleton, fitted.vault, staged)
         progress("verifying")
         result.verification, samples = run_verification(
             baseline, replace(fitted, path=written.path), job.driver.journal
@@ -209,11 +211,13 @@ def _deliver(
         fitted, result.half, obstacles = halving.halve(job, fitted, delivery.half)
         result.findings += [reporting.diagnostic(job, seen, fixed=False) for seen in obstacles if has_error([seen])]
         result.ok = passes(result.half.status, delivery.strict) and not has_error(obstacles)
-        written = write_model(fitted.skeleton, fitted.vault, written.path)
+        written = None
+    written = written or write_model(fitted.skeleton, fitted.vault, staged)
     if result.ok and delivery.confirm:
         progress("building with TensorRT")
         result.confirmation = confirming.confirm(written.path, job.model.graph, job.given or samples, job.target)
         result.ok = result.confirmation.built or not result.confirmation.is_target
+    job.source.require_unchanged()
     if not result.ok:
         return
     result.after = replace(facts_of(fitted, written.sha256), bytes=written.nbytes)

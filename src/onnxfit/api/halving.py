@@ -3,8 +3,8 @@
 from onnxfit.api.job import Job
 from onnxfit.api.options import Options
 from onnxfit.errors import UsageError
+from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
-from onnxfit.files.write import staging_folder
 from onnxfit.precision.builder_switch import SwitchReport, try_switch
 from onnxfit.precision.planner import HalfReport, HalfRequest, Planner
 from onnxfit.precision.trial import DEFAULT_TOLERANCE

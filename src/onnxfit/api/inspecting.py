@@ -3,22 +3,32 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 from onnx import GraphProto, NodeProto, ValueInfoProto
 
+from onnxfit.api.engines import engine_path
 from onnxfit.api.results import Binding, FileFacts, InspectResult
 from onnxfit.api.vision import ImageModel
+from onnxfit.deploy.record import read_record, record_path
+from onnxfit.detectors.layout import FAMILIES, Layout
 from onnxfit.detectors.recognise import recognise
-from onnxfit.errors import OnnxfitError
-from onnxfit.files.protos import tensors_in
+from onnxfit.errors import ModelFileError, OnnxfitError
+from onnxfit.files.protos import nodes_in, tensors_in
 from onnxfit.files.read import ModelLike, Source, open_model
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import DEFAULT_DOMAINS
 from onnxfit.graph.value import Unknown
+from onnxfit.runtimes.tensorrt import title_of
 
 
 def inspect(model: ModelLike) -> InspectResult:
-    """Describe a model as its file declares it. It need not be valid, and its weights are not read."""
+    """Describe a model as its file declares it. It need not be valid, and its weights are not read.
+
+    An engine is described from the record that `build` wrote beside it.
+    """
+    if engine := engine_path(model):
+        return _inspect_engine(engine)
     source = open_model(model)
     proto, facts = source.skeleton, facts_of(source)
     operators = Counter(
@@ -41,16 +51,32 @@ def inspect(model: ModelLike) -> InspectResult:
         parameters=dict(parameters.most_common()),
         functions=[function.name for function in proto.functions],
         metadata={entry.key: entry.value for entry in proto.metadata_props},
-        detector=_detector(source, facts),
+        detector=str(layout) if (layout := detector_layout(source)) else None,
     )
 
 
-def _detector(source: Source, facts: FileFacts) -> str | None:
+def _inspect_engine(path: Path) -> InspectResult:
+    record = read_record(path)
+    if record is None:
+        raise ModelFileError(
+            f"{path} is a TensorRT engine with no {record_path(path).name} beside it, which `onnxfit build` writes; "
+            "inspect the .onnx file that it was built from"
+        )
+    inputs, outputs = ([Binding(**entry) for entry in side] for side in (record.inputs, record.outputs))
+    producer, size = title_of(record.library, record.library_version), path.stat().st_size
+    family = FAMILIES[record.detector].title if record.detector in FAMILIES else None
+    return InspectResult(
+        path, inputs, outputs, {}, 0, producer, size, [], 0, {}, {}, [], record.metadata, family, record
+    )
+
+
+def detector_layout(source: Source) -> Layout | None:
+    facts = facts_of(source)
     if not any(len(x.shape or ()) == 4 for x in facts.inputs) or {len(x.shape or ()) for x in facts.outputs} <= {1, 4}:
         return None
     try:
         model = ImageModel(source, (640, 640))
-        return str(recognise(model.graph, model.size, model.metadata))
+        return recognise(model.graph, model.size, model.metadata)
     except (OnnxfitError, Unknown):
         return None
 
@@ -74,12 +100,7 @@ def facts_of(source: Source, sha256: str | None = None) -> FileFacts:
 
 
 def _nodes(graph: GraphProto) -> Iterator[NodeProto]:
-    for node in graph.node:
-        if node.op_type != "Constant":
-            yield node
-            for attribute in node.attribute:
-                if attribute.HasField("g"):
-                    yield from _nodes(attribute.g)
+    return (node for node in nodes_in(graph) if node.op_type != "Constant")
 
 
 def _type_name(dtype: int) -> str:

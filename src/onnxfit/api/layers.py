@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from onnxfit.api.backends import Subject
+from onnxfit.files.atomic import staging_folder
 from onnxfit.files.encode import describe, encode_model
-from onnxfit.files.write import publish, staging_folder, write_model
+from onnxfit.files.write import publish, write_model
 from onnxfit.graph import edit
 from onnxfit.graph.model import Model
 from onnxfit.graph.value import Value

@@ -2,23 +2,19 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import onnxfit.rules  # noqa: F401
 from onnxfit.errors import UsageError
+from onnxfit.progress import Progress, quiet
 from onnxfit.rewrite.rule import RULES, Effect
 from onnxfit.verify.images import Preparation
 from onnxfit.verify.user_inputs import InputsLike, nearest_names
 
 PathLike: TypeAlias = str | os.PathLike[str]
 ShapeLike: TypeAlias = str | Sequence[int | str]
-Progress: TypeAlias = Callable[[str], None]
-
-
-def quiet(step: str) -> None:
-    """The progress callback that shows nothing."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +39,9 @@ class Options:
                 raise UsageError(f"the rule '{name}' is applied anyway; --apply is for rules that guess at intent")
 
 
-def names(given: str | Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
+def names(given: PathLike | Iterable[PathLike]) -> tuple[str, ...]:
+    """One name, or several."""
+    return tuple(str(name) for name in ([given] if isinstance(given, str | os.PathLike) else given))
 
 
 def parse_shape(given: ShapeLike) -> list[int | str]:

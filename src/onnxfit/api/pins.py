@@ -17,7 +17,7 @@ from onnxfit.runtimes.base import Feeds
 from onnxfit.verify.user_inputs import nearest_names
 
 
-def _input_named(graph: Graph, name: str) -> Value:
+def input_named(graph: Graph, name: str) -> Value:
     by_name = {value.name: value for value in graph.inputs}
     if not name and len(by_name) == 1:
         return graph.inputs[0]
@@ -35,7 +35,7 @@ def _editable(declared: ValueInfoProto | None) -> ValueInfoProto:
 def pin_shapes(graph: Graph, shapes: Mapping[str, ShapeLike]) -> None:
     """An axis name that is pinned on one input is pinned on the others too, since it says that they are equal."""
     named: dict[str, int] = {}
-    pinned = {_input_named(graph, name): parse_shape(shape) for name, shape in shapes.items()}
+    pinned = {input_named(graph, name): parse_shape(shape) for name, shape in shapes.items()}
     for value, dims in pinned.items():
         value.declared = _editable(value.declared)
         stated = value.declared.type.tensor_type
@@ -64,7 +64,7 @@ def pin_values(context: Context, values: Mapping[str, Any]) -> Feeds:
     """Inputs become constants, and leave the list of inputs."""
     graph, feeds = context.model.graph, {}
     for name, given in values.items():
-        value = _input_named(graph, name)
+        value = input_named(graph, name)
         assert value.declared is not None
         stated = value.declared.type.tensor_type
         feeds[value.name] = _array(
@@ -118,8 +118,11 @@ def restate_outputs(graph: Graph) -> None:
     for index, value in enumerate(graph.outputs):
         declared = graph.declared_outputs[index] = _editable(graph.declared_outputs[index])
         entries = declared.type.tensor_type.shape.dim
-        for entry, size in zip(entries, value.shape or ()) if len(entries) == len(value.shape or ()) else ():
+        known = value.shape if value.shape is not None and len(value.shape) == len(entries) else ()
+        for axis, (entry, size) in enumerate(zip(entries, known)):
             if isinstance(size, int):
                 entry.dim_value = size
             elif entry.HasField("dim_value") and "?" not in str(size):
                 entry.dim_param = str(size)
+            elif entry.dim_param == f"{declared.name}_{axis}" and str(size).isidentifier():
+                entry.dim_param = str(size)  # The input's name for the axis says more.

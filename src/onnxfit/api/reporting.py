@@ -60,7 +60,7 @@ def diagnostic(job: Job, seen: Observation, fixed: bool) -> Diagnostic:
         severity=finding.severity.value,
         message=message,
         fixed=fixed,
-        node=None if origin is None else origin.name or f"(makes '{(origin.output or [''])[0]}')",
+        node=None if origin is None else node_label(origin),
         op_type=None if origin is None else origin.op_type,
         source=None if origin is None else _source(origin),
         silent=silent,
@@ -69,6 +69,10 @@ def diagnostic(job: Job, seen: Observation, fixed: bool) -> Diagnostic:
         evidence=limit.evidence_for(target) if limit else None,
         advice="" if fixed else _advice(seen, target),
     )
+
+
+def node_label(node: NodeProto) -> str:
+    return node.name or f"(makes '{(node.output or [''])[0]}')"
 
 
 def _origin(seen: Observation) -> NodeProto | None:

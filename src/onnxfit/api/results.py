@@ -7,6 +7,7 @@ from typing import Any
 
 from onnx import ModelProto
 
+from onnxfit.deploy.record import EngineRecord
 from onnxfit.errors import UsageError
 from onnxfit.files.read import Source, open_model
 from onnxfit.files.write import whole_proto
@@ -100,6 +101,7 @@ class InspectResult(Document):
     functions: list[str]
     metadata: dict[str, str]
     detector: str | None = None  # The layout, if it is recognised as one.
+    engine: EngineRecord | None = None
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,18 @@
 """`run`: execute a model and describe what comes out."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from onnxfit.api.backends import Subject
-from onnxfit.api.options import PathLike, ShapeLike
+from onnxfit.api.options import PathLike, ShapeLike, names
 from onnxfit.api.results import Document
 from onnxfit.errors import UsageError
+from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import ModelLike
-from onnxfit.files.write import staging_folder
 from onnxfit.graph.dtypes import Array
 from onnxfit.verify.array_files import write_arrays
 from onnxfit.verify.compare import flattened
@@ -63,12 +63,17 @@ def run(
     validate: bool = False,
     save_inputs: PathLike | None = None,
     save_outputs: PathLike | None = None,
+    plugin_libraries: Iterable[PathLike] = (),
 ) -> RunResult:
-    """Run a model on `onnxruntime`, `reference` or `half`. With `validate`, NaN or infinity makes `ok` false."""
+    """Run a model on `onnxruntime`, `reference`, `half` or `tensorrt`, or run an engine.
+
+    With `validate`, NaN or infinity makes `ok` false.
+    """
     if provider != "cpu" and backend != "onnxruntime":
-        raise UsageError(f"the {backend} backend runs on the CPU; --provider is for onnxruntime")
+        raise UsageError(f"--provider is for the onnxruntime backend, and not for {backend}")
     with staging_folder(None) as folder:
-        subject = Subject(model, backend, provider, folder / "model")
+        subject = Subject(model, backend, provider, folder / "model", names(plugin_libraries))
+        subject.source.require_apart(*(Path(path) for path in (save_inputs, save_outputs) if path))
         runner = subject.runner()
         samples = subject.samples(runner, inputs, input_shapes or {}, images or Preparation())
         if len(samples) > 1 and (save_inputs or save_outputs):

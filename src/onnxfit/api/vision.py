@@ -9,22 +9,29 @@ from typing import Any
 import numpy as np
 
 from onnxfit.api import reporting
+from onnxfit.api.engines import EngineFile
 from onnxfit.api.job import Job, has_error
 from onnxfit.api.options import Options, ShapeLike
 from onnxfit.consumers.wrapping import is_channels_last
 from onnxfit.detectors import boxes, frames
 from onnxfit.detectors.descriptions import class_names, with_anchors
-from onnxfit.detectors.layout import Layout, Pixels
+from onnxfit.detectors.layout import METADATA_KEY, Layout, Pixels
 from onnxfit.detectors.recognise import recognise
 from onnxfit.errors import UsageError
+from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
+from onnxfit.files.write import write_model
 from onnxfit.graph import dtypes
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Value
+from onnxfit.precision.builder_switch import run_in_half
 from onnxfit.runtimes.base import Outputs, RunFailure, Runner
+from onnxfit.runtimes.engine_runners import BuildingRunner
+from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.targets.releases import no_target
 from onnxfit.verify.stand_ins import infer_all
+from onnxfit.verify.workshop import Workshop
 
 _COARSEST_STRIDE = 64
 _WRAPPING_OPSET = 13
@@ -76,6 +83,7 @@ class ImageModel:
         input_shapes: Mapping[str, ShapeLike] | None = None,
         outputs: Sequence[str] = (),
     ) -> None:
+        self.engine: Runner | None = None  # Set where `source` only outlines an engine.
         self.metadata = {entry.key: entry.value for entry in source.skeleton.metadata_props}
         declared = [value for value in infer_all(source.load()).graph.inputs if not value.tensor]
         images = [value for value in declared if "mask" not in value.name.lower()]
@@ -116,6 +124,14 @@ class ImageModel:
             raise UsageError("the model cannot be moved to a newer opset; `onnxfit simplify --opset 13` says why")
         return job.snapshot()
 
+    def runner(self, half: bool = False, backend: str = "onnxruntime") -> Runner:
+        if self.engine or backend != "tensorrt":
+            return self.engine or open_runner(self.source, half)
+        with staging_folder(None) as folder:
+            runner = BuildingRunner(write_model(self.source.skeleton, self.source.vault, folder / "m.onnx").path, half)
+            self.run(runner, np.zeros((1, 3, *self.size), np.float32))  # It builds now, while the file is there.
+            return runner
+
     def run(self, runner: Runner, batch: Array) -> Outputs:
         try:
             return runner.run({self.graph.inputs[0].name: batch.transpose(0, 2, 3, 1) if self.channels_last else batch})
@@ -145,6 +161,29 @@ class Detector:
         where = where or frames.place(picture.shape, layout.size, layout.pixels.fit)
         batch = frames.as_input(picture, layout.size, layout.pixels, where, nearest or layout.pixels.fit == "nearest")
         return boxes.decode(layout, self.model.run(runner, batch)), where
+
+
+def open_detector(model: Source | EngineFile, dynamic_size: tuple[int, int], reading: Reading) -> Detector:
+    if isinstance(model, Source):
+        return Detector(ImageModel(model, dynamic_size), reading)
+    shapes = {port.name: [1, *(port.profile[1] if port.profile else port.shape)[1:]] for port in model.engine.inputs}
+    image_model = ImageModel(model.outline(shapes), dynamic_size)
+    image_model.engine = model.runner
+    if model.record and METADATA_KEY not in model.metadata:  # The layers that show the family are gone.
+        reading = replace(reading, layout=reading.layout or model.record.detector)
+    return Detector(image_model, reading)
+
+
+def open_runner(source: Source, half: bool = False) -> Runner:
+    with staging_folder(None) as folder:
+        workshop = Workshop(folder, source)
+        model = workshop.runnable(source)
+        if half:
+            run_in_half(model)
+        try:
+            return OrtRunner(workshop.write(model))
+        except RunFailure as failure:
+            raise UsageError(f"ONNX Runtime does not load the model: {failure}") from failure
 
 
 def in_frame(rows: Array, where: frames.Placement, picture: Array) -> Array:

@@ -4,9 +4,10 @@ import click
 
 import onnxfit
 from onnxfit.cli.boxes import show_box_report
+from onnxfit.cli.bundle import show_bundle
 from onnxfit.cli.findings import show_fix
 from onnxfit.cli.options import ListingCommand, detector_options, output_options, shape_option
-from onnxfit.cli.terminal import print_json, progress, say
+from onnxfit.cli.terminal import print_json, progress, say, show_notes
 
 
 @click.command(cls=ListingCommand)
@@ -30,6 +31,7 @@ from onnxfit.cli.terminal import print_json, progress, say
 @click.option("--verify/--no-verify", default=True)
 @click.option("--strict", is_flag=True, help="Fail if nothing was proved about detections.")
 @click.option("--confirm", is_flag=True, help="Also build with the TensorRT that is installed.")
+@click.option("--bundle", is_flag=True, help="Add samples, and a script that checks the engine on the board.")
 @output_options
 def adapt(model: str, consumer: str, target: str, output: str, as_json: bool, **options: Any) -> int:
     """Fit a model to a target and to the program that will load it.
@@ -43,16 +45,21 @@ def adapt(model: str, consumer: str, target: str, output: str, as_json: bool, **
         return int(not result.ok)
     if result.recognised:
         say(result.recognised, lead="Recognised ")
-    for note in result.notes:
-        say(note, lead=f"{'note':<8}", colour="blue")
+    show_notes(result.notes)
     show_fix(result.fix, closing=False)
     if result.check:
         show_box_report(result.check)
+    if result.bundle:
+        show_bundle(result.bundle)
     if result.written:
-        say(", ".join(map(str, result.written)), lead="Wrote ", colour="green" if result.ok else None)
+        say(
+            ", ".join(str(path) for path in result.written if path.suffix != ".bin"),
+            lead="Wrote ",
+            colour="green" if result.ok else None,
+        )
     if result.ok:
         say(f"No known obstacle on {result.fix.title}. It was not run in {result.consumer}. In that folder, use:")
-        for command in result.commands:
+        for command in ["python3 board.py"] * bool(result.bundle) + result.commands:
             say(f"  {command}")
     elif result.fix.ok:
         say(lead="No model written.", colour="red")

@@ -4,7 +4,7 @@ import click
 
 import onnxfit
 from onnxfit.cli.boxes import show_box_report
-from onnxfit.cli.options import ListingCommand, feeding_options, output_options, with_images
+from onnxfit.cli.options import ListingCommand, feeding_options, output_options, plugin_libraries_option, with_images
 from onnxfit.cli.terminal import number_text, print_json, progress, say, table
 
 
@@ -24,6 +24,7 @@ from onnxfit.cli.terminal import number_text, print_json, progress, say, table
 @click.option("--reduce", metavar="OUT.onnx", help="Write the smallest failing subgraph, with its inputs.")
 @click.option("--detections/--no-detections", default=None, help="Compare boxes.  [default: for detectors on pictures]")
 @click.option("--picture", metavar="FILE.jpg", help="Draw both sides' detections.")
+@plugin_libraries_option
 @output_options
 def compare(model: str, other: str | None, as_json: bool, **options: Any) -> int:
     """Compare two models, two backends, or a model with saved outputs.

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import onnxfit
-from onnxfit.cli.options import ListingCommand, detector_options, output_options
+from onnxfit.cli.options import ListingCommand, detector_options, image_size_option, output_options
 from onnxfit.cli.terminal import print_json, progress, say
 
 
@@ -18,15 +18,8 @@ from onnxfit.cli.terminal import print_json, progress, say
 @click.option("--classes", multiple=True, type=int, metavar="N...", help="Keep only these classes.")
 @click.option("--agnostic-nms", is_flag=True, help="Suppress across classes.")
 @click.option("--max-det", default=1000, help="[default: 1000]")
-@click.option(
-    "--imgsz",
-    "--img",
-    "--img-size",
-    "imgsz",
-    multiple=True,
-    metavar="H [W]",
-    help="For a dynamic model.  [default: 640]",
-)
+@image_size_option
+@click.option("--backend", default="onnxruntime", help="onnxruntime, or tensorrt on a GPU. MODEL may be an engine.")
 @click.option("--as", "as_consumer", metavar="detectnet", help="See what detectNet will show.")
 @click.option("--target", "-t", help="With --as: old builds merge overlapping boxes of different classes.")
 @click.option("--half", is_flag=True, help="Run in emulated half precision.")
@@ -35,17 +28,13 @@ from onnxfit.cli.terminal import print_json, progress, say
 @click.option("--save-json", is_flag=True, help="Write detections.json.")
 @detector_options
 @output_options
-def detect(
-    model: str, source: str, output: str, nosave: bool, imgsz: tuple[str, ...], as_json: bool, **options: Any
-) -> None:
+def detect(model: str, source: str, output: str, nosave: bool, as_json: bool, **options: Any) -> None:
     """Draw a detector's boxes on pictures.
 
     Example: onnxfit detect yolov5n.onnx --source photos --labels coco.txt --save-txt
     """
     with progress() as step:
-        result = onnxfit.detect(
-            model, source, None if nosave else output, imgsz=" ".join(imgsz) or None, progress=step, **options
-        )
+        result = onnxfit.detect(model, source, None if nosave else output, progress=step, **options)
     if as_json:
         return print_json(result.to_dict())
     say(result.recognised, lead="Recognised ")

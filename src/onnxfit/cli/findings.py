@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import shlex
+import textwrap
 from typing import TYPE_CHECKING
 
 from onnxfit.cli.half import show_half
-from onnxfit.cli.terminal import counted, say, size_text
+from onnxfit.cli.terminal import counted, say, show_notes, size_text
 
 if TYPE_CHECKING:
+    from onnxfit.api.explaining import Entry
     from onnxfit.api.results import Confirmation, Diagnostic, FixResult
     from onnxfit.verify.verifier import Verification
 
@@ -60,6 +62,15 @@ def _show_group(label: str, group: list[Diagnostic]) -> None:
         say(f"{'':<8}{detail}", dim=True)
 
 
+def show_entry(entry: Entry) -> None:
+    say(lead=entry.title)
+    for paragraph in entry.text.split("\n\n"):
+        for line in textwrap.wrap(paragraph, 100, initial_indent="  ", subsequent_indent="  "):
+            say(line)
+    if entry.command:
+        say(entry.command, lead="  Run: ", colour="green")
+
+
 def show_cut(tensors: list[str]) -> None:
     if tensors:
         say(
@@ -72,7 +83,9 @@ def show_cut(tensors: list[str]) -> None:
 def show_confirmation(confirmation: Confirmation | None) -> None:
     if confirmation is None:
         return
-    library = f"{'TensorRT-RTX' if confirmation.library == 'tensorrt_rtx' else 'TensorRT'} {confirmation.version}"
+    from onnxfit.runtimes.tensorrt import title_of
+
+    library = title_of(confirmation.library, confirmation.version)
     caveat = "" if confirmation.is_target else "; it is not the target, so this is only a hint"
     if confirmation.built:
         say(f"{library} parsed and built it{caveat}", lead=f"{'built':<8}", colour="green")
@@ -86,8 +99,7 @@ def show_fix(result: FixResult, closing: bool = True) -> None:
     if result.note:
         say(result.note, dim=True)
     show_findings(result.findings, after_fix=True)
-    for remark in result.remarks:
-        say(remark, lead=f"{'note':<8}", colour="blue")
+    show_notes(result.remarks)
     show_cut(result.cut_at)
     obstacles = sum(finding.severity == "error" and not finding.fixed for finding in result.findings)
     if obstacles:
@@ -95,7 +107,7 @@ def show_fix(result: FixResult, closing: bool = True) -> None:
         return say(
             f" The model does not {goal}: {counted(obstacles, 'obstacle')}.", lead="Nothing written.", colour="red"
         )
-    _show_verification(result.verification)
+    show_verification(result.verification)
     if result.half:
         show_half(result.half)
     show_confirmation(result.confirmation)
@@ -114,7 +126,7 @@ def show_fix(result: FixResult, closing: bool = True) -> None:
     return None
 
 
-def _show_verification(verification: Verification) -> None:
+def show_verification(verification: Verification) -> None:
     if verification.status == "verified":
         references = " and ".join(dict.fromkeys(sample.compared_with for sample in verification.samples))
         error = (

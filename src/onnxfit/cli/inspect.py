@@ -1,31 +1,34 @@
+from __future__ import annotations
+
 import textwrap
+from typing import TYPE_CHECKING
 
 import click
 
 import onnxfit
+from onnxfit.cli.build import show_profile
 from onnxfit.cli.options import output_options
-from onnxfit.cli.terminal import print_json, say, size_text, table
+from onnxfit.cli.terminal import print_json, say, show_bindings, size_text, table
+
+if TYPE_CHECKING:
+    from onnxfit.api.results import InspectResult
+    from onnxfit.deploy.record import EngineRecord
 
 
 @click.command()
 @click.argument("model")
 @output_options
 def inspect(model: str, as_json: bool) -> None:
-    """Show a model's inputs, outputs, opset and operators.
+    """Show a model's inputs, outputs, opset and operators, or what an engine was built from.
 
     Example: onnxfit inspect model.onnx
     """
     result = onnxfit.inspect(model)
     if as_json:
         return print_json(result.to_dict())
-    for heading, bindings in (("Inputs", result.inputs), ("Outputs", result.outputs)):
-        say(lead=heading)
-        table(
-            [
-                [b.name, b.type, "unknown rank" if b.shape is None else f"[{', '.join(map(str, b.shape))}]"]
-                for b in bindings
-            ]
-        )
+    show_bindings(result.inputs, result.outputs)
+    if result.engine:
+        return _show_engine(result, result.engine)
     facts = {
         "detector": result.detector or "",
         "opset": ", ".join(f"{domain} {version}" for domain, version in result.opsets.items()),
@@ -45,3 +48,19 @@ def inspect(model: str, as_json: bool) -> None:
         say(lead="Metadata")
         table([[key, text if len(text) <= 80 else f"{text[:77]}..."] for key, text in result.metadata.items()])
     return None
+
+
+def _show_engine(result: InspectResult, record: EngineRecord) -> None:
+    facts = {
+        "built from": f"{record.model} (SHA-256 {record.model_sha256})" if record.model else "a model in memory",
+        "built by": f"{result.producer}, for {record.target}",
+        "compute capability": ", ".join(record.compute_capabilities) or "the builder's default",
+        "precision": record.precision,
+        "detector": result.detector or "",
+        "plugins": ", ".join(record.plugin_libraries),
+        "DLA core": "" if record.dla_core is None else str(record.dla_core),
+        "size": size_text(result.bytes),
+    }
+    say(lead="Engine")
+    table([[name, text] for name, text in facts.items() if text])
+    show_profile(record.profile)

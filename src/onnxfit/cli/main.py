@@ -8,11 +8,14 @@ import sys
 import click
 
 from onnxfit.cli.adapt import adapt
+from onnxfit.cli.build import build
+from onnxfit.cli.bundle import bundle
 from onnxfit.cli.check import check
 from onnxfit.cli.compare import compare
 from onnxfit.cli.detect import detect
 from onnxfit.cli.doctor import doctor
 from onnxfit.cli.explain import explain
+from onnxfit.cli.export import export
 from onnxfit.cli.fix import fix
 from onnxfit.cli.inspect import inspect
 from onnxfit.cli.run import run as run_command
@@ -25,7 +28,21 @@ _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[inspect, check, fix, simplify, adapt, detect, run_command, compare, explain, doctor],
+    commands=[
+        inspect,
+        check,
+        fix,
+        simplify,
+        adapt,
+        export,
+        build,
+        bundle,
+        detect,
+        run_command,
+        compare,
+        explain,
+        doctor,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(VERSION, "--version", prog_name="onnxfit")

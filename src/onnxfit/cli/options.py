@@ -9,6 +9,11 @@ import click
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _SHAPE_FLAGS = ("--input-shape", "--input-shapes", "--overwrite-input-shape", "--override-input-shapes")
+_PROFILE_FLAGS = {
+    kind: (f"--{kind}-shapes", f"--{kind}Shapes", f"--trt-{kind}-shapes") for kind in ("min", "opt", "max")
+}
+_LISTS_OF_SHAPES = {*_SHAPE_FLAGS, "--shapes", *(flag for flags in _PROFILE_FLAGS.values() for flag in flags)}
+_LISTS_OF_NAMES = {"--unused-output", "--outputs", "--input-names", "--output-names"}
 _NAMED_SHAPE = re.compile(r"[^-].*:[\[(]?[-\w?*, \N{MULTIPLICATION SIGN}]*[\])]?")
 
 
@@ -19,18 +24,14 @@ class ListingCommand(click.Command):
         spread: list[str] = []
         for argument in args:
             flag = spread[-2] if len(spread) > 1 else ""
-            is_shape = flag in _SHAPE_FLAGS and _NAMED_SHAPE.fullmatch(argument)
-            is_name = (
-                flag in ("--unused-output", "--outputs")
-                and not argument.startswith("-")
-                and not argument.endswith(".onnx")
-            )
+            is_shape = flag in _LISTS_OF_SHAPES and _NAMED_SHAPE.fullmatch(argument)
+            is_name = flag in _LISTS_OF_NAMES and not argument.startswith("-") and not argument.endswith(".onnx")
             is_number = flag in ("--classes", "--imgsz", "--img", "--img-size") and argument.isdecimal()
             spread += [flag, argument] if is_shape or is_name or is_number else [argument]
         return super().parse_args(ctx, spread)
 
 
-def _shapes(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+def by_name(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     """The name is all before the last colon, since TensorFlow's names hold one too."""
     entries = [entry for text in given for entry in _split_trtexec_list(text)]
     return {name.strip("'\""): shape for name, _, shape in (entry.rpartition(":") for entry in entries)}
@@ -40,7 +41,7 @@ def _split_trtexec_list(text: str) -> list[str]:
     return re.split(r"(?<=\d),(?=[^,]*:)", text) if re.search(r"\dx\d+,[^,]*:", text) else [text]
 
 
-def _assignments(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+def assignments(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     if not all("=" in text for text in given):
         raise click.BadParameter("write it as NAME=VALUE, such as sr=16000")
     return {name: value for name, _, value in (text.rpartition("=") for text in given)}
@@ -72,7 +73,7 @@ shape_option = click.option(
     *_SHAPE_FLAGS,
     "input_shapes",
     multiple=True,
-    callback=_shapes,
+    callback=by_name,
     metavar="NAME:1x3x640x640",
     help="Pin an input's shape.",
 )
@@ -90,7 +91,7 @@ model_options = _together(
         "--set-input",
         "set_inputs",
         multiple=True,
-        callback=_assignments,
+        callback=assignments,
         metavar="NAME=VALUE",
         help="Make an input a constant.",
     ),
@@ -142,6 +143,35 @@ target_options = _together(
         "--plugin", "plugins", multiple=True, metavar="NAME", help="The board has a plugin for this operator."
     ),
     click.option("--confirm", is_flag=True, help="Also build with the TensorRT that is installed."),
+)
+engine_options = _together(
+    *(
+        click.option(
+            *flags,
+            *["--shapes"] * (kind == "opt"),
+            f"{kind}_shapes",
+            multiple=True,
+            callback=by_name,
+            metavar="NAME:1x3x640x640",
+            help=f"The {word} size of a dynamic input.",
+        )
+        for (kind, flags), word in zip(_PROFILE_FLAGS.items(), ("least", "usual", "greatest"))
+    ),
+    click.option("--fp16", is_flag=True, help="The builder's FP16 switch, or a converted file where there is none."),
+    click.option("--workspace", metavar="SIZE", help="The builder's scratch memory: 512M, 4G, or a number of MiB."),
+)
+plugin_libraries_option = click.option(
+    "--plugins", "--plugin-library", "plugin_libraries", multiple=True, metavar="LIB.so", help="Load TensorRT plugins."
+)
+image_size_option = click.option(
+    "--imgsz",
+    "--img",
+    "--img-size",
+    "imgsz",
+    multiple=True,
+    callback=lambda ctx, param, words: " ".join(words) or None,
+    metavar="H [W]",
+    help="The image's size, where the model leaves it open.  [default: 640, or the model's usual]",
 )
 
 

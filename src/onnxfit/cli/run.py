@@ -3,26 +3,29 @@ from typing import Any
 import click
 
 import onnxfit
-from onnxfit.cli.options import ListingCommand, feeding_options, output_options, with_images
-from onnxfit.cli.terminal import number_text, print_json, say, table
+from onnxfit.cli.options import ListingCommand, feeding_options, output_options, plugin_libraries_option, with_images
+from onnxfit.cli.terminal import number_text, print_json, progress, say, table
 
 
 @click.command(cls=ListingCommand)
 @click.argument("model")
-@click.option("--backend", default="onnxruntime", help="onnxruntime, reference, or half (emulated).")
+@click.option("--backend", default="onnxruntime", help="onnxruntime, reference, half (emulated), or tensorrt on a GPU.")
 @click.option("--provider", default="cpu", help="cpu, cuda or tensorrt. There is never a fallback.")
 @feeding_options
 @click.option("--repeat", default=10, type=click.IntRange(0), help="Timed runs.  [default: 10]")
 @click.option("--validate", is_flag=True, help="Exit with 1 if an output holds NaN or infinity.")
 @click.option("--save-inputs", metavar="FILE.npz")
 @click.option("--save-outputs", metavar="FILE.npz")
+@plugin_libraries_option
 @output_options
 def run(model: str, as_json: bool, **options: Any) -> int:
-    """Run a model, and show its outputs' statistics and its latency.
+    """Run a model or an engine, and show its outputs' statistics and its latency.
 
     Example: onnxfit run model.onnx --backend half --inputs photos
     """
-    result = onnxfit.run(model, **with_images(options))
+    with progress() as step:
+        step("running")
+        result = onnxfit.run(model, **with_images(options))
     if as_json:
         print_json(result.to_dict())
         return int(not result.ok)

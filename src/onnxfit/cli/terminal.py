@@ -4,9 +4,14 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from onnxfit.progress import Step
+
+if TYPE_CHECKING:
+    from onnxfit.api.results import Binding
 
 _JSON_SCHEMA_VERSION = 1
 
@@ -18,8 +23,13 @@ def printable(text: str) -> str:
 
 def say(text: str = "", *, lead: str = "", colour: str | None = None, dim: bool = False) -> None:
     """One line. Click drops the colour when the output is not a terminal."""
-    start = click.style(lead, fg=colour, bold=True) if lead else ""
+    start = click.style(printable(lead), fg=colour, bold=True) if lead else ""
     click.echo(start + click.style(printable(text), dim=dim or None))
+
+
+def show_notes(notes: list[str]) -> None:
+    for note in notes:
+        say(note, lead=f"{'note':<8}", colour="blue")
 
 
 def print_json(document: dict[str, Any]) -> None:
@@ -38,10 +48,17 @@ def progress() -> Iterator[Callable[[str], None]]:
         yield lambda step: None
         return
     from rich.console import Console
-    from rich.text import Text
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-    with Console(stderr=True).status("") as status:
-        yield lambda step: status.update(Text(printable(step)))
+    columns = SpinnerColumn("line"), BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
+        task = display.add_task("", total=None)
+
+        def show(step: str) -> None:
+            display.tasks[0].total = 1 if isinstance(step, Step) else None  # With no total, the bar pulses.
+            display.update(task, description=printable(step), completed=min(getattr(step, "share", 0), 0.99))
+
+        yield show
 
 
 def size_text(count: float) -> str:
@@ -64,3 +81,10 @@ def table(rows: list[list[str]], indent: str = "  ") -> None:
     widths = [max(len(printable(cell)) for cell in column) for column in zip(*rows)]
     for row in rows:
         say(indent + "  ".join(printable(cell).ljust(width) for cell, width in zip(row, widths)).rstrip())
+
+
+def show_bindings(inputs: "list[Binding]", outputs: "list[Binding]") -> None:
+    for heading, bindings in (("Inputs", inputs), ("Outputs", outputs)):
+        say(lead=heading)
+        shapes = ["unknown rank" if b.shape is None else f"[{', '.join(map(str, b.shape))}]" for b in bindings]
+        table([[binding.name, binding.type, shape] for binding, shape in zip(bindings, shapes)])

@@ -13,6 +13,14 @@ def tensors_in(model: ModelProto) -> Iterator[TensorProto]:
         yield from _in_nodes(function.node)
 
 
+def nodes_in(graph: GraphProto) -> Iterator[NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            if attribute.type == AttributeProto.GRAPH:
+                yield from nodes_in(attribute.g)
+
+
 def _in_graph(graph: GraphProto) -> Iterator[TensorProto]:
     yield from graph.initializer
     for sparse in graph.sparse_initializer:

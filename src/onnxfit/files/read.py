@@ -10,7 +10,7 @@ from typing import cast
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
-from onnxfit.errors import ModelFileError
+from onnxfit.errors import ModelFileError, UsageError
 from onnxfit.files import side_files, sniff, wire
 from onnxfit.files.decode import decode_model
 from onnxfit.files.protos import tensors_in
@@ -20,7 +20,6 @@ from onnxfit.graph.vault import LARGE_BYTES, Span, Vault
 
 ModelLike = str | os.PathLike[str] | ModelProto
 
-_SNIFFED_BYTES = 1 << 16
 _TYPED_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
 
@@ -44,6 +43,25 @@ class Source:
         """The size as one file."""
         spans = (self.vault.span(tensor.raw_data) for tensor in tensors_in(self.skeleton))
         return self.skeleton.ByteSize() + sum(span.length - len(self.vault.prefix) for span in spans if span)
+
+    def detached(self) -> "Source":
+        """A copy that outlives its files."""
+        skeleton, vault = ModelProto(), Vault()
+        skeleton.CopyFrom(self.skeleton)
+        for tensor in tensors_in(skeleton):
+            if span := self.vault.span(tensor.raw_data):
+                tensor.raw_data = vault.store(self.vault.read(span))
+        return Source(skeleton, vault, None)
+
+    def require_apart(self, *outputs: Path | None) -> None:
+        """For outputs of another kind than the model, which must never take its place."""
+        for path in filter(None, outputs):
+            if path.exists() and any(path.samefile(own) for own in (self.path, *self.side_files) if own):
+                raise UsageError(f"{path} is the input or holds its weights, and would be overwritten; choose another")
+
+    def require_unchanged(self) -> None:
+        """A runtime reads the file by itself, and would not notice that it is no longer the one that we read."""
+        self.vault.require_unchanged()
 
     def sha256(self) -> str | None:
         if self.path is None:
@@ -76,7 +94,8 @@ def _read_skeleton(path: Path, shown: str, vault: Vault) -> ModelProto:
         raise ModelFileError(f"{shown} is a folder; name the .onnx file in it")
     try:
         with path.open("rb") as file:
-            head = file.read(_SNIFFED_BYTES)
+            vault.watch(path)
+            head = file.read(sniff.HEAD_BYTES)
             if verdict := sniff.other_format(path, head):
                 raise ModelFileError(f"{shown} {verdict}")
             pieces = wire.splice(

@@ -3,7 +3,8 @@
 import zipfile
 from pathlib import Path
 
-_EXPORT = "export it to ONNX first (torch.onnx.export)"
+HEAD_BYTES = 1 << 16
+_EXPORT = "export it to ONNX first with `onnxfit export`"
 
 
 def other_format(path: Path, head: bytes) -> str | None:
@@ -25,8 +26,8 @@ def other_format(path: Path, head: bytes) -> str | None:
         return _archive(path)
     if head[:1] == b"\x80" and head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):
         return f"is a Python pickle, probably a PyTorch checkpoint; {_EXPORT}"
-    if head[8:10] == b'{"' and head[4:8] == bytes(4):
-        return f"is a safetensors file, which holds weights and no graph; load it and {_EXPORT}"
+    if is_safetensors(head):
+        return "is a safetensors file, which holds weights and no graph; give it to `onnxfit export` as --weights"
     if head.startswith(b"\x89HDF"):
         return "is an HDF5 file, probably a Keras model; convert it to ONNX first (tf2onnx)"
     if head.startswith(b"\x1f\x8b"):
@@ -34,10 +35,26 @@ def other_format(path: Path, head: bytes) -> str | None:
     return None
 
 
+def is_safetensors(head: bytes) -> bool:
+    return head[8:10] == b'{"' and head[4:8] == bytes(4)
+
+
+def is_engine(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return _is_engine(file.read(HEAD_BYTES))
+    except OSError:
+        return False
+
+
+def engine_start(head: bytes) -> int:
+    """Ultralytics puts a length and a JSON record in front of the engine."""
+    return 4 + int.from_bytes(head[:4], "little") if head[4:6] == b'{"' else 0
+
+
 def _is_engine(head: bytes) -> bool:
-    # Ultralytics puts a length and a JSON record in front of the engine.
-    start = 4 + int.from_bytes(head[:4], "little") if head[4:5] == b"{" else 0
-    return head[start : start + 4] in (b"ptrt", b"ftrt")
+    start = engine_start(head)
+    return head[start : start + 4] in (b"ptrt", b"ftrt", b"vtrt")
 
 
 def _archive(path: Path) -> str:

@@ -1,20 +1,16 @@
-"""Streams a model to disk. Nothing is visible at the destination until it is complete."""
+"""Streams a model to disk."""
 
 import hashlib
 import io
-import os
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnx import ModelProto, TensorProto
 
-from onnxfit.errors import ModelFileError
 from onnxfit.files import wire
+from onnxfit.files.atomic import publish_file, staging_folder, writing
 from onnxfit.files.protos import tensors_in
 from onnxfit.graph.vault import Span, Vault
 
@@ -30,16 +26,14 @@ class Written:
     sha256: str
 
 
-def write_model(skeleton: ModelProto, vault: Vault, path: Path) -> Written:
+def write_model(skeleton: ModelProto, vault: Vault, path: Path, weights_apart: bool = False) -> Written:
     """One file if the model fits in one, and otherwise a side file too. `path` is in a staging folder."""
-    try:
+    with writing(path.name):
         pieces, side_file = _pieces(skeleton, vault), None
-        if wire.length_of(pieces) > PROTOBUF_LIMIT:
+        if weights_apart or wire.length_of(pieces) > PROTOBUF_LIMIT:
             skeleton, side_file = _move_weights_out(skeleton, vault, path)
             pieces = [skeleton.SerializeToString(deterministic=True)]
         digest = _stream(pieces, vault, path)
-    except OSError as error:
-        raise ModelFileError(f"cannot write {path.name}: {error.strerror}") from error
     return Written(path, side_file, sum(file.stat().st_size for file in (path, side_file) if file), digest)
 
 
@@ -61,46 +55,29 @@ def weightless_proto(skeleton: ModelProto, vault: Vault) -> ModelProto:
     return proto
 
 
-@contextmanager
-def staging_folder(destination: Path | None) -> Iterator[Path]:
-    """A folder from which a rename to `destination` is atomic. It is removed afterwards."""
-    if destination and destination.is_dir():
-        raise ModelFileError(f"cannot write {destination}: it is a folder")
-    try:
-        if destination:
-            destination.parent.mkdir(parents=True, exist_ok=True)
-        folder = tempfile.mkdtemp(prefix=".onnxfit-", dir=destination.parent if destination else None)
-    except OSError as error:
-        raise ModelFileError(f"cannot write {destination or 'a temporary file'}: {error.strerror}") from error
-    try:
-        yield Path(folder)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 def publish(staged: Written, destination: Path) -> Written:
     """The side file goes first, under a name made from its content, so the old model stays whole until the end."""
-    if destination.exists() and not destination.is_file():
-        raise ModelFileError(f"cannot write {destination}: it is not a regular file")
-    side_file = destination.parent / staged.side_file.name if staged.side_file else None
-    try:
-        for source, target in ((staged.side_file, side_file), (staged.path, destination)):
-            if source and target:
-                with source.open("r+b") as file:
-                    os.fsync(file.fileno())
-                source.replace(target)
-    except OSError as error:
-        raise ModelFileError(f"cannot write {destination}: {error.strerror}") from error
+    side_file = None
+    if staged.side_file:
+        publish_file(staged.side_file, side_file := destination.parent / staged.side_file.name)
+    publish_file(staged.path, destination)
     return Written(destination, side_file, staged.nbytes, staged.sha256)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    with staging_folder(path) as folder:
-        try:
-            (folder / path.name).write_bytes(data)
-        except OSError as error:
-            raise ModelFileError(f"cannot write {path}: {error.strerror}") from error
-        publish(Written(folder / path.name, None, len(data), ""), path)
+def write_folder(
+    folder: Path, name: str, skeleton: ModelProto, vault: Vault, beside: Callable[[Written], Mapping[str, bytes]]
+) -> list[Path]:
+    """A model and the files that go with it. All are complete before the first is moved into place."""
+    with staging_folder(folder / name) as staging:
+        written = write_model(skeleton, vault, staging / Path(name).name)
+        files = {folder / file: data for file, data in beside(written).items()}
+        for number, (path, data) in enumerate(files.items()):
+            with writing(path):
+                (staging / str(number)).write_bytes(data)
+                path.parent.mkdir(parents=True, exist_ok=True)
+        for number, path in enumerate(files):
+            publish_file(staging / str(number), path)
+        return [publish(written, folder / name).path, *files]
 
 
 def _pieces(skeleton: ModelProto, vault: Vault) -> list[wire.Piece]:

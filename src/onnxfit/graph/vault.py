@@ -25,16 +25,24 @@ class Vault:
     def __init__(self) -> None:
         self.prefix = os.urandom(16)  # No real data starts with this, and no token reaches an output.
         self._spans: list[Span] = []
-        self._stamps: dict[Path, tuple[int, int]] = {}
+        self._stamps: dict[Path, tuple[int, ...]] = {}
         self._scratch: IO[bytes] | None = None
 
     @property
     def files(self) -> list[Path]:
         return list(self._stamps)
 
+    def watch(self, path: Path) -> None:
+        if path not in self._stamps:
+            self._stamps[path] = _stamp(path.stat())
+
+    def require_unchanged(self) -> None:
+        for path in self._stamps:
+            self.read(Span(path, 0, 0))
+
     def refer(self, span: Span) -> bytes:
-        if span.path and span.path not in self._stamps:
-            self._stamps[span.path] = _stamp(span.path.stat())
+        if span.path:
+            self.watch(span.path)
         self._spans.append(span)
         return self.prefix + (len(self._spans) - 1).to_bytes(4, "little")
 
@@ -75,5 +83,5 @@ class Vault:
             yield self.read(Span(span.path, span.offset + start, min(_CHUNK_BYTES, span.length - start)))
 
 
-def _stamp(status: os.stat_result) -> tuple[int, int]:
-    return status.st_size, status.st_mtime_ns
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_size, status.st_mtime_ns, status.st_ino

@@ -22,7 +22,7 @@ def target_names() -> list[str]:
 
 
 def resolve_target(given: str) -> Resolved:
-    name = re.sub(r"[\s_]+", "-", given.strip().lower())
+    name = _normalised(given)
     if name in ("onnxruntime", "onnx-runtime", "ort"):
         return Resolved(onnxruntime(), None)
     if re.fullmatch(r"(trt-?|tensorrt-?)?rtx(-?[\d.]+)?", name):
@@ -37,6 +37,23 @@ def resolve_target(given: str) -> Resolved:
     nearest = difflib.get_close_matches(name.replace("tensorrt", "trt"), target_names(), n=3, cutoff=0.5)
     hint = f"did you mean {' or '.join(nearest)}?" if nearest else "try trt-8.2, jetpack-4.6.1 or jetson-nano."
     raise UsageError(f"unknown target '{given}'; {hint} `onnxfit explain targets` lists them all")
+
+
+def release_number(given: str) -> str | None:
+    """The TensorRT that a target's name asks for, such as 10.7, which its tables may only approximate."""
+    match, target = _VERSIONED.fullmatch(_normalised(given)), resolve_target(given).target
+    if match and match[1] in ("trt", "tensorrt"):
+        return ".".join(str(int(part)) for part in match[2].split(".")[:2])
+    return target.name.removeprefix("trt-") if is_jetson(given) else None
+
+
+def is_jetson(given: str) -> bool:
+    name = _normalised(given)
+    return resolve_target(given).target.is_tensorrt and not name.startswith(("trt", "tensorrt", "rtx"))
+
+
+def _normalised(given: str) -> str:
+    return re.sub(r"[\s_]+", "-", given.strip().lower())
 
 
 def _by_version(kind: str, version: str) -> Resolved | None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from onnxfit.errors import UsageError
-from onnxfit.files.write import write_atomically
+from onnxfit.files.atomic import write_atomically
 from onnxfit.graph.dtypes import Array
 from onnxfit.runtimes.base import Feeds
 

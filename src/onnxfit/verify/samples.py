@@ -12,11 +12,11 @@ from onnxfit.graph.dim import Sym
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Unknown, Value
+from onnxfit.limits import MOST_GENERATED_ELEMENTS
 from onnxfit.runtimes.base import Feeds
 
 Sizes = dict[Sym, int]
 
-_MOST_ELEMENTS = 1 << 28
 # A model may need sizes that are large enough or divide evenly, so there are several to try, smallest first.
 _IMAGE_SIZES = (64, 128, 224, 256, 320, 384, 512, 640, 32, 8)
 _OTHER_SIZES = (8, 16, 64, 128, 256, 512, 576, 1024, 16000, 3, 2, 1)
@@ -77,8 +77,9 @@ class Generator:
         feeds = {}
         for value in self.inputs:
             shape = tuple(size if isinstance(size, int) else sizes[size] for size in value.dims)
-            if math.prod(shape) > _MOST_ELEMENTS:
-                raise Unknown(f"input '{value.name}' would have {math.prod(shape):,} elements")
+            if math.prod(shape) > MOST_GENERATED_ELEMENTS:
+                raise Unknown(
+                    f"input {value} is beyond the limit of {MOST_GENERATED_ELEMENTS:,} generated elements")
             random = np.random.default_rng([zlib.crc32(value.name.encode(errors="replace")), len(style)])
             data = self._data(value, shape, sizes, style, random)
             feeds[value.name] = np.asarray(data).astype(dtypes.to_numpy(value.dtype))

@@ -26,12 +26,16 @@ def nearest_names(name: str, names: Sequence[str]) -> str:
     return ", ".join(f"'{other}'" for other in close)
 
 
+def each_input(given: InputsLike | None) -> Sequence[OneInput]:
+    return [] if given is None else [given] if isinstance(given, str | os.PathLike | Mapping) else given
+
+
 def load_samples(
     given: InputsLike | None, inputs: list[Value], optional: frozenset[str], preparation: images.Preparation
 ) -> list[Sample]:
     """`optional` names may be in the files although the model does not take them."""
     samples = []
-    for source in [] if given is None else [given] if isinstance(given, str | os.PathLike | Mapping) else given:
+    for source in each_input(given):
         is_image = False
         if isinstance(source, Mapping):
             found = [("the given arrays", {name: np.asarray(array) for name, array in source.items()})]

@@ -1,19 +1,19 @@
 """Runs the original and the result on the same inputs, and gives a verdict."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from onnxfit.errors import UsageError
+from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
-from onnxfit.files.write import staging_folder
 from onnxfit.graph import dtypes
 from onnxfit.graph.value import Unknown
 from onnxfit.rewrite.journal import Journal
-from onnxfit.runtimes.base import Feeds, Outputs, RunFailure
+from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.runtimes.reference import ReferenceRunner
 from onnxfit.verify import stand_ins
@@ -56,6 +56,16 @@ class Verification:
 
 
 @dataclass(frozen=True)
+class Oracle:
+    """What the model was made from, which has a better claim to be right than the ONNX file has."""
+
+    description: str
+    runner: Runner
+    wavering: Callable[[Feeds], Iterable[Outputs]]  # Its outputs under other rounding.
+    samples: list[Sample]
+
+
+@dataclass(frozen=True)
 class Baseline:
     original: Source | None  # None if the user asked for a change to what the model computes.
     repaired: Source
@@ -63,16 +73,24 @@ class Baseline:
     given: list[Sample]
     pinned: Feeds
     description: str = REPAIRED
+    oracle: Oracle | None = None
 
 
 def verify(baseline: Baseline, result: Source, journal: Journal) -> tuple[Verification, list[Sample]]:
     """The verdict, and the samples that the original accepted."""
     with staging_folder(None) as folder:
         workshop = Workshop(folder, baseline.repaired)
+        unasked = baseline.oracle if workshop.is_random or workshop.has_plugins else None
+        if baseline.oracle:
+            given = baseline.oracle.samples + baseline.given
+            baseline = replace(baseline, given=given, oracle=None if unasked else baseline.oracle)
         expectations, obstacle = expect(workshop, baseline)
         if not expectations.found:
             return Verification("unverified", obstacle), []
         verification = _judge(workshop, baseline, result, expectations, journal)
+        if unasked and verification.status == "verified":
+            verification.status = "inconclusive"
+            verification.reason = f"with random or custom operators it cannot be compared with {unasked.description}"
         verification.notes += _notes(workshop, expectations)
         return verification, [expectation.sample for expectation in expectations.found.values()]
 
@@ -103,7 +121,10 @@ def expect(workshop: Workshop, baseline: Baseline) -> tuple[Expectations, str]:
 
 
 def _references(workshop: Workshop, baseline: Baseline) -> Iterator[Reference]:
-    original, loads = baseline.original, []
+    original, oracle, loads = baseline.original, baseline.oracle, []
+    if oracle:
+        yield Reference(oracle.description, Path, lambda _: oracle.runner)
+        return
 
     def opened(path: Path) -> OrtRunner:
         runner = OrtRunner(path)
@@ -140,7 +161,10 @@ def _judge(
     actual = [_forgiving(e, got) for e, got in zip(found, actual)]
     worst = [_worst(compare_outputs(e.outputs, got, tolerance, [])) for e, got in zip(found, actual)]
     doubtful = [index for index, difference in enumerate(worst) if difference.verdict is not Verdict.EQUAL]
-    noise = sensitivity(workshop, baseline.repaired, [found[index] for index in doubtful]) if doubtful else []
+    if baseline.oracle:  # The file's own noise would include the exporter's error, and so excuse it.
+        noise = [list(baseline.oracle.wavering(found[index].sample.feeds)) for index in doubtful]
+    else:
+        noise = sensitivity(workshop, baseline.repaired, [found[index] for index in doubtful]) if doubtful else []
     for index, nudged in zip(doubtful, noise):
         worst[index] = _worst(compare_outputs(found[index].outputs, actual[index], tolerance, nudged))
     verification = Verification("verified", samples=[sample_result(e, d) for e, d in zip(found, worst)])

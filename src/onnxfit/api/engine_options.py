@@ -1,0 +1,45 @@
+"""The options that `build` and `bundle` share, read against a model."""
+
+import re
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from onnxfit.api import pins
+from onnxfit.api.options import ShapeLike, parse_shape
+from onnxfit.deploy.profiles import KINDS, Asked
+from onnxfit.errors import UsageError
+from onnxfit.graph.model import Model
+from onnxfit.graph.node import Graph
+from onnxfit.precision.emulate import has_half
+
+Shapes: TypeAlias = Mapping[str, ShapeLike] | None
+
+
+def asked_shapes(graph: Graph, *by_kind: Shapes) -> Asked:
+    asked = []
+    for kind, shapes in zip(KINDS, by_kind):
+        lengths = {pins.input_named(graph, name).name: parse_shape(shape) for name, shape in (shapes or {}).items()}
+        if not all(isinstance(length, int) for row in lengths.values() for length in row):
+            raise UsageError(f"--{kind}-shapes takes numbers only, as in images:1x3x640x640")
+        asked.append({name: [int(length) for length in row] for name, row in lengths.items()})
+    return asked
+
+
+def workspace_bytes(given: int | float | str | None) -> int | None:
+    """A bare number is in MiB, as for trtexec."""
+    if given is None:
+        return None
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMG])(?:I?B)?)?", str(given).strip().upper())
+    size = int(float(found[1]) * 1024 ** ("KMG".index(found[2] or "M") + 1)) if found else 0
+    if not 0 < size < 1 << 40:
+        raise UsageError(f"--workspace takes a size such as 512M or 4G, or a number of MiB; '{given}' is not one")
+    return size
+
+
+def precision_of(model: Model, switch: bool) -> str:
+    return "half in the file" if has_half(model) else "fp16 switch" if switch else "float32"
+
+
+def numbers_of(release: str) -> tuple[int, int]:
+    major, _, minor = release.partition(".")
+    return int(major), int(minor or 0)

@@ -1,0 +1,73 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+import onnxfit
+from onnxfit.cli.findings import show_fix
+from onnxfit.cli.options import (
+    ListingCommand,
+    by_name,
+    image_size_option,
+    inputs_option,
+    output_options,
+    shape_option,
+    with_images,
+    writing_options,
+)
+from onnxfit.cli.terminal import print_json, progress, say, show_bindings, show_notes
+
+
+@click.command(cls=ListingCommand)
+@click.argument("source", required=False)
+@click.option("--target", "-t", help="Fit the result to this.  [default: plain ONNX]")
+@click.option("--output", "-o", metavar="OUT", help="Where to write it.  [default: beside the checkpoint]")
+@click.option("--weights", metavar="FILE", help="A state dict for SOURCE, or by itself a YOLO checkpoint.")
+@click.option("--allow-pickle", is_flag=True, help="Load a checkpoint that can run code. Only if you trust it.")
+@click.option("--repo", "repository", metavar="DIR", help="The code that a checkpoint needs, such as YOLOv5's.")
+@click.option("--pretrained/--no-pretrained", default=True, help="For a model by name.  [default: pretrained]")
+@shape_option
+@click.option("--input-type", "input_types", multiple=True, callback=by_name, metavar="NAME:int64", help="Its type.")
+@image_size_option
+@click.option("--batch-size", type=int, help="[default: 1]")
+@click.option("--dynamic", is_flag=True, help="Leave the batch, height, width and sequence length open.")
+@click.option("--input-names", multiple=True, metavar="NAME...", help="[default: the module's parameters]")
+@click.option("--output-names", multiple=True, metavar="NAME...", help="[default: the keys of what it returns]")
+@click.option("--half", "--fp16", "half", is_flag=True, help="Convert to half precision. It needs no GPU.")
+@click.option("--half-io", "--fp16-io", "half_io", is_flag=True, help="Make the inputs and outputs half too.")
+@click.option("--device", default="cpu", help="Where PyTorch computes the outputs to compare with: cpu, 0, cuda:1.")
+@click.option("--exporter", help="dynamo or torchscript.  [default: each in turn]")
+@click.option("--simplify", is_flag=True, expose_value=False, hidden=True)  # YOLOv5's flag for what is always done.
+@inputs_option
+@writing_options
+@output_options
+def export(source: str | None, target: str | None, output: str | None, as_json: bool, **options: Any) -> int:
+    """Export a PyTorch model to ONNX, fit it to a target, and verify it against PyTorch.
+
+    SOURCE is package.module:callable, FILE.py:callable, a TorchScript, torch.export, YOLOv5 or Ultralytics file, or
+    timm:NAME, torchvision:NAME or transformers:NAME. In --input-shape, a name in place of a length is a dynamic axis.
+
+    Example: onnxfit export timm:resnet18 --target jetpack-4.5 -o resnet18.onnx
+    """
+    checkpoint = options["weights"] or (source if source and Path(source).is_file() else None)
+    if output is None and checkpoint is None:
+        raise click.UsageError("name a source, and the file to write with -o")
+    output = output or str(Path(str(checkpoint)).with_suffix(".onnx"))
+    with progress() as step:
+        result = onnxfit.export(source, None, target, output, progress=step, **with_images(options))
+    if as_json:
+        print_json(result.to_dict())
+        return int(not result.ok)
+    show_notes(result.notes)
+    for attempt in result.failures:
+        say(f"the {attempt.exporter} exporter: {attempt.error}", lead=f"{'failed':<8}", colour="yellow")
+    if result.fix is None:
+        say(" No exporter can handle this model.", lead="Nothing written.", colour="red")
+        return 1
+    say(f"with the {result.exporter} exporter", lead="Exported ")
+    # What was repaired on the way is about a file that the user never saw.
+    show_fix(replace(result.fix, findings=[finding for finding in result.fix.findings if not finding.fixed]))
+    if result.fix.after:
+        show_bindings(result.fix.after.inputs, result.fix.after.outputs)
+    return int(not result.ok)

@@ -1,0 +1,1 @@
+"""Taking a model to TensorRT: profiles, engine records, and bundles for a board."""

@@ -1,0 +1,8 @@
+"""What onnxfit refuses to go beyond. Each is well above what real models need; docs/limits.md lists them."""
+
+MOST_NODES = 500_000
+MOST_NESTING = 16  # Subgraphs within subgraphs.
+MOST_FOLDED_BYTES = 1 << 30
+MOST_GENERATED_ELEMENTS = 1 << 28
+MOST_PIXELS = 1 << 27
+MOST_ARRAY_BYTES = 1 << 32  # Of the arrays in one file of inputs or outputs.
