@@ -15,18 +15,22 @@ if TYPE_CHECKING:
     from onnxfit.api.compiling import compile
     from onnxfit.api.detecting import DetectResult, detect
     from onnxfit.api.doctoring import DoctorResult, doctor
+    from onnxfit.api.editing import edit
     from onnxfit.api.explaining import Explanation, explain
     from onnxfit.api.exporting import ExportResult, export
     from onnxfit.api.fixing import fix, simplify
     from onnxfit.api.inspecting import inspect
     from onnxfit.api.results import CheckResult, Diagnostic, FixResult, InspectResult
     from onnxfit.api.running import RunResult, run
+    from onnxfit.api.viewing import ViewResult, view
+    from onnxfit.rewrite.user_rules import Builder, Finding, Node, Value, rule
     from onnxfit.verify.images import Preparation
 
 __version__ = VERSION
 __all__ = [
     "AdaptResult",
     "BuildResult",
+    "Builder",
     "BundleResult",
     "CheckResult",
     "CompareResult",
@@ -35,13 +39,17 @@ __all__ = [
     "DoctorResult",
     "Explanation",
     "ExportResult",
+    "Finding",
     "FixResult",
     "InspectResult",
     "ModelFileError",
+    "Node",
     "OnnxfitError",
     "Preparation",
     "RunResult",
     "UsageError",
+    "Value",
+    "ViewResult",
     "adapt",
     "build",
     "bundle",
@@ -50,12 +58,15 @@ __all__ = [
     "compile",
     "detect",
     "doctor",
+    "edit",
     "explain",
     "export",
     "fix",
     "inspect",
+    "rule",
     "run",
     "simplify",
+    "view",
 ]
 
 # Imported on first use, so that `onnxfit --help` does not wait for onnx and NumPy.
@@ -66,6 +77,9 @@ _HOMES = {
     "api.bundling": ["BundleResult", "bundle"],
     "api.compiling": ["compile"],
     "api.exporting": ["ExportResult", "export"],
+    "api.editing": ["edit"],
+    "api.viewing": ["ViewResult", "view"],
+    "rewrite.user_rules": ["Builder", "Finding", "Node", "Value", "rule"],
     "api.checking": ["check"],
     "api.comparing": ["CompareResult", "compare"],
     "api.doctoring": ["DoctorResult", "doctor"],

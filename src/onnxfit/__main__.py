@@ -1,3 +1,3 @@
-from onnxfit.cli.main import main
+from onnxfit.cli.supervisor import main
 
 main()

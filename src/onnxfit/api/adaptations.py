@@ -131,7 +131,7 @@ def for_deepstream(brief: Brief) -> Adaptation:
         partial(_checked_boxes, brief, detector, rules, None, half=True),
         str(detector.layout),
         {
-            "labels.txt": _plain_labels(names),
+            "labels.txt": _plain_labels([name.replace(";", ",") for name in names]),  # nvinfer splits at semicolons.
             "config_infer.txt": deepstream.config(detector.layout, len(names), rules),
         },
         ["nvinfer config-file-path=config_infer.txt"],

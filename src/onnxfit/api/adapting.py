@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from onnxfit.api import adaptations
+from onnxfit.api import adaptations, pages
 from onnxfit.api.adaptations import Adaptation, Brief
 from onnxfit.api.box_checks import LEAST_SHARE, BoxReport
 from onnxfit.api.bundling import BundleResult, Packing, pack, trtexec_of
+from onnxfit.api.exhibits import Exhibits
 from onnxfit.api.fixing import Delivery, passes, run_job
-from onnxfit.api.options import Options, PathLike, ShapeLike, names
+from onnxfit.api.options import Options, PathLike, ShapeLike, names, optional_paths
 from onnxfit.api.results import Document, FixResult
 from onnxfit.api.vision import ImageModel, Reading, parse_size
 from onnxfit.consumers import contracts, triton
@@ -80,6 +81,7 @@ def adapt(
     strict: bool = False,
     confirm: bool = False,
     bundle: bool = False,
+    report: PathLike | None = None,
     progress: Progress = quiet,
 ) -> AdaptResult:
     """Write a folder that a consumer loads as it is: the fitted model, its labels or config, and launch commands."""
@@ -93,7 +95,9 @@ def adapt(
     if bundle and consumer == "triton":
         raise UsageError("a Triton repository cannot hold a bundle; run `onnxfit bundle` on its model.onnx")
     trtexec = trtexec_of(target) if bundle else None
-    source, adaptation = open_model(model), None
+    source, adaptation, exhibits = open_model(model), None, None if report is None else Exhibits()
+    _, page = optional_paths(folder / "model.onnx", report)
+    source.require_apart(page)
     options = Options(input_shapes or {}, outputs=names(outputs), inputs=inputs, progress=progress)
     if consumer != "triton" or nms:
         progress("recognising")
@@ -109,13 +113,16 @@ def adapt(
         )
         options = Options(progress=progress)
     fixed = run_job(
-        adaptation.wrapped if adaptation else source, resolved, options, Delivery(None, verify, False, confirm)
+        adaptation.wrapped if adaptation else source,
+        resolved,
+        options,
+        Delivery(None, verify, False, confirm, exhibits=exhibits),
     )
     result = AdaptResult(
         fixed.ok, consumer, adaptation.recognised if adaptation else None, fixed, adaptation.notes if adaptation else []
     )
     if fixed._source is None:
-        return result
+        return _reported(result, page, exhibits, source)
     status = fixed.verification.status
     if adaptation and verify:
         progress("checking what the consumer will see")
@@ -136,6 +143,13 @@ def adapt(
         result.ok = result.bundle.ok
     if result.ok:
         _write(result, fixed._source, adaptation, package, folder, source, resolved.target)
+    return _reported(result, page, exhibits, source)
+
+
+def _reported(result: AdaptResult, page: Path | None, exhibits: Exhibits | None, source: Source) -> AdaptResult:
+    if page and exhibits:
+        write_atomically(page, pages.adapt_page(result, exhibits, source.path))
+        result.written.append(page)
     return result
 
 

@@ -7,7 +7,7 @@ from onnxfit.api import pins
 from onnxfit.api.engines import EngineFile, engine_path
 from onnxfit.api.options import ShapeLike
 from onnxfit.errors import UsageError
-from onnxfit.files.read import ModelLike, open_model
+from onnxfit.files.read import ModelLike, Source, open_model
 from onnxfit.graph.model import Model
 from onnxfit.graph.value import Unknown
 from onnxfit.precision.builder_switch import run_in_half
@@ -28,7 +28,7 @@ BACKENDS = ("onnxruntime", "reference", "half", "tensorrt")
 
 class Subject:
     def __init__(
-        self, model: ModelLike, backend: str, provider: str, folder: Path, plugin_libraries: Sequence[str] = ()
+        self, model: ModelLike | Source, backend: str, provider: str, folder: Path, plugin_libraries: Sequence[str] = ()
     ) -> None:
         if backend not in BACKENDS or provider not in PROVIDERS:
             raise UsageError(f"the backends are {', '.join(BACKENDS)}, and the providers {', '.join(PROVIDERS)}")

@@ -39,6 +39,16 @@ class BoxReport:
     resizing: Tally | None = None
     _drawing: bytes | None = field(default=None, repr=False)
 
+    @property
+    def tallies(self) -> dict[str, Tally]:
+        """Those that counted anything, by what they measure."""
+        named = {
+            "conversion": self.conversion,
+            "in emulated half": self.half,
+            "the consumer's resize alone": self.resizing,
+        }
+        return {name: tally for name, tally in named.items() if tally and tally.matched + tally.missed + tally.extra}
+
 
 def pipeline(
     detector: Detector,

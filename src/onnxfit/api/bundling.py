@@ -163,7 +163,7 @@ def _cases(
     if not found:
         raise UsageError(f"a bundle needs expected outputs, and {obstacle}")
     found = found[:: -(-len(found) // (2 * _MOST_SAMPLES))]
-    rounded = sensitivity(workshop, reference, found)
+    rounded = sensitivity(workshop, reference, found, {})
     if half:
         emulated = workshop.runnable(reference if packing.plugin_floor else model)
         run_in_half(emulated)

@@ -4,16 +4,18 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from onnxfit.api import confirming, halving, reporting
+from onnxfit.api import confirming, halving, pages, reporting
+from onnxfit.api.exhibits import Exhibits
 from onnxfit.api.job import Job, has_error
-from onnxfit.api.options import Options, ShapeLike, names
+from onnxfit.api.options import Options, PathLike, RulesLike, ShapeLike, names, optional_paths
 from onnxfit.api.results import CheckResult, Diagnostic, TargetReport
 from onnxfit.consumers import contracts
-from onnxfit.files.atomic import staging_folder
+from onnxfit.files.atomic import staging_folder, write_atomically
 from onnxfit.files.read import ModelLike, Source, open_model
 from onnxfit.files.write import write_model
 from onnxfit.progress import Progress, quiet
 from onnxfit.rewrite.rule import Severity
+from onnxfit.rewrite.user_rules import load_rules
 from onnxfit.targets.names import Resolved, resolve_target
 from onnxfit.targets.releases import no_target, onnxruntime, releases
 from onnxfit.verify.images import Preparation
@@ -35,6 +37,8 @@ def check(
     consumer: str | None = None,
     fp16: bool = False,
     images: Preparation | None = None,
+    rules: RulesLike = (),
+    report: PathLike | None = None,
     progress: Progress = quiet,
 ) -> CheckResult:
     """Find what stands between a model and one or more targets, and whether `fix` can remove it.
@@ -52,22 +56,28 @@ def check(
         apply=frozenset(names(apply)),
         plugins=frozenset(names(plugins)),
         progress=progress,
+        rules=load_rules(rules),
     )
     asked = [resolve_target(name) for name in names(target)]
     everything = [] if fp16 or consumer else [*releases().values(), onnxruntime()]
     chosen = asked or [Resolved(release, None) for release in everything]
-    source = open_model(model)
+    source, (page,), exhibits = open_model(model), optional_paths(report), None if report is None else Exhibits()
+    source.require_apart(page)
     job = Job(source, no_target(), options)
     remaining = job.repair()
     if not has_error(remaining):
         remaining += job.checked_snapshot()[1]
     validity = reporting.merge(job, job.driver.journal.repaired, remaining)
     valid = not _has_error(validity)
+    if exhibits:
+        exhibits.draw(job, validity)
+        exhibits.describe("The model", source, options if asked else None)
     confirms = [confirm and (bool(asked) or resolved.target.name == "trt-rtx") for resolved in chosen]
     reports = [
-        _report(source, resolved, options, validity, confirms_it) for resolved, confirms_it in zip(chosen, confirms)
+        _report(source, resolved, options, validity, confirms_it, exhibits)
+        for resolved, confirms_it in zip(chosen, confirms)
     ]
-    ok = all(report.fits for report in reports) if asked else valid
+    ok = all(one.fits for one in reports) if asked else valid
     if consumer is not None and not has_error(remaining):
         found = contracts.breaches(
             contracts.consumer_named(consumer), job.model.graph, asked[0].target if asked else None
@@ -78,7 +88,10 @@ def check(
         ]
         ok, validity = ok and not _has_error(breaches), validity + breaches
     half = halving.check_switch(job) if fp16 and not has_error(remaining) else None
-    return CheckResult(ok and (half is None or half.survives), source.path, valid, validity, reports, half)
+    result = CheckResult(ok and (half is None or half.survives), source.path, valid, validity, reports, half)
+    if page and exhibits:
+        write_atomically(page, pages.check_page(result, exhibits, bool(asked)))
+    return result
 
 
 def _has_error(findings: list[Diagnostic]) -> bool:
@@ -86,7 +99,12 @@ def _has_error(findings: list[Diagnostic]) -> bool:
 
 
 def _report(
-    source: Source, resolved: Resolved, options: Options, validity: list[Diagnostic], confirm: bool
+    source: Source,
+    resolved: Resolved,
+    options: Options,
+    validity: list[Diagnostic],
+    confirm: bool,
+    exhibits: Exhibits | None,
 ) -> TargetReport:
     target = resolved.target
     options.progress(f"checking for {target.title}")
@@ -113,5 +131,7 @@ def _report(
     fits = not has_error(found) and not _has_error(validity)
     if confirmation and confirmation.is_target:
         fits = fits and confirmation.built
+    if exhibits:
+        exhibits.draw(job, findings)
     cut_at = [] if fits else reporting.cut_points(job, remaining)
     return TargetReport(target.name, target.title, resolved.note, fits, fixable, findings, cut_at, confirmation)

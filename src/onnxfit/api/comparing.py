@@ -3,13 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
+from onnxfit.api import pages
 from onnxfit.api.backends import Subject
 from onnxfit.api.box_checks import BoxReport, compare_detectors
 from onnxfit.api.engines import engine_path
-from onnxfit.api.layers import compare_layers
+from onnxfit.api.exhibits import Exhibits
+from onnxfit.api.layers import compare_layers, plot_of
 from onnxfit.api.layers import reduce as reduce_to_piece
-from onnxfit.api.options import PathLike, ShapeLike, names
+from onnxfit.api.options import PathLike, ShapeLike, names, optional_paths
 from onnxfit.api.results import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder, write_atomically
@@ -17,7 +20,6 @@ from onnxfit.files.read import ModelLike
 from onnxfit.runtimes.base import Feeds
 from onnxfit.verify.array_files import read_arrays
 from onnxfit.verify.compare import flattened
-from onnxfit.verify.error_plot import error_plot
 from onnxfit.verify.images import Preparation
 from onnxfit.verify.metrics import Agreement, Tolerance, agreement
 from onnxfit.verify.samples import Sample
@@ -38,6 +40,13 @@ class CompareResult(Document):
     written: list[Path] = field(default_factory=list)
 
 
+class _Files(NamedTuple):
+    plot: Path | None
+    reduce: Path | None
+    picture: Path | None
+    report: Path | None
+
+
 def compare(
     model: ModelLike,
     other: ModelLike | None = None,
@@ -56,6 +65,7 @@ def compare(
     detections: bool | None = None,
     picture: PathLike | None = None,
     plugin_libraries: Iterable[PathLike] = (),
+    report: PathLike | None = None,
 ) -> CompareResult:
     """Elements match if `|second - first| <= atol + rtol * |first|`.
 
@@ -78,42 +88,62 @@ def compare(
         looks_inside or (atol, rtol, expected) != (None, None, None) or provider != ("cpu", "cpu")
     ):
         detections = False  # The user is asking about numbers.
+    files, exhibits = _Files(*optional_paths(plot, reduce, picture, report)), Exhibits()
     with staging_folder(None) as folder:
         plugins = names(plugin_libraries)
         first = second = Subject(model if other is None else other, backend[1], provider[1], folder / "second", plugins)
         if expected is None:
             first = Subject(model, backend[0], provider[0], folder / "first", plugins)
-        for subject in (first, second):
-            subject.source.require_apart(*(Path(path) for path in (plot, reduce, picture) if path))
+        for column, subject in (("First", first), ("Second", second)):
+            subject.source.require_apart(*files)
+            exhibits.describe(column, subject.source)
         boxes = None if detections is False else compare_detectors(first, second, inputs, required=bool(detections))
         if boxes and (boxes.status != "inconclusive" or detections or _names(first) != _names(second)):
             result = CompareResult(
                 boxes.status == "verified", first.label, second.label, *tolerance, [], detections=boxes
             )
-            if picture is not None and boxes._drawing:
-                write_atomically(Path(picture), boxes._drawing)
-                result.written.append(Path(picture))
-            return result
-        runner, usual = first.runner(), second.engine.usual_shapes if second.engine and not inputs else {}
-        samples = first.samples(runner, inputs, input_shapes or usual, images or Preparation())
-        right = [flattened(first.run(runner, sample)) for sample in samples]
-        if expected is not None:
-            right, got = saved_outputs(Path(expected), right, inputs_given=bool(inputs)), right
+            _keep(files.picture, boxes._drawing, result)
         else:
-            del runner  # One session at a time.
-            runner = second.runner()
-            got = [flattened(second.run(runner, sample)) for sample in samples]
-        rows = [
-            agreement(name, s.label, a.get(name), b.get(name), tolerance)
-            for s, a, b in zip(samples, right, got)
-            for name in a | b
-        ]
-        label = first.label if expected is None else Path(expected).name
-        result = CompareResult(all(row.matches for row in rows), label, second.label, *tolerance, rows)
-        if looks_inside:
-            failing = next((row.sample for row in rows if not row.matches), samples[0].label)
-            _look_inside(first, second, next(s for s in samples if s.label == failing), result, plot, reduce)
+            usual = second.engine.usual_shapes if second.engine and not inputs else {}
+            feeding = inputs, input_shapes or usual, images or Preparation()
+            result, sample = _in_numbers(first, second, feeding, optional_paths(expected)[0], tolerance)
+            if looks_inside or (files.report and expected is None and not has_engine):
+                exhibits.plot = _look_inside(first, second, sample, result, files)
+    _keep(files.report, pages.compare_page(result, exhibits) if files.report else None, result)
     return result
+
+
+def _in_numbers(
+    first: Subject,
+    second: Subject,
+    feeding: tuple[InputsLike | None, Mapping[str, ShapeLike], Preparation],
+    expected: Path | None,
+    tolerance: Tolerance,
+) -> tuple[CompareResult, Sample]:
+    """The result, and the first sample on which they differ, or else the first of all."""
+    runner = first.runner()
+    samples = first.samples(runner, *feeding)
+    right = [flattened(first.run(runner, sample)) for sample in samples]
+    if expected is not None:
+        right, got = saved_outputs(expected, right, inputs_given=bool(feeding[0])), right
+    else:
+        del runner  # One session at a time.
+        runner = second.runner()
+        got = [flattened(second.run(runner, sample)) for sample in samples]
+    rows = [
+        agreement(name, s.label, a.get(name), b.get(name), tolerance)
+        for s, a, b in zip(samples, right, got)
+        for name in a | b
+    ]
+    label, failing = expected.name if expected else first.label, {row.sample for row in rows if not row.matches}
+    result = CompareResult(not failing, label, second.label, *tolerance, rows)
+    return result, next((sample for sample in samples if sample.label in failing), samples[0])
+
+
+def _keep(path: Path | None, data: bytes | None, result: CompareResult) -> None:
+    if path and data:
+        write_atomically(path, data)
+        result.written.append(path)
 
 
 def _names(subject: Subject) -> list[str]:
@@ -138,29 +168,17 @@ def saved_outputs(path: Path, actual: Sequence[Mapping[str, object]], inputs_giv
     ]
 
 
-def _look_inside(
-    first: Subject,
-    second: Subject,
-    sample: Sample,
-    result: CompareResult,
-    plot: PathLike | None,
-    reduce: PathLike | None,
-) -> None:
+def _look_inside(first: Subject, second: Subject, sample: Sample, result: CompareResult, files: _Files) -> bytes | None:
+    """Returns the plot, if a file wants it."""
     tolerance = Tolerance(result.atol, result.rtol)
     result.layers = compare_layers(first, second, sample, tolerance)
     wrong = next((index for index, row in enumerate(result.layers) if not row.matches), None)
     result.first_difference = None if wrong is None else result.layers[wrong].name
-    if plot is not None:
-        errors = [
-            (0.0 if row.matches else float("inf")) if row.error_of_range is None else row.error_of_range
-            for row in result.layers
-        ]
-        caption = (
-            f"They first part at {result.first_difference}"
-            if wrong is not None
-            else "Every tensor is within the tolerance"
-        )
-        write_atomically(Path(plot), error_plot(errors, wrong, caption))
-        result.written.append(Path(plot))
-    if reduce is not None and wrong is not None:
-        result.written += reduce_to_piece(first, second, sample, result.layers, tolerance, Path(reduce))
+    caption = (
+        "Every tensor is within the tolerance" if wrong is None else f"They first part at {result.first_difference}"
+    )
+    plot = plot_of(result.layers, wrong, caption) if files.plot or files.report else None
+    _keep(files.plot, plot, result)
+    if files.reduce and wrong is not None:
+        result.written += reduce_to_piece(first, second, sample, result.layers, tolerance, files.reduce)
+    return plot

@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxfit.api.engines import EngineFile, engine_path
 from onnxfit.api.options import PathLike
-from onnxfit.api.results import SCHEMA_VERSION, Document
+from onnxfit.api.results import Document
 from onnxfit.api.vision import Detector, ImageModel, Reading, in_frame, open_detector, parse_size
 from onnxfit.consumers import detectnet
 from onnxfit.consumers.wrapping import Suppression
@@ -23,6 +23,7 @@ from onnxfit.graph.dtypes import Array
 from onnxfit.progress import Progress, quiet
 from onnxfit.targets.names import resolve_target
 from onnxfit.verify.images import image_files, read_picture
+from onnxfit.version import SCHEMA_VERSION
 
 
 @dataclass(frozen=True)

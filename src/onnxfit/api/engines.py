@@ -21,7 +21,7 @@ from onnxfit.runtimes.engine_runners import EngineRunner
 _DOMAIN = "onnxfit.engine"
 
 
-def engine_path(model: ModelLike) -> Path | None:
+def engine_path(model: ModelLike | Source) -> Path | None:
     return Path(model) if isinstance(model, str | os.PathLike) and sniff.is_engine(Path(model)) else None
 
 

@@ -104,7 +104,10 @@ def export(
     if module is None and weights is None:
         raise UsageError("name a source, or a YOLO checkpoint with --weights")
     module, weights = (weights, None) if module is None else (module, weights)
-    destination, files = None if output is None else Path(output), [Path(str(x)) for x in (module, weights) if _is_path(x)]
+    destination, files = (
+        None if output is None else Path(output),
+        [Path(str(x)) for x in (module, weights) if _is_path(x)],
+    )
     if destination and destination.exists() and any(x.exists() and destination.samefile(x) for x in files):
         raise UsageError(f"{destination} is the checkpoint and would be overwritten; choose another -o")
     progress("loading PyTorch")

@@ -11,10 +11,11 @@ from typing import Any
 import numpy
 import onnx
 
-from onnxfit.api import confirming, halving, reporting
+from onnxfit.api import confirming, halving, pages, reporting
+from onnxfit.api.exhibits import Exhibits
 from onnxfit.api.inspecting import facts_of
 from onnxfit.api.job import Job, has_error
-from onnxfit.api.options import Options, PathLike, ShapeLike, names
+from onnxfit.api.options import Options, PathLike, RulesLike, ShapeLike, names, optional_paths
 from onnxfit.api.results import FixResult
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder, write_atomically
@@ -25,6 +26,7 @@ from onnxfit.precision.planner import HalfRequest
 from onnxfit.precision.trial import DEFAULT_TOLERANCE
 from onnxfit.progress import Progress, quiet
 from onnxfit.rewrite.journal import Observation
+from onnxfit.rewrite.user_rules import load_rules
 from onnxfit.runtimes import ort
 from onnxfit.targets.names import Resolved, resolve_target
 from onnxfit.targets.releases import no_target
@@ -45,6 +47,7 @@ class Delivery:
     half: HalfRequest | None = None
     save_plan: Path | None = None
     oracle: Oracle | None = None
+    exhibits: Exhibits | None = None  # Filled in for a report page.
 
 
 def fix(
@@ -70,6 +73,8 @@ def fix(
     tolerance: float | None = None,
     plan: PathLike | None = None,
     save_plan: PathLike | None = None,
+    rules: RulesLike = (),
+    report: PathLike | None = None,
     progress: Progress = quiet,
 ) -> FixResult:
     """Make a model fit a target, check its outputs against the original's, and write it to `output` if given.
@@ -88,6 +93,7 @@ def fix(
         frozenset(names(apply)),
         frozenset(names(plugins)),
         progress=progress,
+        rules=load_rules(rules),
     )
     half, kept = None, names(keep_fp32)
     if fp16 or fp16_io or plan is not None:
@@ -98,9 +104,14 @@ def fix(
         )
     elif kept or tolerance is not None or save_plan is not None:
         raise UsageError("--keep-fp32, --tolerance and --save-plan go with --fp16")
-    paths = [None if path is None else Path(path) for path in (output, save_plan)]
-    delivery = Delivery(paths[0], verify, strict, confirm, half, paths[1])
-    return run_job(open_model(model), resolve_target(target), options, delivery)
+    source, exhibits = open_model(model), None if report is None else Exhibits()
+    destination, plan_file, page = optional_paths(output, save_plan, report)
+    source.require_apart(plan_file, page)
+    delivery = Delivery(destination, verify, strict, confirm, half, plan_file, exhibits=exhibits)
+    result = run_job(source, resolve_target(target), options, delivery)
+    if page and exhibits:
+        write_atomically(page, pages.fix_page(result, exhibits))
+    return result
 
 
 def simplify(
@@ -118,6 +129,7 @@ def simplify(
     apply: Iterable[str] = (),
     verify: bool = True,
     strict: bool = False,
+    rules: RulesLike = (),
     progress: Progress = quiet,
 ) -> FixResult:
     """Like `fix` with no target: the model is made valid and smaller, and keeps its opset unless one is given."""
@@ -132,42 +144,37 @@ def simplify(
         frozenset(names(skip)),
         frozenset(names(apply)),
         progress=progress,
+        rules=load_rules(rules),
     )
     delivery = Delivery(None if output is None else Path(output), verify, strict)
     return run_job(open_model(model), Resolved(no_target(), None), options, delivery)
 
 
 def run_job(source: Source, resolved: Resolved, options: Options, delivery: Delivery) -> FixResult:
-    target = resolved.target
-    versions = {
-        "onnxfit": VERSION,
-        "onnx": onnx.__version__,
-        "numpy": numpy.__version__,
-        "python": platform.python_version(),
-    }
-    if delivery.verify:
-        versions["onnxruntime"] = ort.library().__version__
+    result = new_result(source, resolved, delivery.output, delivery.verify)
     if delivery.confirm:
-        confirming.library_for(target)
-    if delivery.output and delivery.output.exists() and any(map(delivery.output.samefile, source.side_files)):
-        raise UsageError(f"{delivery.output} holds the model's weights and would be overwritten; choose another -o")
-    named = target is not no_target()
+        confirming.library_for(resolved.target)
     with ThreadPoolExecutor(1) as pool, staging_folder(delivery.output) as folder:
         digest = pool.submit(source.sha256)  # Hashing releases the interpreter, so it overlaps with the rules.
-        result = FixResult(
-            False,
-            target.name if named else None,
-            target.title if named else None,
-            resolved.note,
-            facts_of(source),
-            versions,
-        )
-        job = Job(source, target, options)
+        job = Job(source, resolved.target, options)
         fitted = _fit(job, delivery, result)
         result.before = replace(result.before, sha256=digest.result())
+        if delivery.exhibits:
+            delivery.exhibits.draw(job, result.findings)
+            delivery.exhibits.describe("Original", source, options)
         if fitted:
             _deliver(job, *fitted, delivery, folder, result)
     return result
+
+
+def new_result(source: Source, resolved: Resolved, output: Path | None, verifies: bool) -> FixResult:
+    versions = {"onnxfit": VERSION, "onnx": onnx.__version__, "numpy": numpy.__version__}
+    versions |= {"python": platform.python_version()} | ({"onnxruntime": ort.library().__version__} if verifies else {})
+    if output and output.exists() and any(map(output.samefile, source.side_files)):
+        raise UsageError(f"{output} holds the model's weights and would be overwritten; choose another -o")
+    target = None if resolved.target is no_target() else resolved.target
+    name, title = (target.name, target.title) if target else (None, None)
+    return FixResult(False, name, title, resolved.note, facts_of(source), versions)
 
 
 def _fit(job: Job, delivery: Delivery, result: FixResult) -> tuple[Source, Baseline | None] | None:
@@ -208,7 +215,7 @@ def _deliver(
         )
     result.ok = passes(result.verification.status, delivery.strict)
     if result.ok and delivery.half:
-        fitted, result.half, obstacles = halving.halve(job, fitted, delivery.half)
+        fitted, result.half, obstacles = halving.halve(job, fitted, delivery.half, delivery.oracle)
         result.findings += [reporting.diagnostic(job, seen, fixed=False) for seen in obstacles if has_error([seen])]
         result.ok = passes(result.half.status, delivery.strict) and not has_error(obstacles)
         written = None
@@ -217,6 +224,11 @@ def _deliver(
         progress("building with TensorRT")
         result.confirmation = confirming.confirm(written.path, job.model.graph, job.given or samples, job.target)
         result.ok = result.confirmation.built or not result.confirmation.is_target
+    if delivery.exhibits:
+        progress("drawing the report")
+        delivery.exhibits.describe("Result", fitted, Options(plugins=job.options.plugins))
+        if baseline and samples:
+            delivery.exhibits.trace(baseline.repaired, fitted, samples[0], half=bool(result.half))
     job.source.require_unchanged()
     if not result.ok:
         return

@@ -11,11 +11,13 @@ from onnxfit.precision.trial import DEFAULT_TOLERANCE
 from onnxfit.rewrite.journal import Observation
 from onnxfit.verify.expectations import SECOND_SIZE
 from onnxfit.verify.samples import Sample
-from onnxfit.verify.verifier import Baseline, expect
+from onnxfit.verify.verifier import Baseline, Oracle, expect
 from onnxfit.verify.workshop import Workshop
 
 
-def halve(job: Job, fitted: Source, request: HalfRequest) -> tuple[Source, HalfReport, list[Observation]]:
+def halve(
+    job: Job, fitted: Source, request: HalfRequest, oracle: Oracle | None
+) -> tuple[Source, HalfReport, list[Observation]]:
     """The model in half precision, the report, and any obstacle that the new types raise on the target."""
     planner = Planner(fitted, job.target, request, job.options.progress)
     report = HalfReport(
@@ -26,7 +28,8 @@ def halve(job: Job, fitted: Source, request: HalfRequest) -> tuple[Source, HalfR
         report.reason = "" if request.verify else report.reason
         with staging_folder(None) as folder:
             workshop = Workshop(folder, fitted)
-            samples = _samples(job, workshop, fitted)
+            # An export's example has the size that its user means, and coordinates grow with that.
+            samples = _samples(workshop, fitted, job.given or (oracle.samples[:2] if oracle else []))
             planner.settle(workshop, samples, report)
     half = planner.convert(samples, report)
     if report.status != "mismatch" and not report.arithmetic_share and not report.weight_share:
@@ -39,15 +42,15 @@ def check_switch(job: Job) -> SwitchReport:
     source = job.snapshot()
     with staging_folder(None) as folder:
         workshop = Workshop(folder, source)
-        return try_switch(workshop, source, _samples(job, workshop, source), _origin(job), DEFAULT_TOLERANCE)
+        return try_switch(workshop, source, _samples(workshop, source, job.given), _origin(job), DEFAULT_TOLERANCE)
 
 
-def _samples(job: Job, workshop: Workshop, source: Source) -> list[Sample]:
+def _samples(workshop: Workshop, source: Source, given: list[Sample]) -> list[Sample]:
     """The user's and silence; or generated ones. Noise beside real inputs would only widen the ranges falsely."""
-    expectations, obstacle = expect(workshop, Baseline(None, source, False, job.given, {}))
+    expectations, obstacle = expect(workshop, Baseline(None, source, False, given, {}))
     if not expectations.found:
         raise UsageError(f"half precision needs the ranges of a run, and {obstacle}")
-    return [found.sample for label, found in expectations.found.items() if not (job.given and label == SECOND_SIZE)]
+    return [found.sample for label, found in expectations.found.items() if not (given and label == SECOND_SIZE)]
 
 
 def _origin(job: Job) -> str:

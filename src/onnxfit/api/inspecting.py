@@ -31,9 +31,6 @@ def inspect(model: ModelLike) -> InspectResult:
         return _inspect_engine(engine)
     source = open_model(model)
     proto, facts = source.skeleton, facts_of(source)
-    operators = Counter(
-        n.op_type if n.domain in DEFAULT_DOMAINS else f"{n.domain}.{n.op_type}" for n in _nodes(proto.graph)
-    )
     parameters: Counter[str] = Counter()
     for tensor in tensors_in(proto):
         parameters[_type_name(tensor.data_type)] += math.prod(tensor.dims)
@@ -47,12 +44,18 @@ def inspect(model: ModelLike) -> InspectResult:
         bytes=facts.bytes,
         side_files=facts.side_files,
         nodes=facts.nodes,
-        operators=dict(operators.most_common()),
+        operators=operator_counts(source),
         parameters=dict(parameters.most_common()),
         functions=[function.name for function in proto.functions],
         metadata={entry.key: entry.value for entry in proto.metadata_props},
         detector=str(layout) if (layout := detector_layout(source)) else None,
     )
+
+
+def operator_counts(source: Source) -> dict[str, int]:
+    nodes = _nodes(source.skeleton.graph)
+    counts = Counter(n.op_type if n.domain in DEFAULT_DOMAINS else f"{n.domain}.{n.op_type}" for n in nodes)
+    return dict(counts.most_common())
 
 
 def _inspect_engine(path: Path) -> InspectResult:

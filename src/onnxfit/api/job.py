@@ -14,6 +14,7 @@ from onnxfit.rewrite.driver import Driver
 from onnxfit.rewrite.finalize import finalize
 from onnxfit.rewrite.journal import Observation
 from onnxfit.rewrite.rule import RULES, Effect, ModelFinding, Severity, Stage
+from onnxfit.rewrite.user_rules import for_driver
 from onnxfit.runtimes.base import Feeds
 from onnxfit.targets.releases import Target, no_target
 from onnxfit.verify.samples import Sample
@@ -34,7 +35,7 @@ class Job:
         self.model = source.load()
         self._own_opset = self.model.opset if self.model.opset >= OLDEST_OPSET else _LOWERING_OPSET
         self.context = Context(self.model, target, self._own_opset, source.nbytes, options.plugins)
-        self.driver = Driver(self.context, options.skip, options.apply)
+        self.driver = Driver(self.context, options.skip, options.apply, for_driver(options.rules))
         self.given: list[Sample] = []
         self.pinned: Feeds = {}
         if options.opset is not None and not OLDEST_OPSET <= options.opset <= target.opset:
@@ -93,20 +94,22 @@ class Job:
     def obstacles(self) -> list[Observation]:
         """What stands between the model, as it is now, and the target."""
         self.context.opset = self._result_opset()
-        return self.driver.diagnose(Stage.LOWER) if self.target is not no_target() else []
+        return self._users_findings() + (self.driver.diagnose(Stage.LOWER) if self.target is not no_target() else [])
 
     def fit(self) -> list[Observation]:
         """Simplify and lower. Returns the obstacles that are left."""
         driver, context = self.driver, self.context
         context.opset = self._result_opset()
         lowers = self.target is not no_target()
+        if self.options.rules:
+            driver.run(Stage.USER)
         driver.repair_model(Stage.SIMPLIFY)
-        driver.run(Stage.SIMPLIFY)
+        driver.run(Stage.USER, Stage.SIMPLIFY)
         if lowers:
             self._raise_opset_for_fusions()
             driver.repair_model(Stage.LOWER)
         if lowers or context.opset != self.model.opset:
-            driver.run(Stage.SIMPLIFY, Stage.LOWER, only=None if lowers else self._is_converted)
+            driver.run(Stage.USER, Stage.SIMPLIFY, Stage.LOWER, only=None if lowers else self._is_converted)
         rewrites = len(driver.journal.applied)
         driver.repair_model(Stage.GROWTH)
         if len(driver.journal.applied) > rewrites or (context.opset != self.model.opset and not lowers):
@@ -115,14 +118,14 @@ class Job:
             pins.restate_outputs(self.model.graph)
         driver.repair_model(Stage.DECLARATIONS)
         if not lowers and not any(map(self._is_foreign, self.model.graph.walk())):
-            return []
+            return self._users_findings()
         remaining = [
             seen for seen in driver.diagnose(Stage.LOWER) if lowers or (seen.node and self._is_foreign(seen.node))
         ]
         for seen in remaining:
             if seen.node and self._is_foreign(seen.node):
                 seen.finding.severity = Severity.ERROR
-        return remaining
+        return self._users_findings() + remaining
 
     def snapshot(self) -> Source:
         finalize(self.model, self.context.opset)
@@ -140,6 +143,9 @@ class Job:
             complaint = checker_complaint(result.skeleton, result.vault, self.context.opset, shapes=False)
         finding = ModelFinding(f"ONNX's checker refuses it: {complaint}")
         return result, [Observation(RULES["foreign-spelling"], finding, None)] if complaint else []
+
+    def _users_findings(self) -> list[Observation]:
+        return self.driver.diagnose(Stage.USER) if self.options.rules else []
 
     def _is_foreign(self, node: Node) -> bool:
         return not self.context.is_in_opset(node)

@@ -12,6 +12,7 @@ from onnxfit.graph.value import Value
 from onnxfit.rewrite.finalize import finalize
 from onnxfit.runtimes.base import Feeds
 from onnxfit.verify.array_files import write_arrays
+from onnxfit.verify.error_plot import error_plot
 from onnxfit.verify.metrics import Agreement, Tolerance, agreement
 from onnxfit.verify.samples import Sample
 from onnxfit.verify.tracing import batches, computed_values
@@ -25,6 +26,12 @@ def compare_layers(first: Subject, second: Subject, sample: Sample, tolerance: T
         right, got = (subject.run(subject.runner(subject.part(names)), sample) for subject in (first, second))
         rows += [agreement(name, sample.label, right[name], got[name], tolerance) for name in names]
     return rows
+
+
+def plot_of(layers: list[Agreement], first_wrong: int | None, caption: str) -> bytes:
+    unmeasured = {True: 0.0, False: float("inf")}
+    errors = [unmeasured[row.matches] if row.error_of_range is None else row.error_of_range for row in layers]
+    return error_plot(errors, first_wrong, caption)
 
 
 def reduce(

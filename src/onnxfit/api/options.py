@@ -4,16 +4,19 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import onnxfit.rules  # noqa: F401
 from onnxfit.errors import UsageError
 from onnxfit.progress import Progress, quiet
 from onnxfit.rewrite.rule import RULES, Effect
+from onnxfit.rewrite.user_rules import UserRule
 from onnxfit.verify.images import Preparation
 from onnxfit.verify.user_inputs import InputsLike, nearest_names
 
 PathLike: TypeAlias = str | os.PathLike[str]
+RulesLike: TypeAlias = UserRule | PathLike | Iterable[UserRule | PathLike]
 ShapeLike: TypeAlias = str | Sequence[int | str]
 
 
@@ -30,9 +33,10 @@ class Options:
     apply: frozenset[str] = frozenset()
     plugins: frozenset[str] = frozenset()
     progress: Progress = quiet
+    rules: tuple[UserRule, ...] = ()
 
     def __post_init__(self) -> None:
-        for name in sorted((self.skip | self.apply) - RULES.keys()):
+        for name in sorted((self.skip - {rule.name for rule in self.rules} | self.apply) - RULES.keys()):
             raise UsageError(f"there is no rule '{name}'; the nearest are {nearest_names(name, sorted(RULES))}")
         for name in sorted(self.apply):
             if RULES[name].effect is not Effect.GUESS:
@@ -42,6 +46,15 @@ class Options:
 def names(given: PathLike | Iterable[PathLike]) -> tuple[str, ...]:
     """One name, or several."""
     return tuple(str(name) for name in ([given] if isinstance(given, str | os.PathLike) else given))
+
+
+def optional_paths(*given: PathLike | None) -> list[Path | None]:
+    """The files that one command writes, which have to be different ones."""
+    paths = [None if path is None else Path(path) for path in given]
+    places = [path.resolve() for path in paths if path]
+    if twice := next((place for place in places if places.count(place) > 1), None):
+        raise UsageError(f"{twice} is named for two outputs")
+    return paths
 
 
 def parse_shape(given: ShapeLike) -> list[int | str]:

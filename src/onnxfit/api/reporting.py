@@ -11,6 +11,7 @@ from onnxfit.rewrite.journal import Observation
 from onnxfit.rewrite.rule import Severity
 from onnxfit.targets.limits import Limit, limits
 from onnxfit.targets.releases import Target, releases
+from onnxfit.text import as_option
 
 _DATA_DEPENDENT = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
 _FRAMES = (re.compile(r'File "([^"]+)", line (\d+)'), re.compile(r"^(\S+\.py)\((\d+)\)", re.MULTILINE))
@@ -98,7 +99,7 @@ def _advice(seen: Observation, target: Target) -> str:
         return "pin the model's input sizes with --input-shape"
     if seen.node and seen.node.schema is None and not seen.node.domain.startswith("ai.onnx"):
         if target.loads_plugins:
-            return f"if the board has a plugin for it, add --plugin {seen.node.op_type}"
+            return f"if the board has a plugin for it, add {as_option('--plugin', [seen.node.op_type])}"
         return f"{target.title} cannot load a plugin from an ONNX node; that came with 7.1"
     limit, names = seen.finding.limit, list(releases())
     later = (

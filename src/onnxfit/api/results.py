@@ -14,8 +14,7 @@ from onnxfit.files.write import whole_proto
 from onnxfit.precision.builder_switch import SwitchReport
 from onnxfit.precision.planner import HalfReport
 from onnxfit.verify.verifier import Verification
-
-SCHEMA_VERSION = 1
+from onnxfit.version import SCHEMA_VERSION
 
 
 class Document:
@@ -43,6 +42,10 @@ class Binding:
     type: str
     shape: list[int | str] | None
 
+    @property
+    def shape_text(self) -> str:
+        return "unknown rank" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
+
 
 @dataclass(frozen=True)
 class Diagnostic:
@@ -60,6 +63,14 @@ class Diagnostic:
     accepted_by: list[str] = field(default_factory=list)
     evidence: str | None = None  # run, source, docs or inferred
     advice: str = ""
+
+
+def grouped(findings: list[Diagnostic]) -> list[list[Diagnostic]]:
+    """The nodes with one finding together, and the gravest first."""
+    groups: dict[tuple[object, ...], list[Diagnostic]] = {}
+    for f in findings:
+        groups.setdefault((f.fixed, f.severity, f.rule, f.op_type, f.message), []).append(f)
+    return sorted(groups.values(), key=lambda g: (("error", "warning", "note").index(g[0].severity), g[0].fixed))
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from onnxfit.graph import dtypes
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Value
+from onnxfit.limits import MOST_PIXELS
 from onnxfit.precision.builder_switch import run_in_half
 from onnxfit.runtimes.base import Outputs, RunFailure, Runner
 from onnxfit.runtimes.engine_runners import BuildingRunner
@@ -114,6 +115,8 @@ class ImageModel:
         pinned = self.graph.inputs[0]
         if not pinned.is_static or pinned.dims[0] != 1:
             raise UsageError("--input-shape has to give a batch of 1 and a fixed size")
+        if pinned.count > 3 * MOST_PIXELS:
+            raise UsageError(f"input {pinned} has more than {MOST_PIXELS:,} pixels, which is onnxfit's limit")
         self.size = (pinned.size(1), pinned.size(2)) if self.channels_last else (pinned.size(2), pinned.size(3))
 
     def for_wrapping(self) -> Source:

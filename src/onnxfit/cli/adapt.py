@@ -6,7 +6,7 @@ import onnxfit
 from onnxfit.cli.boxes import show_box_report
 from onnxfit.cli.bundle import show_bundle
 from onnxfit.cli.findings import show_fix
-from onnxfit.cli.options import ListingCommand, detector_options, output_options, shape_option
+from onnxfit.cli.options import ListingCommand, detector_options, output_options, report_option, shape_option
 from onnxfit.cli.terminal import print_json, progress, say, show_notes
 
 
@@ -32,6 +32,7 @@ from onnxfit.cli.terminal import print_json, progress, say, show_notes
 @click.option("--strict", is_flag=True, help="Fail if nothing was proved about detections.")
 @click.option("--confirm", is_flag=True, help="Also build with the TensorRT that is installed.")
 @click.option("--bundle", is_flag=True, help="Add samples, and a script that checks the engine on the board.")
+@report_option
 @output_options
 def adapt(model: str, consumer: str, target: str, output: str, as_json: bool, **options: Any) -> int:
     """Fit a model to a target and to the program that will load it.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from onnxfit.cli.terminal import counted, say, table
+from onnxfit.cli.terminal import say, table
+from onnxfit.text import counted
 
 if TYPE_CHECKING:
     from onnxfit.api.box_checks import BoxReport
@@ -24,12 +25,4 @@ def show_box_report(report: BoxReport) -> None:
         lead=lead,
         colour=colour,
     )
-    tallies = {
-        "conversion": report.conversion,
-        "in emulated half": report.half,
-        "the consumer's resize alone": report.resizing,
-    }
-    table(
-        [[name, str(tally)] for name, tally in tallies.items() if tally and tally.matched + tally.missed + tally.extra],
-        " " * 8,
-    )
+    table([[name, str(tally)] for name, tally in report.tallies.items()], " " * 8)

@@ -13,7 +13,8 @@ from onnxfit.cli.options import (
     plugin_libraries_option,
     with_images,
 )
-from onnxfit.cli.terminal import print_json, progress, say, show_notes, size_text, table
+from onnxfit.cli.terminal import print_json, progress, say, show_notes, table
+from onnxfit.text import size_text
 
 _MOST_ERRORS = 4
 

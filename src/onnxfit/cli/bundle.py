@@ -7,7 +7,8 @@ import click
 import onnxfit
 from onnxfit.cli.findings import show_fix
 from onnxfit.cli.options import ListingCommand, engine_options, feeding_options, output_options, with_images
-from onnxfit.cli.terminal import counted, print_json, progress, say, show_notes
+from onnxfit.cli.terminal import print_json, progress, say, show_notes
+from onnxfit.text import counted
 
 if TYPE_CHECKING:
     from onnxfit.api.bundling import BundleResult

@@ -4,8 +4,16 @@ import click
 
 import onnxfit
 from onnxfit.cli.boxes import show_box_report
-from onnxfit.cli.options import ListingCommand, feeding_options, output_options, plugin_libraries_option, with_images
-from onnxfit.cli.terminal import number_text, print_json, progress, say, table
+from onnxfit.cli.options import (
+    ListingCommand,
+    feeding_options,
+    output_options,
+    plugin_libraries_option,
+    report_option,
+    with_images,
+)
+from onnxfit.cli.terminal import print_json, progress, say, table
+from onnxfit.text import number_text
 
 
 @click.command(cls=ListingCommand)
@@ -25,6 +33,7 @@ from onnxfit.cli.terminal import number_text, print_json, progress, say, table
 @click.option("--detections/--no-detections", default=None, help="Compare boxes.  [default: for detectors on pictures]")
 @click.option("--picture", metavar="FILE.jpg", help="Draw both sides' detections.")
 @plugin_libraries_option
+@report_option
 @output_options
 def compare(model: str, other: str | None, as_json: bool, **options: Any) -> int:
     """Compare two models, two backends, or a model with saved outputs.
@@ -40,6 +49,8 @@ def compare(model: str, other: str | None, as_json: bool, **options: Any) -> int
     say(f"{result.second} with {result.first}", lead="Compared ")
     if result.detections:
         show_box_report(result.detections)
+        for path in result.written:
+            say(str(path), lead="Wrote ")
         return int(not result.ok)
     rows = [
         [

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 import textwrap
 from typing import TYPE_CHECKING
 
 from onnxfit.cli.half import show_half
-from onnxfit.cli.terminal import counted, say, show_notes, size_text
+from onnxfit.cli.terminal import say, show_notes
+from onnxfit.text import as_option, counted, size_text
 
 if TYPE_CHECKING:
     from onnxfit.api.explaining import Entry
@@ -20,13 +20,10 @@ _MOST_NODES = 8
 
 def show_findings(findings: list[Diagnostic], after_fix: bool) -> None:
     """Nodes with the same finding are listed together."""
-    groups: dict[tuple[object, ...], list[Diagnostic]] = {}
-    for finding in findings:
-        groups.setdefault((finding.fixed, finding.severity, finding.rule, finding.op_type, finding.message), []).append(
-            finding
-        )
+    from onnxfit.api.results import grouped
+
     order = ["fixed", "note", "warning", "error"] if after_fix else ["error", "warning", "note"]
-    labelled = [("fixed" if after_fix and group[0].fixed else group[0].severity, group) for group in groups.values()]
+    labelled = [("fixed" if after_fix and group[0].fixed else group[0].severity, group) for group in grouped(findings)]
     for label, group in sorted(labelled, key=lambda pair: order.index(pair[0])):
         _show_group(label, group)
 
@@ -74,7 +71,7 @@ def show_entry(entry: Entry) -> None:
 def show_cut(tensors: list[str]) -> None:
     if tensors:
         say(
-            f"to keep what comes before the obstacles, add --outputs {shlex.join(tensors)}",
+            f"to keep what comes before the obstacles, add {as_option('--outputs', tensors)}",
             lead=f"{'cut':<8}",
             colour="cyan",
         )
@@ -107,7 +104,7 @@ def show_fix(result: FixResult, closing: bool = True) -> None:
         return say(
             f" The model does not {goal}: {counted(obstacles, 'obstacle')}.", lead="Nothing written.", colour="red"
         )
-    show_verification(result.verification)
+    _show_verification(result.verification)
     if result.half:
         show_half(result.half)
     show_confirmation(result.confirmation)
@@ -126,7 +123,9 @@ def show_fix(result: FixResult, closing: bool = True) -> None:
     return None
 
 
-def show_verification(verification: Verification) -> None:
+def _show_verification(verification: Verification) -> None:
+    from onnxfit.rewrite.rule import RULES
+
     if verification.status == "verified":
         references = " and ".join(dict.fromkeys(sample.compared_with for sample in verification.samples))
         error = (
@@ -144,7 +143,8 @@ def show_verification(verification: Verification) -> None:
         if verification.blamed_rules:
             first, *others = verification.blamed_rules
             also = f" (or else {', '.join(others)})" if others else ""
-            say(f"The rule to blame is {first}{also}. That is a bug in onnxfit; --skip {first} leaves it out.")
+            whose = "That is a bug in onnxfit" if first in RULES else "It is from --rules"
+            say(f"The rule to blame is {first}{also}. {whose}; --skip {first} leaves it out.")
     else:
         say(
             verification.reason,

@@ -8,11 +8,12 @@ from onnxfit.cli.options import (
     ListingCommand,
     model_options,
     output_options,
+    report_option,
     target_options,
     with_images,
     writing_options,
 )
-from onnxfit.cli.terminal import print_json, progress
+from onnxfit.cli.terminal import print_json, progress, show_report
 
 
 @click.command(cls=ListingCommand)
@@ -30,6 +31,7 @@ from onnxfit.cli.terminal import print_json, progress
 @click.option("--tolerance", type=float, help="The relative error allowed in half precision.  [default: 0.01]")
 @click.option("--plan", metavar="FILE.json", help="Replay a saved choice of float32 nodes.")
 @click.option("--save-plan", metavar="FILE.json", help="Save the choice of float32 nodes.")
+@report_option
 @output_options
 def fix(model: str, target: str, output: str, as_json: bool, **options: Any) -> int:
     """Repair, simplify and lower a model to a target, verify it, and write it.
@@ -42,4 +44,5 @@ def fix(model: str, target: str, output: str, as_json: bool, **options: Any) -> 
         print_json(result.to_dict())
     else:
         show_fix(result)
+        show_report(options["report"])
     return int(not result.ok)

@@ -8,7 +8,8 @@ import click
 import onnxfit
 from onnxfit.cli.build import show_profile
 from onnxfit.cli.options import output_options
-from onnxfit.cli.terminal import print_json, say, show_bindings, size_text, table
+from onnxfit.cli.terminal import print_json, say, show_bindings, table
+from onnxfit.text import size_text
 
 if TYPE_CHECKING:
     from onnxfit.api.results import InspectResult

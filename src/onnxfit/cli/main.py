@@ -2,8 +2,11 @@
 
 import gc
 import io
+import os
 import signal
 import sys
+import threading
+import time
 
 import click
 
@@ -12,19 +15,21 @@ from onnxfit.cli.build import build
 from onnxfit.cli.bundle import bundle
 from onnxfit.cli.check import check
 from onnxfit.cli.compare import compare
+from onnxfit.cli.completion import completion, offer_completions
 from onnxfit.cli.detect import detect
 from onnxfit.cli.doctor import doctor
+from onnxfit.cli.edit import edit
 from onnxfit.cli.explain import explain
 from onnxfit.cli.export import export
 from onnxfit.cli.fix import fix
 from onnxfit.cli.inspect import inspect
 from onnxfit.cli.run import run as run_command
 from onnxfit.cli.simplify import simplify
+from onnxfit.cli.supervisor import INTERRUPTED
 from onnxfit.cli.terminal import report_error
+from onnxfit.cli.view import view
 from onnxfit.errors import OnnxfitError
 from onnxfit.version import VERSION
-
-_INTERRUPTED = 130
 
 
 @click.group(
@@ -40,8 +45,11 @@ _INTERRUPTED = 130
         detect,
         run_command,
         compare,
+        edit,
+        view,
         explain,
         doctor,
+        completion,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -53,12 +61,15 @@ def onnxfit() -> None:
     """
 
 
+offer_completions(onnxfit.commands.values())
+
+
 def run(arguments: list[str]) -> int:
     as_json = "--json" in arguments
     try:
         return onnxfit.main(arguments, prog_name="onnxfit", standalone_mode=False) or 0
     except (click.Abort, KeyboardInterrupt):
-        return _INTERRUPTED
+        return INTERRUPTED
     except click.ClickException as error:
         if as_json:
             report_error(error.format_message(), as_json)
@@ -67,16 +78,34 @@ def run(arguments: list[str]) -> int:
     except Exception as error:
         if "--debug" in arguments:
             raise
-        known = isinstance(error, OnnxfitError)
+        known = isinstance(error, OnnxfitError) or (isinstance(error, OSError) and error.filename is not None)
         bug = f"internal error: {type(error).__name__}: {error}. Nothing was written; --debug shows where it happened"
         report_error(str(error) if known else "out of memory" if isinstance(error, MemoryError) else bug, as_json)
     return 2
 
 
-def main() -> None:
+def work(supervisor: int | None) -> None:
+    """Run the command line in this process. `supervisor` is the process that waits for it, if one does."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # Names in a model can hold anything.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that temporary files are removed.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    if supervisor is not None and os.name == "posix":
+        threading.Thread(target=_follow, args=[supervisor], daemon=True).start()
     gc.set_threshold(200_000, 50, 100)  # A graph is many small objects that all stay alive.
     sys.exit(run(sys.argv[1:]))
+
+
+def _interrupt(*_: object) -> None:
+    """Once only: a second signal must not cut short the removal of temporary files."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+def _follow(supervisor: int) -> None:
+    """Whoever killed the supervisor meant to stop the command."""
+    while os.getppid() == supervisor:
+        time.sleep(0.05)
+    os.kill(os.getpid(), signal.SIGTERM)

@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import click
@@ -20,12 +20,16 @@ _NAMED_SHAPE = re.compile(r"[^-].*:[\[(]?[-\w?*, \N{MULTIPLICATION SIGN}]*[\])]?
 class ListingCommand(click.Command):
     """Lets one flag take several values, as onnxsim, onnxslim and Polygraphy do."""
 
+    def __init__(self, *arguments: Any, lists: Iterable[str] = (), **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        self._lists = {*_LISTS_OF_NAMES, *lists}
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         spread: list[str] = []
         for argument in args:
             flag = spread[-2] if len(spread) > 1 else ""
             is_shape = flag in _LISTS_OF_SHAPES and _NAMED_SHAPE.fullmatch(argument)
-            is_name = flag in _LISTS_OF_NAMES and not argument.startswith("-") and not argument.endswith(".onnx")
+            is_name = flag in self._lists and not argument.startswith("-") and not argument.endswith(".onnx")
             is_number = flag in ("--classes", "--imgsz", "--img", "--img-size") and argument.isdecimal()
             spread += [flag, argument] if is_shape or is_name or is_number else [argument]
         return super().parse_args(ctx, spread)
@@ -43,11 +47,11 @@ def _split_trtexec_list(text: str) -> list[str]:
 
 def assignments(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     if not all("=" in text for text in given):
-        raise click.BadParameter("write it as NAME=VALUE, such as sr=16000")
+        raise click.BadParameter(f"write it as {param.metavar}")
     return {name: value for name, _, value in (text.rpartition("=") for text in given)}
 
 
-def _numbers(ctx: click.Context, param: click.Parameter, given: str | None) -> tuple[float, ...] | None:
+def numbers(ctx: click.Context, param: click.Parameter, given: str | None) -> tuple[float, ...] | None:
     if given is None:
         return None
     try:
@@ -85,33 +89,36 @@ inputs_option = click.option(
     metavar="FILE|DIR",
     help="Sample inputs: an .npz, .npy or Polygraphy file, or images.",
 )
+set_input_option = click.option(
+    "--set-input",
+    "set_inputs",
+    multiple=True,
+    callback=assignments,
+    metavar="NAME=VALUE",
+    help="Make an input a constant.",
+)
+report_option = click.option("--report", metavar="FILE.html", help="Also write a page with drawings and plots.")
 model_options = _together(
     shape_option,
-    click.option(
-        "--set-input",
-        "set_inputs",
-        multiple=True,
-        callback=assignments,
-        metavar="NAME=VALUE",
-        help="Make an input a constant.",
-    ),
+    set_input_option,
     click.option("--outputs", multiple=True, metavar="TENSOR...", help="Cut the model at these tensors."),
     inputs_option,
     click.option("--skip", multiple=True, metavar="RULE", help="Do not apply this rule."),
     click.option("--apply", multiple=True, metavar="RULE", help="Apply a rule that guesses at intent."),
+    click.option("--rules", multiple=True, metavar="FILE.py", help="Run this file, and use the rules that it defines."),
 )
 image_options = _together(
     click.option(
         "--mean",
         default="0",
-        callback=_numbers,
+        callback=numbers,
         metavar="N[,N,N]",
         help="Subtracted from pixels of 0 to 255.  [default: 0]",
     ),
     click.option(
         "--std",
         default="255",
-        callback=_numbers,
+        callback=numbers,
         metavar="N[,N,N]",
         help="Pixels are then divided by this.  [default: 255]",
     ),
@@ -124,18 +131,21 @@ detector_options = _together(
     ),
     click.option("--layout", help="The detector's family, if it is not recognised."),
     click.option("--anchors", metavar="YAML|W,H,...", help="For raw YOLOv5 heads: the model's YAML, or the numbers."),
-    click.option("--mean", callback=_numbers, metavar="N[,N,N]", help="The model's own.  [default: its family's]"),
+    click.option("--mean", callback=numbers, metavar="N[,N,N]", help="The model's own.  [default: its family's]"),
     click.option(
-        "--std", callback=_numbers, metavar="N[,N,N]", help="The model wants (pixel - mean) / std on 0 to 255."
+        "--std", callback=numbers, metavar="N[,N,N]", help="The model wants (pixel - mean) / std on 0 to 255."
     ),
     click.option("--bgr/--rgb", default=None, help="The model's own order of channels."),
 )
-writing_options = _together(
-    click.option("--opset", "--target-opset", "opset", type=int, help="Write this opset."),
+verifying_options = _together(
     click.option(
         "--verify/--no-verify", default=True, help="Compare the outputs with the original's.  [default: verify]"
     ),
     click.option("--strict", is_flag=True, help="Fail if verification is inconclusive or cannot run."),
+)
+writing_options = _together(
+    click.option("--opset", "--target-opset", "opset", type=int, help="Write this opset."),
+    verifying_options,
     image_options,
 )
 target_options = _together(

@@ -4,7 +4,8 @@ import click
 
 import onnxfit
 from onnxfit.cli.options import ListingCommand, feeding_options, output_options, plugin_libraries_option, with_images
-from onnxfit.cli.terminal import number_text, print_json, progress, say, table
+from onnxfit.cli.terminal import print_json, progress, say, table
+from onnxfit.text import number_text
 
 
 @click.command(cls=ListingCommand)

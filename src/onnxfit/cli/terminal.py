@@ -9,16 +9,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from onnxfit.progress import Step
+from onnxfit.text import printable
+from onnxfit.version import SCHEMA_VERSION
 
 if TYPE_CHECKING:
     from onnxfit.api.results import Binding
-
-_JSON_SCHEMA_VERSION = 1
-
-
-def printable(text: str) -> str:
-    """Names come from the model, and must not be able to steer the terminal."""
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def say(text: str = "", *, lead: str = "", colour: str | None = None, dim: bool = False) -> None:
@@ -32,13 +27,18 @@ def show_notes(notes: list[str]) -> None:
         say(note, lead=f"{'note':<8}", colour="blue")
 
 
+def show_report(path: str | None) -> None:
+    if path:
+        say(path, lead="Report ")
+
+
 def print_json(document: dict[str, Any]) -> None:
     click.echo(json.dumps(document, indent=2))
 
 
 def report_error(message: str, as_json: bool) -> None:
     if as_json:
-        print_json({"schema_version": _JSON_SCHEMA_VERSION, "ok": False, "error": message})
+        print_json({"schema_version": SCHEMA_VERSION, "ok": False, "error": message})
     click.echo(click.style("error: ", fg="red", bold=True) + printable(message), err=True)
 
 
@@ -61,22 +61,6 @@ def progress() -> Iterator[Callable[[str], None]]:
         yield show
 
 
-def size_text(count: float) -> str:
-    for unit in ("bytes", "kB", "MB"):
-        if count < 1000:
-            return f"{count:.0f} {unit}" if unit == "bytes" else f"{count:.1f} {unit}"
-        count /= 1000
-    return f"{count:.2f} GB"
-
-
-def number_text(number: float | None, digits: int = 4) -> str:
-    return "-" if number is None else f"{number:.{digits}g}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def table(rows: list[list[str]], indent: str = "  ") -> None:
     widths = [max(len(printable(cell)) for cell in column) for column in zip(*rows)]
     for row in rows:
@@ -86,5 +70,4 @@ def table(rows: list[list[str]], indent: str = "  ") -> None:
 def show_bindings(inputs: "list[Binding]", outputs: "list[Binding]") -> None:
     for heading, bindings in (("Inputs", inputs), ("Outputs", outputs)):
         say(lead=heading)
-        shapes = ["unknown rank" if b.shape is None else f"[{', '.join(map(str, b.shape))}]" for b in bindings]
-        table([[binding.name, binding.type, shape] for binding, shape in zip(bindings, shapes)])
+        table([[binding.name, binding.type, binding.shape_text] for binding in bindings])

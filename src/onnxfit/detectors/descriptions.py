@@ -10,11 +10,13 @@ import numpy as np
 
 from onnxfit.detectors.layout import Layout
 from onnxfit.errors import UsageError
+from onnxfit.text import printable
 
 _DEFAULT_ANCHORS = {
     (8, 16, 32): "10,13,16,30,33,23, 30,61,62,45,59,119, 116,90,156,198,373,326",
     (8, 16, 32, 64): "19,27,44,40,38,94, 96,68,86,152,180,137, 140,301,303,264,238,542, 436,615,739,380,925,792",
 }
+_MOST_ANCHOR_ITEMS = 1000
 _BACKGROUND = ("background", "__background__", "_background_", "no object", "n/a", "void")
 
 
@@ -38,7 +40,7 @@ def _yaml_entry(path: Path, key: str) -> Any:
 
     try:  # The base loader keeps a class called `no` or `1.10` as text.
         document = yaml.load(read_text(path), yaml.BaseLoader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(document, dict) or key not in document:
         raise UsageError(f"{path} has no `{key}`")
@@ -50,7 +52,7 @@ def _listed(names: Any, origin: object) -> list[str]:
         names = [name for _, name in sorted(names.items(), key=lambda item: int(item[0]))]
     if not isinstance(names, list) or not all(isinstance(name, str | int) for name in names):
         raise UsageError(f"the names in {origin} are neither a list nor numbered from 0")
-    return [" ".join(str(name).split()) for name in names]
+    return [printable(" ".join(str(name).split())) for name in names]
 
 
 def class_names(path: Path | None, metadata: Mapping[str, str], classes: int | None) -> list[str] | None:
@@ -75,12 +77,20 @@ def class_names(path: Path | None, metadata: Mapping[str, str], classes: int | N
     return names
 
 
+def _flat(entry: Any) -> str:
+    """Only so many items are looked at, since YAML's aliases can make a short file stand for billions."""
+    items = [entry]
+    for item in items:
+        items += item if isinstance(item, list) and len(items) < _MOST_ANCHOR_ITEMS else []
+    return " ".join(item if isinstance(item, str) else "?" for item in items if not isinstance(item, list))
+
+
 def with_anchors(layout: Layout, given: str | None, per_cell: int) -> Layout:
     """`given` is a model's YAML, or numbers as `w,h,w,h,…` from the finest level on."""
     if given is None and (layout.strides not in _DEFAULT_ANCHORS or per_cell != 3):
         raise UsageError("raw heads do not contain their anchors, and these have no default; give --anchors")
     is_file = given is not None and given.lower().endswith((".yaml", ".yml"))
-    text = str(_yaml_entry(Path(str(given)), "anchors")) if is_file else given or _DEFAULT_ANCHORS[layout.strides]
+    text = _flat(_yaml_entry(Path(str(given)), "anchors")) if is_file else given or _DEFAULT_ANCHORS[layout.strides]
     try:
         numbers = np.array(
             [float(word) for word in text.translate(str.maketrans("[](),;'", " " * 7)).split()], np.float32

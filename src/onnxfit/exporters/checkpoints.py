@@ -5,6 +5,7 @@ import os
 import pathlib
 import pickle
 import pickletools
+import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -74,7 +75,9 @@ def unpickled(path: Path, allow_pickle: bool, package: str = "") -> Any:
     try:
         return torch.load(path, map_location="cpu", **options)
     except (ImportError, AttributeError) as error:
-        raise UsageError(f"{path} needs its project's code ({error}); name that folder with --repo") from error
+        raise UsageError(
+            f"{path} needs code that is missing ({error}); install it, or name its folder with --repo"
+        ) from error
     except Exception as error:
         if isinstance(error, pickle.UnpicklingError) and not allow_pickle:
             raise needs_the_flag(path) from error
@@ -131,7 +134,8 @@ def load_weights(module: torch.nn.Module, weights: dict[str, torch.Tensor], orig
 
 def torchscript(path: Path) -> Loaded:
     try:
-        return Loaded(torch.jit.load(path, map_location="cpu"))
+        with warnings.catch_warnings(action="ignore"):  # That TorchScript is deprecated is no news about this file.
+            return Loaded(torch.jit.load(path, map_location="cpu"))
     except Exception as error:
         raise ModelFileError(f"{path} cannot be loaded as TorchScript: {describe(error)}") from error
 
@@ -165,9 +169,7 @@ def program(path: Path, allow_pickle: bool) -> Loaded:
 def _holds_more_than_tensors(path: Path) -> bool:
     with zipfile.ZipFile(path) as archive:
         for name in archive.namelist():
-            if "/aotinductor/" in name or name.rpartition("/")[2].startswith(("custom_obj_", "opaque_obj_")):
-                return True
-            if name.endswith(".json") and (b"opaque_obj_" in (text := archive.read(name)) or b"custom_obj_" in text):
+            if any(part in name.lower() for part in ("/aotinductor/", "/custom_obj_", "/opaque_obj_")):
                 return True
             if name.endswith(".pt") and (data := archive.read(name)):
                 with suppress(Exception):

@@ -11,12 +11,13 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from onnxfit.errors import ModelFileError, UsageError
-from onnxfit.files import side_files, sniff, wire
+from onnxfit.files import bounds, side_files, sniff, wire
 from onnxfit.files.decode import decode_model
 from onnxfit.files.protos import tensors_in
 from onnxfit.graph import dtypes
 from onnxfit.graph.model import Model
 from onnxfit.graph.vault import LARGE_BYTES, Span, Vault
+from onnxfit.limits import MOST_NODES
 
 ModelLike = str | os.PathLike[str] | ModelProto
 
@@ -70,7 +71,9 @@ class Source:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def open_model(model: ModelLike) -> Source:
+def open_model(model: ModelLike | Source) -> Source:
+    if isinstance(model, Source):
+        return model
     vault = Vault()
     if isinstance(model, ModelProto):
         path, skeleton = None, ModelProto()
@@ -80,6 +83,7 @@ def open_model(model: ModelLike) -> Source:
         skeleton = _read_skeleton(path, str(model), vault)
     if not skeleton.HasField("graph"):
         raise ModelFileError(f"{model if path else 'the ModelProto'} is not an ONNX model: it holds no graph")
+    bounds.require_within_limits(skeleton, str(model) if path else "the ModelProto")
     for tensor in tensors_in(skeleton):
         if tensor.data_location == TensorProto.EXTERNAL:
             _adopt_external(tensor, path, vault)
@@ -102,13 +106,18 @@ def _read_skeleton(path: Path, shown: str, vault: Vault) -> ModelProto:
                 file,
                 wanted=lambda _, length: length >= LARGE_BYTES,
                 swap=lambda offset, length: vault.refer(Span(path, offset, length)),
+                most_nodes=MOST_NODES,
             )
         return ModelProto.FromString(b"".join(cast(list[bytes], pieces)))
     except FileNotFoundError as error:
         raise ModelFileError(f"{shown} does not exist") from error
     except OSError as error:
         raise ModelFileError(f"cannot read {shown}: {error.strerror}") from error
+    except wire.TooManyNodes as error:
+        raise bounds.too_many_nodes(shown) from error
     except (wire.WireError, DecodeError) as error:
+        if isinstance(error, wire.TooDeep) or "MaxDepth" in str(error):
+            raise bounds.too_deep(shown) from error
         if isinstance(error, wire.Truncated) and head.startswith(b"\x08"):  # Every exporter starts with ir_version.
             raise ModelFileError(f"{shown} is truncated: it ends in the middle of the model; copy it again") from error
         raise ModelFileError(f"{shown} is not an ONNX model, or it is damaged") from error

@@ -1,6 +1,7 @@
 """Just enough of the protobuf wire format to swap the `raw_data` of tensors without parsing a model."""
 
 import io
+import math
 from collections.abc import Callable
 from typing import IO
 
@@ -29,11 +30,24 @@ class Truncated(WireError):
     """A field runs past the end of its message."""
 
 
+class TooDeep(WireError):
+    """Messages are nested beyond what protobuf reads."""
+
+
+class TooManyNodes(WireError):
+    """Parsing them all would take the memory that the limit is there to save."""
+
+
 def length_of(pieces: list[Piece]) -> int:
     return sum(piece.length if isinstance(piece, Span) else len(piece) for piece in pieces)
 
 
-def splice(stream: IO[bytes], wanted: Callable[[int, int], bool], swap: Callable[[int, int], Piece]) -> list[Piece]:
+def splice(
+    stream: IO[bytes],
+    wanted: Callable[[int, int], bool],
+    swap: Callable[[int, int], Piece],
+    most_nodes: float = math.inf,
+) -> list[Piece]:
     """The model in `stream`, with `swap(offset, length)` in place of some `raw_data`.
 
     A field is entered only if `wanted(offset, length)`, so most of the model is copied unseen.
@@ -41,9 +55,9 @@ def splice(stream: IO[bytes], wanted: Callable[[int, int], bool], swap: Callable
 
     def message(kind: str, start: int, end: int, depth: int) -> list[Piece]:
         if depth > _DEEPEST:
-            raise WireError("messages are nested too deeply")
+            raise TooDeep
         pieces: list[Piece] = []
-        copied = position = start
+        copied, position, nodes = start, start, 0
         while position < end:
             stream.seek(position)
             head = stream.read(20)
@@ -53,6 +67,8 @@ def splice(stream: IO[bytes], wanted: Callable[[int, int], bool], swap: Callable
             if body + length > end:
                 raise Truncated
             child = _CHILDREN[kind].get(tag >> 3) if tag & 7 == _DELIMITED else None
+            if child == "node" and (nodes := nodes + 1) > most_nodes:
+                raise TooManyNodes
             if child and wanted(body, length):
                 inner = [swap(body, length)] if child == "raw_data" else message(child, body, body + length, depth + 1)
                 stream.seek(copied)

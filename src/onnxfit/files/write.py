@@ -12,7 +12,9 @@ from onnx import ModelProto, TensorProto
 from onnxfit.files import wire
 from onnxfit.files.atomic import publish_file, staging_folder, writing
 from onnxfit.files.protos import tensors_in
-from onnxfit.graph.vault import Span, Vault
+from onnxfit.graph import dtypes
+from onnxfit.graph.tensor import Tensor
+from onnxfit.graph.vault import LARGE_BYTES, Span, Vault
 
 PROTOBUF_LIMIT = 2**31 - 1
 _ALIGNMENT = 4096  # Lets a runtime map the side file.
@@ -30,7 +32,9 @@ def write_model(skeleton: ModelProto, vault: Vault, path: Path, weights_apart: b
     """One file if the model fits in one, and otherwise a side file too. `path` is in a staging folder."""
     with writing(path.name):
         pieces, side_file = _pieces(skeleton, vault), None
-        if weights_apart or wire.length_of(pieces) > PROTOBUF_LIMIT:
+        if weights_apart:
+            pieces = _pieces(skeleton := _with_raw_weights(skeleton, vault), vault)
+        if wire.length_of(pieces) > PROTOBUF_LIMIT or (weights_apart and any(isinstance(p, Span) for p in pieces)):
             skeleton, side_file = _move_weights_out(skeleton, vault, path)
             pieces = [skeleton.SerializeToString(deterministic=True)]
         digest = _stream(pieces, vault, path)
@@ -98,6 +102,18 @@ def _stream(pieces: Iterable[wire.Piece], vault: Vault, path: Path) -> str:
                 file.write(chunk)
                 hashed.result()
     return digest.hexdigest()
+
+
+def _with_raw_weights(skeleton: ModelProto, vault: Vault) -> ModelProto:
+    """Old exporters list a tensor's numbers one by one, and only raw bytes can go to a side file."""
+    proto = _copy(skeleton)
+    for tensor in tensors_in(proto):
+        is_listed = not tensor.HasField("raw_data") and tensor.data_type in dtypes.NATIVE
+        if is_listed and (listed := Tensor(tensor, vault)).nbytes >= LARGE_BYTES:
+            name = tensor.name
+            tensor.CopyFrom(Tensor.of(listed.array(), vault).proto)
+            tensor.name = name
+    return proto
 
 
 def _move_weights_out(skeleton: ModelProto, vault: Vault, path: Path) -> tuple[ModelProto, Path]:

@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 INT32_MAX = 2**31 - 1
 _LONGEST_TEXT = 160
+_PROOF_WIDTH = 6  # A proof costs this to the power of its depth, and a detector sums a term for each class.
 _PROOF_DEPTH = 3
 
 
@@ -144,10 +145,10 @@ def lower_bound(dim: Dim, depth: int = _PROOF_DEPTH) -> float:
     bound = max(dim.least, sum(_term_bound(monomial, factor) for monomial, factor in dim.terms.items()))
     if depth and len(dim.terms) > 1:
         # Intervals forget that `n // 2` and `min(n, 8)` move with `n`; substitution recovers it.
-        for monomial, factor in sorted(dim.terms.items()):
-            if len(monomial) == 1 and monomial[0].args:
-                rest = dim - Sym({monomial: factor})
-                bound = max(bound, _substituted_bound(rest, monomial[0], factor, depth - 1))
+        compound = sorted(term for term in dim.terms.items() if len(term[0]) == 1 and term[0][0].args)
+        for monomial, factor in compound if len(compound) <= _PROOF_WIDTH else ():
+            rest = dim - Sym({monomial: factor})
+            bound = max(bound, _substituted_bound(rest, monomial[0], factor, depth - 1))
     return bound
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from onnxfit.errors import OnnxfitError
 from onnxfit.graph import edit
@@ -21,12 +21,16 @@ _MOST_NESTED_REWRITES = 200
 
 class Driver:
     def __init__(
-        self, context: Context, skip: frozenset[str] = frozenset(), apply: frozenset[str] = frozenset()
+        self,
+        context: Context,
+        skip: frozenset[str] = frozenset(),
+        apply: frozenset[str] = frozenset(),
+        extra: Sequence[Rule] = (),
     ) -> None:
         self.context = context
         self.journal = Journal()
         self._disabled = skip | {rule.name for rule in RULES.values() if rule.effect is Effect.GUESS} - apply
-        self._rules_for = cache(_rules_for)
+        self._rules_for = cache(partial(_rules_for, [*RULES.values(), *extra]))
         self._only: Callable[[Node], bool] | None = None
 
     def repair_model(self, stage: Stage) -> list[Observation]:
@@ -165,7 +169,7 @@ class Driver:
         """Simplification never brings in what lowering would have to take out again."""
         if all(value.is_constant for value in node.outputs):
             return True
-        findings = self._findings(node, (Stage.LOWER,))
+        findings = self._findings(node, (Stage.USER, Stage.LOWER))
         return all(finding.in_place or finding.severity is Severity.NOTE for _, finding in findings)
 
     def _findings(self, node: Node, stages: tuple[Stage, ...]) -> Iterator[tuple[Rule, Finding]]:
@@ -190,7 +194,7 @@ class Driver:
         pairs = [(old, new) for old, new in zip(node.outputs, values) if old and new] + builder.replacements
         if rule.stage is not Stage.VALIDITY:
             for old, new in pairs:
-                _require_agreement(old, new)
+                _require_agreement(old, new, Refusal if rule.stage is Stage.USER else AssertionError)
         for emitted in builder.nodes:
             edit.attach(emitted)
         for old, new in pairs:
@@ -203,14 +207,14 @@ class Driver:
         self.journal.remarks.update(dict.fromkeys((rule.name, text) for text in builder.remarks))
 
 
-def _rules_for(op: str, stages: tuple[Stage, ...]) -> list[Rule]:
+def _rules_for(rules: list[Rule], op: str, stages: tuple[Stage, ...]) -> list[Rule]:
     """The rules for an operator, or for the whole model if `op` is empty."""
-    chosen = [rule for rule in RULES.values() if (op in rule.ops or ANY in rule.ops if op else not rule.ops)]
+    chosen = [rule for rule in rules if (op in rule.ops or ANY in rule.ops if op else not rule.ops)]
     chosen = [rule for rule in chosen if rule.stage in stages]
     return sorted(chosen, key=lambda rule: (stages.index(rule.stage), rule.rank, rule.name))
 
 
-def _require_agreement(old: Value, new: Value) -> None:
+def _require_agreement(old: Value, new: Value, failure: type[Exception]) -> None:
     """A last guard against a wrong rule, which holds with verification switched off too."""
     shapes_differ = (
         old.shape is not None
@@ -221,7 +225,7 @@ def _require_agreement(old: Value, new: Value) -> None:
         )
     )
     if shapes_differ or (old.dtype and new.dtype and old.dtype != new.dtype):
-        raise AssertionError(f"the rewrite would turn {old} into {new}")
+        raise failure(f"the rewrite would turn {old} into {new}")
 
 
 def _inherit(old: Value, new: Value, builder: Builder, keep_shape: bool) -> None:

@@ -30,6 +30,7 @@ class Stage(StrEnum):
     SIMPLIFY = "simplify"
     GROWTH = "growth"  # Simplification that costs bytes, weighed once the rest is done.
     LOWER = "lower"
+    USER = "user"  # From --rules. They go before the simplifications, and hold with no target too.
 
 
 class Effect(StrEnum):

@@ -3,15 +3,18 @@
 import base64
 import io
 import json
+import math
 import zipfile
+import zlib
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import write_atomically
 from onnxfit.graph.dtypes import Array
+from onnxfit.limits import MOST_ARRAY_BYTES
 from onnxfit.runtimes.base import Feeds
 
 
@@ -20,16 +23,41 @@ def read_arrays(path: Path) -> list[Feeds]:
     try:
         if path.suffix.lower() == ".json":
             return _from_polygraphy(json.loads(path.read_bytes()))
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return [{"": loaded}]
-        with loaded:
-            return [dict(loaded)]
+        if not zipfile.is_zipfile(path):
+            with path.open("rb") as file:
+                return [_read_all(path, {"": file})]
+        with zipfile.ZipFile(path) as archive:
+            return [_read_all(path, {name.removesuffix(".npy"): archive.open(name) for name in archive.namelist()})]
     except FileNotFoundError as error:
         raise UsageError(f"{path} does not exist") from error
-    except (OSError, ValueError, EOFError, LookupError, TypeError, AttributeError, zipfile.BadZipFile) as error:
+    except (
+        OSError,
+        ValueError,
+        EOFError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+        zlib.error,
+        zipfile.BadZipFile,
+    ) as error:
         formats = "an .npz or .npy file of plain arrays, nor JSON that Polygraphy saved"
         raise UsageError(f"{path} is not {formats} (pickles are never loaded)") from error
+
+
+def _read_all(origin: object, streams: dict[str, IO[bytes]]) -> Feeds:
+    """A header can promise any size, and a small archive can hold it."""
+    total = 0
+    for stream in streams.values():
+        is_old = np.lib.format.read_magic(stream) == (1, 0)
+        shape, _, dtype = (np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0)(
+            stream
+        )
+        total += abs(math.prod(shape)) * dtype.itemsize
+        stream.seek(0)
+    if total > MOST_ARRAY_BYTES:
+        raise UsageError(f"{origin} holds more than {MOST_ARRAY_BYTES >> 30} GiB of arrays, which is onnxfit's limit")
+    return {name: np.lib.format.read_array(stream, allow_pickle=False) for name, stream in streams.items()}
 
 
 def write_arrays(path: Path, arrays: Feeds) -> None:
@@ -55,4 +83,4 @@ def _from_polygraphy(document: Any) -> list[Feeds]:
 def _array(entry: Any) -> Array:
     while "array" not in entry:
         entry = entry["values"]
-    return np.lib.format.read_array(io.BytesIO(base64.b64decode(entry["array"], validate=True)), allow_pickle=False)
+    return _read_all("the JSON", {"": io.BytesIO(base64.b64decode(entry["array"], validate=True))})[""]

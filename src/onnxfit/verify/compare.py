@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from onnxfit.graph import dtypes
 from onnxfit.graph.dtypes import Array
+from onnxfit.graph.node import Graph
 from onnxfit.runtimes.base import Outputs
 
 FLOAT_TOLERANCE = 1e-4
@@ -33,6 +35,11 @@ class Difference:
     error: float = 0.0  # The largest, as a share of the output's range.
     detail: str = ""
     spread: float = 1.0  # The share of the elements that are out of tolerance.
+
+
+def tolerance_for(graph: Graph) -> float:
+    types = {value.dtype for node in graph.walk() for value in node.outputs}
+    return HALF_TOLERANCE if types & {dtypes.FLOAT16, dtypes.BFLOAT16} else FLOAT_TOLERANCE
 
 
 def flattened(outputs: Outputs) -> dict[str, Array]:

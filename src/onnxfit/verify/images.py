@@ -1,5 +1,6 @@
 """Turns pictures into a model's input."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from onnxfit.errors import UsageError
 from onnxfit.graph import dtypes
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
+from onnxfit.limits import MOST_PIXELS
 from onnxfit.runtimes.base import Feeds
 
 _SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"})
@@ -47,12 +49,16 @@ def read_picture(path: Path, mode: str = "RGB") -> Array:
     from PIL import Image, ImageOps
 
     try:
-        with Image.open(path) as opened:
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as opened:
+            if opened.width * opened.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
             upright = ImageOps.exif_transpose(opened)
             if upright.mode.startswith("I;16"):  # Pillow would clip these and not scale them.
                 upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
             return np.asarray(upright.convert("RGBA" if upright.mode == "P" else upright.mode).convert(mode))
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise UsageError(f"{path} has more than {MOST_PIXELS:,} pixels, which is onnxfit's limit") from error
+    except (OSError, ValueError, SyntaxError) as error:
         raise UsageError(f"{path} cannot be read as an image: {error}") from error
 
 
@@ -75,6 +81,9 @@ def _as_input(path: Path, value: Value, preparation: Preparation) -> Array:
     if {len(preparation.mean), len(preparation.std)} - {1, 1 if channels == 1 else 3} or 0 in preparation.std:
         raise UsageError("--mean and --std take one number, or one for each channel, and --std cannot be 0")
     height, width = (size if isinstance(size, int) else _DYNAMIC_SIZE for size in area)
+    batch = value.dims[0] if isinstance(value.dims[0], int) and value.rank == 4 else 1
+    if batch * height * width > MOST_PIXELS:
+        raise UsageError(f"input {value} has more than {MOST_PIXELS:,} pixels, which is onnxfit's limit")
     upright = Image.fromarray(read_picture(path, "L" if channels == 1 else "RGB"))
     pixels: Array = np.asarray(upright.resize((width, height), Image.Resampling.BILINEAR), np.float32).reshape(
         height, width, -1
@@ -83,5 +92,4 @@ def _as_input(path: Path, value: Value, preparation: Preparation) -> Array:
     if value.dtype in dtypes.FLOATS:
         pixels = (pixels - np.array(preparation.mean, np.float32)) / np.array(preparation.std, np.float32)
     pixels = pixels if channels_last else pixels.transpose(2, 0, 1)
-    batch = value.dims[0] if isinstance(value.dims[0], int) else 1
     return np.stack([pixels] * batch) if value.rank == 4 else pixels

@@ -78,8 +78,7 @@ class Generator:
         for value in self.inputs:
             shape = tuple(size if isinstance(size, int) else sizes[size] for size in value.dims)
             if math.prod(shape) > MOST_GENERATED_ELEMENTS:
-                raise Unknown(
-                    f"input {value} is beyond the limit of {MOST_GENERATED_ELEMENTS:,} generated elements")
+                raise Unknown(f"input {value} is beyond the limit of {MOST_GENERATED_ELEMENTS:,} generated elements")
             random = np.random.default_rng([zlib.crc32(value.name.encode(errors="replace")), len(style)])
             data = self._data(value, shape, sizes, style, random)
             feeds[value.name] = np.asarray(data).astype(dtypes.to_numpy(value.dtype))

@@ -11,14 +11,16 @@ from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
 from onnxfit.graph import dtypes
-from onnxfit.graph.value import Unknown
+from onnxfit.graph.node import Graph
+from onnxfit.graph.value import Unknown, Value
+from onnxfit.limits import MOST_RUN_BYTES
 from onnxfit.rewrite.journal import Journal
 from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.runtimes.reference import ReferenceRunner
 from onnxfit.verify import stand_ins
 from onnxfit.verify.blame import find_parting
-from onnxfit.verify.compare import FLOAT_TOLERANCE, HALF_TOLERANCE, Difference, Verdict, compare_outputs, flattened
+from onnxfit.verify.compare import Difference, Verdict, compare_outputs, flattened, tolerance_for
 from onnxfit.verify.expectations import ALL_ZEROS, SECOND_SIZE, Expectation, Expectations, Reference, collect
 from onnxfit.verify.samples import Generator, Sample
 from onnxfit.verify.workshop import Workshop
@@ -99,6 +101,8 @@ def expect(workshop: Workshop, baseline: Baseline) -> tuple[Expectations, str]:
     """What the original computes, or else why that could not be found out."""
     if not workshop.subject.graph.outputs:
         return Expectations(), "nothing in the model can be run without its plugins"
+    if huge := _too_large(workshop.subject.graph):
+        return Expectations(), f"{huge} is beyond the limit of {MOST_RUN_BYTES >> 30} GiB for a tensor in a run"
     generator, given = None, baseline.given
     try:
         generator = Generator(workshop.subject.graph)
@@ -118,6 +122,12 @@ def expect(workshop: Workshop, baseline: Baseline) -> tuple[Expectations, str]:
         why = next(iter(expectations.failures.values()))
         return expectations, f"the original runs on no generated input ({why}); give real ones with --inputs"
     return expectations, f"the original does not load: {next(iter(expectations.load_failures.values()), '')}"
+
+
+def _too_large(graph: Graph) -> Value | None:
+    """A runtime would ask the system for the memory, and be killed for it."""
+    made = (value for node in graph.nodes for value in node.outputs if value.is_static and value.dtype in dtypes.NATIVE)
+    return next((value for value in made if value.nbytes > MOST_RUN_BYTES), None)
 
 
 def _references(workshop: Workshop, baseline: Baseline) -> Iterator[Reference]:
@@ -156,17 +166,13 @@ def _judge(
             actual = [runner.run(expectation.sample.feeds) for expectation in found]
         except RunFailure:
             return Verification("mismatch", f"the result does not run: {failure}")
-    types = {value.dtype for node in workshop.subject.graph.walk() for value in node.outputs}
-    tolerance = HALF_TOLERANCE if types & {dtypes.FLOAT16, dtypes.BFLOAT16} else FLOAT_TOLERANCE
+    tolerance = tolerance_for(workshop.subject.graph)
     actual = [_forgiving(e, got) for e, got in zip(found, actual)]
-    worst = [_worst(compare_outputs(e.outputs, got, tolerance, [])) for e, got in zip(found, actual)]
+    worst = [worst_of(compare_outputs(e.outputs, got, tolerance, [])) for e, got in zip(found, actual)]
     doubtful = [index for index, difference in enumerate(worst) if difference.verdict is not Verdict.EQUAL]
-    if baseline.oracle:  # The file's own noise would include the exporter's error, and so excuse it.
-        noise = [list(baseline.oracle.wavering(found[index].sample.feeds)) for index in doubtful]
-    else:
-        noise = sensitivity(workshop, baseline.repaired, [found[index] for index in doubtful]) if doubtful else []
+    noise = _noise(workshop, baseline, [found[index] for index in doubtful]) if doubtful else []
     for index, nudged in zip(doubtful, noise):
-        worst[index] = _worst(compare_outputs(found[index].outputs, actual[index], tolerance, nudged))
+        worst[index] = worst_of(compare_outputs(found[index].outputs, actual[index], tolerance, nudged))
     verification = Verification("verified", samples=[sample_result(e, d) for e, d in zip(found, worst)])
     expectation, difference = max(zip(found, worst), key=lambda pair: pair[1].verdict)
     where = f"on {expectation.sample.label}, '{difference.name}' {difference.detail}"
@@ -179,7 +185,7 @@ def _judge(
         return verification
     # A chaotic output must not hide a fault in the stable part before it.
     parting = find_parting(
-        workshop, baseline.repaired, result, baseline.pinned | expectation.sample.feeds, tolerance, journal
+        workshop, _author(baseline, expectation), result, baseline.pinned | expectation.sample.feeds, tolerance, journal
     )
     if parting and parting.is_a_tie:
         verification.status = "inconclusive"
@@ -199,6 +205,23 @@ def _judge(
     return verification
 
 
+def _author(baseline: Baseline, expectation: Expectation) -> Source:
+    """The model that gave the expected outputs."""
+    is_original = baseline.is_altered and expectation.reference.description == ORIGINAL
+    return baseline.original if baseline.original and is_original else baseline.repaired
+
+
+def _noise(workshop: Workshop, baseline: Baseline, doubtful: list[Expectation]) -> list[list[Outputs]]:
+    """It has to be measured on what gave the expected outputs. In a later model an error would pass for noise."""
+    if baseline.oracle:
+        return [list(baseline.oracle.wavering(expectation.sample.feeds)) for expectation in doubtful]
+    noise: dict[int, list[Outputs]] = {}
+    for author in {id(source): source for source in (_author(baseline, e) for e in doubtful)}.values():
+        own = [expectation for expectation in doubtful if _author(baseline, expectation) is author]
+        noise |= dict(zip(map(id, own), sensitivity(workshop, author, own, baseline.pinned)))
+    return [noise[id(expectation)] for expectation in doubtful]
+
+
 def _forgiving(expectation: Expectation, got: Outputs) -> Outputs:
     """Where an all-zero input makes the original divide 0 by 0, any number is as right as its NaN."""
     if expectation.sample.label != ALL_ZEROS:
@@ -215,7 +238,9 @@ def run_all(path: Path, feeds: list[Feeds]) -> list[Outputs]:
     return [runner.run(one) for one in feeds]
 
 
-def sensitivity(workshop: Workshop, source: Source, expectations: list[Expectation]) -> list[list[Outputs]]:
+def sensitivity(
+    workshop: Workshop, source: Source, expectations: list[Expectation], pinned: Feeds
+) -> list[list[Outputs]]:
     """For each sample, the original's outputs after the smallest changes to its inputs and weights."""
     random, model = np.random.default_rng(0), workshop.runnable(source)
     stand_ins.nudge_weights(model, random)
@@ -224,7 +249,8 @@ def sensitivity(workshop: Workshop, source: Source, expectations: list[Expectati
         path = workshop.write(model)
         for steps in _NUDGES:
             feeds = [
-                {name: stand_ins.nudged(x, random, steps) for name, x in e.sample.feeds.items()} for e in expectations
+                pinned | {name: stand_ins.nudged(x, random, steps) for name, x in e.sample.feeds.items()}
+                for e in expectations
             ]
             for history, outputs in zip(runs, run_all(path, feeds)):
                 history.append(outputs)
@@ -242,7 +268,7 @@ def sample_result(expectation: Expectation, worst: Difference) -> SampleResult:
     )
 
 
-def _worst(differences: list[Difference]) -> Difference:
+def worst_of(differences: list[Difference]) -> Difference:
     return max(differences, key=lambda d: (d.verdict, d.error), default=Difference("", Verdict.EQUAL))
 
 

@@ -11,6 +11,7 @@ from onnxfit.graph.value import Value
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.rule import ModelFinding, Severity, Stage, model_rule
 from onnxfit.rules.carriers import first_carrier
+from onnxfit.text import as_option
 
 
 @model_rule("binding-type", Stage.LOWER)
@@ -85,7 +86,7 @@ def dynamic_input(context: Context) -> Iterator[ModelFinding]:
     """A dynamic input needs an optimization profile at build time. Before 7.0 only the batch can be dynamic."""
     for value in context.model.graph.inputs if context.target.is_tensorrt else ():
         fixed = value.shape is not None and all(isinstance(size, int) for size in value.shape[1:])
-        advice = f"pin it with --input-shape {value.name}:…"
+        advice = f"pin it with {as_option('--input-shape', [f'{value.name}:SHAPE'])}"
         if value.shape is None or (context.target.implicit_batch and not fixed):
             what = "has no declared shape" if value.shape is None else "is dynamic beyond its batch axis"
             yield ModelFinding(f"input '{value.name}' {what}", limit=context.limit("implicit-shapes"), advice=advice)

@@ -1,0 +1,96 @@
+"""What a report page shows beyond a result's own fields. It is gathered while the graphs and files still exist."""
+
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from xml.etree.ElementTree import Element
+
+from onnxfit.api.backends import Subject
+from onnxfit.api.inspecting import operator_counts
+from onnxfit.api.job import Job, has_error
+from onnxfit.api.layers import compare_layers, plot_of
+from onnxfit.api.options import Options
+from onnxfit.api.reporting import node_label
+from onnxfit.api.results import Diagnostic, grouped
+from onnxfit.errors import UsageError
+from onnxfit.files.atomic import staging_folder
+from onnxfit.files.read import Source
+from onnxfit.graph.node import Graph, Node
+from onnxfit.report.drawing import neighbourhood
+from onnxfit.rewrite.rule import Severity
+from onnxfit.targets.releases import no_target, onnxruntime, releases
+from onnxfit.verify.metrics import Tolerance
+from onnxfit.verify.samples import Sample
+from onnxfit.verify.stand_ins import infer_all
+
+MOST_DRAWN = 40
+Key = tuple[str | None, str | None]  # A node's operator and label.
+
+
+@dataclass
+class Exhibits:
+    drawings: dict[Key, tuple[Element, Element | None]] = field(default_factory=dict)  # Before, and after.
+    operators: dict[str, dict[str, int]] = field(default_factory=dict)  # By column.
+    obstacles: dict[str, dict[str, Counter[str]]] = field(default_factory=dict)  # By column and release.
+    plot: bytes | None = None
+
+    def draw(self, job: Job, findings: list[Diagnostic]) -> None:
+        """Call it when the job has rewritten what it can."""
+        firsts = [group[0] for group in grouped(findings) if group[0].node]
+        wanted = [finding for finding in firsts if (finding.op_type, finding.node) not in self.drawings]
+        if not wanted or len(self.drawings) >= MOST_DRAWN:
+            return
+        original = job.source.load()
+        with suppress(Exception):  # The file may be too broken for shapes, and is then drawn without them.
+            infer_all(original)
+        old, new = _by_origin(original.graph), _by_origin(job.model.graph)
+        for finding in wanted[: MOST_DRAWN - len(self.drawings)]:
+            if before := old.get(key := (finding.op_type, finding.node), [])[:1]:
+                after = neighbourhood(new[key], "good") if key in new else _gap(before[0], new)
+                tone = "bad" if finding.severity == "error" else "doubt"
+                self.drawings[key] = neighbourhood(before, tone), after if finding.fixed else None
+
+    def describe(self, column: str, source: Source, options: Options | None = None) -> None:
+        """With `options`, also the obstacles on each release."""
+        self.operators[column] = operator_counts(source)
+        if options is not None:
+            self.obstacles[column] = _obstacles(source, options)
+
+    def trace(self, before: Source, after: Source, sample: Sample, half: bool) -> None:
+        tolerance = Tolerance(1e-2, 1e-2) if half else Tolerance(1e-4, 1e-3)
+        with staging_folder(None) as folder, suppress(UsageError):  # A model with plugins does not run.
+            first = Subject(before, "onnxruntime", "cpu", folder / "before")
+            second = Subject(after, "half" if half else "onnxruntime", "cpu", folder / "after")
+            if rows := compare_layers(first, second, sample, tolerance):
+                self.plot = plot_of(rows, None, f"The result against the original, on {sample.label}")
+
+
+def _by_origin(graph: Graph) -> dict[Key, list[Node]]:
+    nodes: dict[Key, list[Node]] = defaultdict(list)
+    for node in graph.walk():
+        if node.origin is not None and (node.op != "Constant" or node.origin.op_type == "Constant"):
+            nodes[node.origin.op_type, node_label(node.origin)].append(node)
+    return dict(nodes)
+
+
+def _gap(gone: Node, new: dict[Key, list[Node]]) -> Element | None:
+    """Where a node was folded away, what stands in place of its nearest reader."""
+    readers = [gone]
+    for node in readers:
+        if node.origin is not None and (found := new.get((node.origin.op_type, node_label(node.origin)))):
+            return neighbourhood(found[:1], "plain")
+        readers += [r for value in node.outputs for r in value.consumers if r not in readers and len(readers) < 200]
+    return None
+
+
+def _obstacles(source: Source, options: Options) -> dict[str, Counter[str]]:
+    """One repaired graph serves all releases, since diagnosis changes nothing."""
+    job = Job(source, no_target(), options)
+    faults, opset = job.repair(), job.context.opset
+    invalid = [seen for seen in (*job.driver.journal.repaired, *faults) if seen.finding.severity is Severity.ERROR]
+    table = {}
+    for target in (*releases().values(), onnxruntime()):
+        job.target, job.context.target, job.context.opset = target, target, opset
+        found = invalid + [seen for seen in ([] if has_error(faults) else job.obstacles()) if has_error([seen])]
+        table[target.name] = Counter(seen.node.op_type if seen.node else seen.rule.name for seen in found)
+    return table

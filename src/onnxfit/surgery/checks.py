@@ -1,0 +1,206 @@
+"""Verifies an edit against the model before it, wherever the two have an equivalence."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from onnxfit.errors import UsageError
+from onnxfit.files.atomic import staging_folder
+from onnxfit.files.read import Source
+from onnxfit.graph import dtypes
+from onnxfit.graph.dim import Sym
+from onnxfit.graph.dtypes import Array
+from onnxfit.graph.value import Value
+from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
+from onnxfit.runtimes.ort import OrtRunner
+from onnxfit.surgery.batch import BATCH
+from onnxfit.surgery.bindings import Feeding, channel_axis
+from onnxfit.surgery.table import Table
+from onnxfit.verify import stand_ins
+from onnxfit.verify.compare import compare_outputs, tolerance_for
+from onnxfit.verify.expectations import Expectation
+from onnxfit.verify.samples import Generator, Sample, Sizes
+from onnxfit.verify.verifier import ORIGINAL, Baseline, SampleResult, Verification, expect, sample_result, worst_of
+from onnxfit.verify.workshop import Workshop
+
+
+@dataclass
+class Changes:
+    """By the names from before any renaming."""
+
+    feedings: dict[str, Feeding] = field(default_factory=dict)
+    output_types: dict[str, int] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)
+    batched: dict[str, int] = field(default_factory=dict)  # The batch that each input was frozen at.
+
+
+def check_cut(before: Source, piece: Source, given: list[Sample], pinned: Feeds) -> Verification:
+    """Fed the original's own tensors at the cut, the piece has to give the original's."""
+    whole, part = Table(before), Table(piece)
+    own = {value.name for value in whole.graph.inputs}
+    names = [*(value.name for value in part.graph.inputs if value.name not in own), *part.outputs]
+    stand_ins.expose(whole.graph, [(name, whole.tensor(name)) for name in names])
+    with staging_folder(None) as first, staging_folder(None) as second:
+        workshop = Workshop(first, traced := whole.snapshot())
+        other = Workshop(second, piece)
+        expectations, obstacle = expect(workshop, Baseline(None, traced, False, given, pinned))
+        if not expectations.found or workshop.has_plugins or other.has_plugins:
+            return _only_runs(other, piece, "plugins cannot be run here" if expectations.found else obstacle)
+        results = []
+        try:
+            runner = OrtRunner(other.file_of(piece))
+            for case in expectations.found.values():
+                right = {name: case.outputs[name] for name in part.outputs}
+                got = runner.run(case.sample.feeds | case.outputs) if _suits(part, case) else None
+                results += [] if got is None else [_judged(case, right, got, tolerance_for(part.graph))]
+        except RunFailure as failure:
+            return Verification("mismatch", f"the result does not run: {failure}")
+        return _verdict(results) if results else _only_runs(other, piece, "the original has other sizes at the cut")
+
+
+def check_bindings(before: Source, after: Source, changes: Changes, given: list[Sample]) -> Verification:
+    """On the result's inputs, turned into the old ones in NumPy, the original has to give the same."""
+    old = Table(before)
+    with staging_folder(None) as first, staging_folder(None) as second:
+        reference, workshop = Workshop(first, before), Workshop(second, after)
+        if changes.batched and (workshop.has_plugins or workshop.is_random):
+            return Verification("unverified", "with plugins or random operators, rows cannot be compared one by one")
+        cases, obstacle = _cases(workshop, after, changes, old, given)
+        if not cases or obstacle:
+            runs, why = expect(reference, Baseline(None, before, False, [], {}))
+            return Verification("mismatch", obstacle) if runs.found else Verification("unverified", why)
+        try:
+            runner, tolerance = OrtRunner(reference.file_of(before)), tolerance_for(workshop.subject.graph)
+            pairs = [(case, _expected(runner, old, case, changes)) for case in cases]
+        except RunFailure as failure:
+            return Verification("unverified", f"the original does not run: {failure}")
+    results = [_judged(case, right, case.outputs, tolerance) for case, right in pairs if right is not None]
+    if not results:
+        return Verification("unverified", "the result runs, and the original takes no input of that shape")
+    verification = _verdict(results)
+    if len(results) < len(pairs):
+        verification.notes.append("at sizes that the original does not take, the result was only seen to run")
+    return verification
+
+
+def _cases(
+    workshop: Workshop, after: Source, changes: Changes, old: Table, given: list[Sample]
+) -> tuple[list[Expectation], str]:
+    """What the result computes. An axis that was made dynamic has to run at its old length and at another."""
+    graph = workshop.subject.graph
+    freed = _freed_axes(graph.inputs, old, changes)
+    samples = list(given)
+    if freed:
+        generator = Generator(graph)
+        usual = next(generator.first_sizes()) | freed
+        samples.append(Sample("the original's sizes", generator.feeds(usual, "unit")))
+    try:
+        expectations, obstacle = expect(workshop, Baseline(None, after, False, samples, {}))
+    except UsageError as error:
+        return [], str(error)
+    cases = list(expectations.found.values())
+    if not cases:
+        return [], obstacle.replace("the original", "the result")
+    runner = OrtRunner(workshop.file_of(after))
+    for size, length in freed.items():
+        lengths = [3 * length] if str(size) == BATCH else [length + 32, 2 * length, length + 1]
+        others = [generator.feeds(usual | {size: other}, "signed") for other in lengths]
+        found = [_tried(runner, cases[0], f"another {size}", feeds) for feeds in others[:1]]
+        found += [_tried(runner, cases[0], f"another {size}", f) for f in others[1:] if isinstance(found[0], str)]
+        if all(isinstance(case, str) for case in found):
+            return cases, f"the result runs only with '{size}' at {length}, which the graph holds on to: {found[0]}"
+        cases += [case for case in found if not isinstance(case, str)]
+    pixels = {changes.names.get(name, name) for name, feeding in changes.feedings.items() if feeding.normalises}
+    if any(cases[0].sample.feeds[name].dtype.kind == "f" for name in pixels) and not given:
+        feeds = {n: x * 255 if n in pixels and x.dtype.kind == "f" else x for n, x in cases[0].sample.feeds.items()}
+        cases += [case for case in [_tried(runner, cases[0], "pixel values", feeds)] if not isinstance(case, str)]
+    return cases, ""
+
+
+def _freed_axes(inputs: list[Value], old: Table, changes: Changes) -> Sizes:
+    by_name, freed = {value.name: value for value in inputs}, Sizes()
+    for value in old.graph.inputs:
+        new, feeding = by_name.get(changes.names.get(value.name, value.name)), changes.feedings.get(value.name)
+        dims = (new.shape if new else None) or ()
+        dims = (dims[0], dims[3], *dims[1:3]) if feeding and feeding.channels_last else dims
+        freed |= {b: a for a, b in zip(value.shape or (), dims) if isinstance(a, int) and isinstance(b, Sym)}
+    return freed
+
+
+def _tried(runner: Runner, like: Expectation, label: str, feeds: Feeds) -> Expectation | str:
+    try:
+        return replace(like, sample=Sample(label, feeds), outputs=runner.run(feeds))
+    except RunFailure as failure:
+        return str(failure)
+
+
+def _expected(runner: Runner, old: Table, case: Expectation, changes: Changes) -> Outputs | None:
+    """None if the original takes no input of that shape."""
+    feeds, back = {}, {new: name for name, new in changes.names.items()}
+    inputs = {value.name: value for value in old.graph.inputs}
+    for new, array in case.sample.feeds.items():
+        name = back.get(new, new)
+        feeding = changes.feedings.get(name)
+        channels = channel_axis(inputs[name]) if feeding and array.ndim == 4 and inputs[name].shape else 1
+        feeds[name] = feeding.apply(array, channels) if feeding else array
+    if any(len(feeds[name]) % length for name, length in changes.batched.items()):
+        return None
+    count = max((len(feeds[name]) // length for name, length in changes.batched.items()), default=1)
+    parts = [feeds | {name: np.split(feeds[name], count)[row] for name in changes.batched} for row in range(count)]
+    if not all(_takes(value, parts[0][name]) for name, value in inputs.items() if name in feeds):
+        return None
+    rows, outputs = [runner.run(part) for part in parts], {}
+    for name in rows[0]:
+        new = changes.names.get(name, name)
+        outputs[new] = _joined([row[name] for row in rows], case.outputs.get(new))
+        if name in changes.output_types:
+            outputs[new] = _converted(name, outputs[new], changes.output_types[name])
+    return outputs
+
+
+def _joined(rows: list[Array], got: Array | None) -> Array:
+    """Along whichever axis the result made longer. An output that has no batch is the same for every row."""
+    if len(rows) == 1 or not isinstance(got, np.ndarray):
+        return rows[0]
+    longer = [axis for axis, (a, b) in enumerate(zip(rows[0].shape, got.shape)) if a != b]
+    if not longer and all(np.array_equal(row, rows[0]) for row in rows):
+        return rows[0]
+    try:
+        return np.concatenate([np.atleast_1d(row) for row in rows], (longer or [0])[0])
+    except ValueError:
+        return np.concatenate([row.reshape(-1) for row in rows])
+
+
+def _converted(name: str, array: Array, dtype: int) -> Array:
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtypes.to_numpy(dtype))
+        is_whole = dtype in dtypes.INTEGERS
+        lost = np.abs(converted - array.astype(float)) >= 1 if is_whole else np.isinf(converted) & np.isfinite(array)
+    if lost.any():
+        raise UsageError(f"output '{name}' reaches {array[lost].flat[0]:g}, which {converted.dtype} cannot hold")
+    return converted
+
+
+def _takes(value: Value, array: Array) -> bool:
+    return all(not isinstance(size, int) or size == length for size, length in zip(value.shape or (), array.shape))
+
+
+def _suits(part: Table, case: Expectation) -> bool:
+    known = case.sample.feeds | case.outputs
+    return all(_takes(value, known[value.name]) for value in part.graph.inputs if value.container is None)
+
+
+def _only_runs(workshop: Workshop, result: Source, reason: str) -> Verification:
+    runs = expect(workshop, Baseline(None, result, False, [], {}))[0].found
+    return Verification("unverified", f"the result {'runs' if runs else 'could not be run'}, and {reason}")
+
+
+def _judged(case: Expectation, right: Outputs, got: Outputs, tolerance: float) -> SampleResult:
+    return replace(sample_result(case, worst_of(compare_outputs(right, got, tolerance, []))), compared_with=ORIGINAL)
+
+
+def _verdict(results: list[SampleResult]) -> Verification:
+    wrong = next((result for result in results if result.verdict != "equal"), None)
+    return Verification(
+        "mismatch" if wrong else "verified", f"on {wrong.label}, {wrong.detail}" if wrong else "", results
+    )
