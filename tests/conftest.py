@@ -1,13 +1,19 @@
+import importlib
 import json
+import os
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from hypothesis import HealthCheck, settings
+from PIL import Image
 
 from onnxfit.cli.main import run
 
 pytest.register_assert_rewrite("support")
+FAKES = Path(__file__).with_name("fakes")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -42,3 +48,33 @@ def command(capsys, tmp_path, monkeypatch):
         return status, json.loads(out) if "--json" in arguments else out + err
 
     return call
+
+
+@pytest.fixture
+def fake_tensorrt(monkeypatch):
+    """Installs the FAKE TensorRT of some version and a FAKE GPU, here and in child processes."""
+
+    def install(version):
+        monkeypatch.setenv("FAKE_TENSORRT", version)
+        monkeypatch.setenv("PYTHONPATH", str(FAKES / "library"), prepend=os.pathsep)
+        monkeypatch.syspath_prepend(FAKES / "library")
+        monkeypatch.setitem(sys.modules, "cuda.bindings.driver", importlib.import_module("fakes.fake_cuda"))
+        sys.modules.pop("tensorrt", None)
+        return importlib.import_module("tensorrt")
+
+    yield install
+    sys.modules.pop("tensorrt", None)
+
+
+@pytest.fixture
+def detector():
+    return importlib.import_module("tiny_detectors").build
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    (folder := tmp_path / "pictures").mkdir()
+    for index, size in enumerate([(96, 54), (70, 70)]):
+        blotches = np.random.default_rng(index).integers(0, 256, (9, 12, 3), np.uint8)
+        Image.fromarray(blotches).resize(size, Image.Resampling.BICUBIC).save(folder / f"{index}.png")
+    return folder

@@ -278,3 +278,10 @@ def test_inside_branches_and_with_outputs_that_are_inputs_or_constants():
     result = simplified(proto)
     assert ops(result) == {"Exp": 1, "If": 1, "Identity": 3, "Add": 1, "Constant": 1}
     assert result.graph.output == proto.graph.output
+
+
+def test_a_sequence_that_is_only_taken_apart():
+    body = "s = SplitToSequence<axis=1>(x, parts) a = SequenceAt(s, zero) b = SequenceAt(s, last) y = Add(a, b)"
+    given = {"parts": [2, 2], "zero": 0, "last": -1}
+    assert ops(simplified(model("float[N,4] x", body, **given), "fixed-sequence")) == {"Split": 1, "Add": 1}
+    untouched(model("float[N,4] x", f"{body} z = ConcatFromSequence<axis=0>(s)", outputs="y, z", **given))

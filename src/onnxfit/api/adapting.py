@@ -118,6 +118,8 @@ def adapt(
         options,
         Delivery(None, verify, False, confirm, exhibits=exhibits),
     )
+    if exhibits and adaptation:  # So far it has seen only the model with the consumer's wrapping.
+        exhibits.describe("Original", source, Options())
     result = AdaptResult(
         fixed.ok, consumer, adaptation.recognised if adaptation else None, fixed, adaptation.notes if adaptation else []
     )

@@ -22,6 +22,7 @@ from onnxfit.errors import ModelFileError, UsageError
 from onnxfit.extras import install_command
 from onnxfit.files.atomic import publish_file, staging_folder, write_atomically
 from onnxfit.files.read import ModelLike, Source, open_model
+from onnxfit.files.texts import metadata_of
 from onnxfit.files.write import write_model
 from onnxfit.precision.emulate import has_half
 from onnxfit.precision.planner import HalfRequest
@@ -247,7 +248,7 @@ def _record(
         profile=profile.ranges,
         inputs=[asdict(binding) for binding in facts.inputs],
         outputs=[asdict(binding) for binding in facts.outputs],
-        metadata={entry.key: entry.value for entry in built.skeleton.metadata_props},
+        metadata=metadata_of(built.skeleton),
         detector=layout.family if layout else None,
         plugin_libraries=[Path(path).name for path in order.plugin_libraries],
         dla_core=order.dla_core,

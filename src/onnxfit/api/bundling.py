@@ -18,6 +18,7 @@ from onnxfit.detectors.layout import METADATA_KEY
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import ModelLike, Source, open_model
+from onnxfit.files.texts import metadata_of
 from onnxfit.files.write import write_folder
 from onnxfit.precision.builder_switch import run_in_half
 from onnxfit.precision.planner import HalfRequest
@@ -200,7 +201,7 @@ def _fill(
 
 def _boxes(source: Source) -> Iterator[Boxes]:
     layout = detector_layout(source)
-    is_adapted = any(entry.key == METADATA_KEY for entry in source.skeleton.metadata_props)
+    is_adapted = METADATA_KEY in metadata_of(source.skeleton)
     if layout and (layout.family == "end2end" or is_adapted):
         yield Boxes("rows" if layout.family == "end2end" else "scores", layout.outputs)
 

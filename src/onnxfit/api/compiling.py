@@ -35,9 +35,7 @@ def compile(
     Shapes are listed in the order of the inputs, as for torch2trt, or by name; `fp16_mode` is its name for `fp16`.
     The engine's outputs for the example are compared with PyTorch's. Any failure raises `UsageError`.
     """
-    torch = optional("torch", "torch")
-    if not torch.cuda.is_available():
-        raise UsageError(f"{NO_GPU}; `onnxfit.export` and `onnxfit.build` need none")
+    device = _current_gpu()
     from onnxfit.exporters import copies, nesting
     from onnxfit.exporters.engine_module import EngineModule
     from onnxfit.exporters.signature import Arguments
@@ -66,7 +64,7 @@ def compile(
                 f"TensorRT builds no engine: {' '.join(built.errors + [f.message for f in built.findings])}"
             )
         plan = engine_file.read_bytes()
-    subject, device = exported._plan.subject, _current_gpu(torch)
+    subject = exported._plan.subject
     engine, names = Engine(library, plan), arguments.positional_names(module)
     compiled = EngineModule(engine, plan, device, names, inputs, subject.outputs, subject.structure)
     if verify:
@@ -79,7 +77,10 @@ def compile(
     return compiled
 
 
-def _current_gpu(torch: Any) -> Any:
+def _current_gpu() -> Any:
+    torch = optional("torch", "torch")
+    if not torch.cuda.is_available():
+        raise UsageError(f"{NO_GPU}; `onnxfit.export` and `onnxfit.build` need none")
     return torch.device("cuda", torch.cuda.current_device())
 
 

@@ -16,6 +16,7 @@ from onnxfit.detectors.layout import METADATA_KEY
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import ModelLike, Source, open_model
+from onnxfit.files.texts import metadata_of
 from onnxfit.files.write import publish, write_model
 from onnxfit.graph import dtypes
 from onnxfit.graph.value import Value
@@ -32,7 +33,8 @@ from onnxfit.targets.releases import no_target, releases
 from onnxfit.verify.images import Preparation
 from onnxfit.verify.samples import Sample
 from onnxfit.verify.user_inputs import InputsLike, load_samples
-from onnxfit.verify.verifier import Verification
+from onnxfit.verify.verifier import REPAIRED, Verification
+from onnxfit.verify.verifier import verify as run_verification
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,7 @@ def edit(
     if has_error([seen for seen in faults if seen.rule.stage is Stage.STRUCTURE]):
         result.findings = reporting.merge(job, [], faults)
         return result
+    baseline = job.baseline()
     if job.model.opset != job.context.opset:
         job.fit()  # It is too old for anything to be added to it.
     whole = job.snapshot()
@@ -126,8 +129,10 @@ def edit(
     )
     result.remarks = work.remarks
     if has_error(remaining + complaints):
+        frozen = "the graph holds the old sizes in its constants; export it again at the new size, or with --dynamic"
+        result.remarks += [frozen] * bool(input_shapes and not has_error(faults))
         return result
-    is_stale = (is_cut or image or rename) and any(entry.key == METADATA_KEY for entry in whole.skeleton.metadata_props)
+    is_stale = (is_cut or image or rename) and METADATA_KEY in metadata_of(whole.skeleton)
     texts.change(
         edited.skeleton, metadata or {}, [*names(drop_metadata), *[METADATA_KEY] * bool(is_stale)], strip_metadata
     )
@@ -140,6 +145,10 @@ def edit(
                 check_bindings(piece, edited, work.changes, [] if is_cut else _samples(samples, edited, work))
             )
         result.verification = _worst(checks)
+        if job.driver.journal.applied:
+            result.verification = _with_repairs(
+                result.verification, run_verification(baseline, whole, job.driver.journal)[0]
+            )
     result.ok = passes(result.verification.status, strict)
     if result.ok:
         _write(result, source, edited, destination, external_data)
@@ -205,7 +214,9 @@ def _reshape(piece: Source, outside: _Outside, work: _Work) -> Source:
     table, changes = Table(piece), work.changes
     shapes = {pins.input_named(table.graph, name): parse_shape(shape) for name, shape in outside.shapes.items()}
     rebatched = [x for x, dims in shapes.items() if dims and len(x.shape or ()) > 1 and x.dims[0] != dims[0]]
-    if outside.dynamic_batch or any(isinstance(x.dims[0], int) for x in rebatched):
+    if outside.dynamic_batch and not batch.frozen_inputs(table):
+        work.remarks.append("no input has a fixed first axis, so the batch is left as it is")
+    elif outside.dynamic_batch or any(isinstance(x.dims[0], int) for x in rebatched):
         table = Table(_without_assignments(piece, work))
         thaw = batch.Thaw(table)
         changes.batched = dict.fromkeys((value.name for value in thaw.inputs), thaw.length)
@@ -235,12 +246,11 @@ def _without_assignments(source: Source, work: _Work) -> Source:
     """A traced `x[..., :2] = y` holds the index of every row. As slices and a Concat it holds none."""
     if not any(node.op_type == "ScatterND" for node in source.skeleton.graph.node):
         return source
-    job = Job(source, releases()["trt-8.0"], Options())
+    job = Job(source, releases()["trt-7.2"], Options())
     job.repair()
     job.driver.run(Stage.LOWER, only=lambda node: node.op == "ScatterND")
-    work.remarks += ["slice assignments are rewritten, since their indices held the batch"] * bool(
-        job.driver.journal.applied
-    )
+    job.driver.run(Stage.SIMPLIFY)
+    work.remarks.append("the graph is simplified, because the indices of its slice assignments held the batch")
     return job.snapshot()
 
 
@@ -287,6 +297,14 @@ def _samples(given: InputsLike | None, source: Source, work: _Work) -> list[Samp
 def _worst(checks: list[Verification]) -> Verification:
     worst = max(checks, key=lambda check: ("verified", "unverified", "mismatch").index(check.status))
     return replace(worst, samples=[sample for check in checks for sample in check.samples])
+
+
+def _with_repairs(edits: Verification, repairs: Verification) -> Verification:
+    """The edits were compared with the repaired model, so they are only as right as that is."""
+    if repairs.status == "mismatch":
+        return repairs
+    reference = repairs.samples[0].compared_with if repairs.samples else REPAIRED
+    return replace(edits, samples=[replace(sample, compared_with=reference) for sample in edits.samples])
 
 
 def _write(result: FixResult, source: Source, edited: Source, destination: Path | None, apart: bool | None) -> None:

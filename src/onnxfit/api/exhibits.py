@@ -24,12 +24,13 @@ from onnxfit.verify.samples import Sample
 from onnxfit.verify.stand_ins import infer_all
 
 MOST_DRAWN = 40
+_MOST_PLOTTED = 120
 Key = tuple[str | None, str | None]  # A node's operator and label.
 
 
 @dataclass
 class Exhibits:
-    drawings: dict[Key, tuple[Element, Element | None]] = field(default_factory=dict)  # Before, and after.
+    drawings: dict[Key, dict[str, Element]] = field(default_factory=dict)  # By caption.
     operators: dict[str, dict[str, int]] = field(default_factory=dict)  # By column.
     obstacles: dict[str, dict[str, Counter[str]]] = field(default_factory=dict)  # By column and release.
     plot: bytes | None = None
@@ -46,9 +47,10 @@ class Exhibits:
         old, new = _by_origin(original.graph), _by_origin(job.model.graph)
         for finding in wanted[: MOST_DRAWN - len(self.drawings)]:
             if before := old.get(key := (finding.op_type, finding.node), [])[:1]:
-                after = neighbourhood(new[key], "good") if key in new else _gap(before[0], new)
-                tone = "bad" if finding.severity == "error" else "doubt"
-                self.drawings[key] = neighbourhood(before, tone), after if finding.fixed else None
+                shown = {"Before": neighbourhood(before, "bad" if finding.severity == "error" else "doubt")}
+                if finding.fixed:
+                    shown |= {"After": neighbourhood(new[key], "good")} if key in new else _gap(before[0], new)
+                self.drawings[key] = shown
 
     def describe(self, column: str, source: Source, options: Options | None = None) -> None:
         """With `options`, also the obstacles on each release."""
@@ -61,7 +63,7 @@ class Exhibits:
         with staging_folder(None) as folder, suppress(UsageError):  # A model with plugins does not run.
             first = Subject(before, "onnxruntime", "cpu", folder / "before")
             second = Subject(after, "half" if half else "onnxruntime", "cpu", folder / "after")
-            if rows := compare_layers(first, second, sample, tolerance):
+            if rows := compare_layers(first, second, sample, tolerance, _MOST_PLOTTED):
                 self.plot = plot_of(rows, None, f"The result against the original, on {sample.label}")
 
 
@@ -73,14 +75,14 @@ def _by_origin(graph: Graph) -> dict[Key, list[Node]]:
     return dict(nodes)
 
 
-def _gap(gone: Node, new: dict[Key, list[Node]]) -> Element | None:
+def _gap(gone: Node, new: dict[Key, list[Node]]) -> dict[str, Element]:
     """Where a node was folded away, what stands in place of its nearest reader."""
     readers = [gone]
     for node in readers:
         if node.origin is not None and (found := new.get((node.origin.op_type, node_label(node.origin)))):
-            return neighbourhood(found[:1], "plain")
+            return {"After: the node is gone, and this is what it led to": neighbourhood(found[-1:], "plain")}
         readers += [r for value in node.outputs for r in value.consumers if r not in readers and len(readers) < 200]
-    return None
+    return {}
 
 
 def _obstacles(source: Source, options: Options) -> dict[str, Counter[str]]:

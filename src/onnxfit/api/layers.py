@@ -18,11 +18,11 @@ from onnxfit.verify.samples import Sample
 from onnxfit.verify.tracing import batches, computed_values
 
 
-def compare_layers(first: Subject, second: Subject, sample: Sample, tolerance: Tolerance) -> list[Agreement]:
-    """Every tensor that both have by name, a batch at a time."""
+def compare_layers(first: Subject, second: Subject, sample: Sample, tolerance: Tolerance, most: int | None = None) -> list[Agreement]:
+    """Every tensor that both have by name, or `most` that are evenly spread, a batch at a time."""
     model, others = first.load(), computed_values(second.load())
-    rows = []
-    for names in batches(model, [name for name in computed_values(model) if name in others], sample.feeds):
+    shared, rows = [name for name in computed_values(model) if name in others], []
+    for names in batches(model, shared[:: len(shared) // most + 1 if most else 1], sample.feeds):
         right, got = (subject.run(subject.runner(subject.part(names)), sample) for subject in (first, second))
         rows += [agreement(name, sample.label, right[name], got[name], tolerance) for name in names]
     return rows

@@ -153,8 +153,8 @@ def _finding(group: list[Diagnostic], exhibits: Exhibits, after_fix: bool, is_op
     if first.affected_releases:
         facts.append(f"Affects {describe_releases(first.affected_releases)} (evidence: {first.evidence}).")
     advice = first.advice or ("onnxfit fix repairs this" if first.fixed and label not in ("fixed", "note") else "")
-    drawings = zip(("Before", "After"), exhibits.drawings.get((first.op_type, first.node), ()))
-    figures = [tag("figure", tag("figcaption", title), svg) for title, svg in drawings if svg is not None]
+    drawings = exhibits.drawings.get((first.op_type, first.node), {})
+    figures = [tag("figure", tag("figcaption", title), svg) for title, svg in drawings.items()]
     return tag(
         "details",
         summary,

@@ -20,6 +20,7 @@ from onnxfit.detectors.recognise import recognise
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
+from onnxfit.files.texts import metadata_of
 from onnxfit.files.write import write_model
 from onnxfit.graph import dtypes
 from onnxfit.graph.dtypes import Array
@@ -85,7 +86,7 @@ class ImageModel:
         outputs: Sequence[str] = (),
     ) -> None:
         self.engine: Runner | None = None  # Set where `source` only outlines an engine.
-        self.metadata = {entry.key: entry.value for entry in source.skeleton.metadata_props}
+        self.metadata = metadata_of(source.skeleton)
         declared = [value for value in infer_all(source.load()).graph.inputs if not value.tensor]
         images = [value for value in declared if "mask" not in value.name.lower()]
         if len(images) != 1 or not _may_be_colour(images[0]):

@@ -24,7 +24,7 @@ def _entries(ctx: click.Context, param: click.Parameter, given: tuple[str, ...])
     return dict(text.split("=", 1) for text in given)
 
 
-@click.command(cls=ListingCommand, lists=["--inputs"])
+@click.command(cls=ListingCommand, lists=["--inputs", "--rename"])
 @click.argument("model")
 @click.option("--output", "-o", required=True, metavar="OUT", help="Where to write the result.")
 @click.option("--inputs", multiple=True, metavar="TENSOR[:SHAPE][:TYPE]...", help="Start the model at these tensors.")

@@ -84,7 +84,7 @@ def run(arguments: list[str]) -> int:
     return 2
 
 
-def work(supervisor: int | None) -> None:
+def main(supervisor: int | None = None) -> None:
     """Run the command line in this process. `supervisor` is the process that waits for it, if one does."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -20,7 +20,7 @@ from onnxfit.version import SCHEMA_VERSION
 INTERRUPTED = 130
 _WITH_RUNTIMES = "adapt build bundle check compare detect edit export fix run simplify"
 _GRACE_SECONDS = 2  # A native call does not return to Python for an interrupt.
-_WORKER = "import sys; sys.path[:] = {}; from onnxfit.cli.main import work; work({})"
+_WORKER = "import sys; sys.path[:] = {}; from onnxfit.cli.main import main; main({})"
 
 
 def main() -> None:
@@ -31,9 +31,9 @@ def main() -> None:
     except OSError:
         ledger = None  # The command itself will say that it cannot write.
     if ledger is None:
-        from onnxfit.cli.main import work
+        from onnxfit.cli.main import main as run_here
 
-        return work(None)
+        return run_here()
     with ledger as folder:
         status = _supervise(arguments, Path(folder) / "staging")
     sys.exit(status)

@@ -10,6 +10,7 @@ from onnxfit.detectors.frames import Placement
 from onnxfit.detectors.layout import METADATA_KEY, PADDING_PIXEL, Pixels
 from onnxfit.files.encode import describe, encode_model
 from onnxfit.files.read import Source
+from onnxfit.files.texts import metadata_of
 from onnxfit.graph import dtypes, edit
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
@@ -76,7 +77,7 @@ class Wrapper:
         self._commit(at=len(self.graph.nodes))
         edit.set_outputs(self.graph, list(outputs.values()))
         self.graph.declared_outputs = [describe(value, name) for name, value in outputs.items()]
-        properties = {entry.key: entry.value for entry in self.model.shell.metadata_props}
+        properties = metadata_of(self.model.shell)
         properties |= {"names": str(dict(enumerate(names)))} if names else {}
         helper.set_model_props(self.model.shell, properties | ({METADATA_KEY: json.dumps(record)} if record else {}))
         finalize(self.model, self.model.opset)

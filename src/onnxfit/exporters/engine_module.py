@@ -1,6 +1,8 @@
 """An engine that is called like the module that it was made from. It has never run on hardware, only on a fake."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -42,8 +44,8 @@ class EngineModule(torch.nn.Module):  # type: ignore[misc]
 
         buffers = {name: Buffer(tensor.data_ptr(), tuple(tensor.shape)) for name, tensor in tensors.items()}
         try:
-            with torch.cuda.device(self._device):
-                results = self._engine.enqueue(buffers, allocate, torch.cuda.current_stream().cuda_stream)
+            with _stream_on(self._device) as stream:
+                results = self._engine.enqueue(buffers, allocate, stream)
         except RunFailure as failure:
             raise UsageError(str(failure)) from failure
         outputs = {}
@@ -57,6 +59,12 @@ class EngineModule(torch.nn.Module):  # type: ignore[misc]
 
     def _bound(self, tensor: torch.Tensor, port: Port) -> torch.Tensor:
         return tensor.detach().to("cpu" if port.on_host else self._device, _type(port)).contiguous()
+
+
+@contextmanager
+def _stream_on(device: torch.device) -> Iterator[int]:
+    with torch.cuda.device(device):
+        yield torch.cuda.current_stream().cuda_stream
 
 
 def _type(port: Port) -> torch.dtype:

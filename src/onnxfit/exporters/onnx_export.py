@@ -86,7 +86,11 @@ def export(exporter: str, subject: TorchSubject, axes: Axes, metadata: Mapping[s
         except Exception as error:
             raise ExportFailure(describe(error)) from error
         source = open_model(folder / "model.onnx").detached()
-    _forget_the_trace(source.skeleton.graph, subject.ranks)
+    graph = source.skeleton.graph
+    inputs, outputs = ([entry.name for entry in side] for side in (graph.input, graph.output))
+    if not set(inputs) <= set(example) or outputs != subject.outputs:
+        raise ExportFailure(f"it gave the model other inputs or outputs than the module has: {inputs} and {outputs}")
+    _forget_the_trace(graph, subject.ranks)
     helper.set_model_props(source.skeleton, dict(metadata))
     return source
 
@@ -117,7 +121,11 @@ def _forget_the_trace(graph: GraphProto, ranks: list[int]) -> None:
         trace = next((entry.value for entry in node.metadata_props if entry.key == _TRACE), "")
         frames = [(a or c, b or d) for a, b, c, d in _FRAME.findall(trace)[::-1] or _FRAME.findall(node.doc_string)]
         own = [(PureWindowsPath(file), line) for file, line in frames]
-        own = [(file, line) for file, line in own if "torch" not in file.parts and file.parent.name != "exporters"]
+        own = [
+            (file, line)
+            for file, line in own
+            if "torch" not in file.parts and file.parts[-3:-1] != ("onnxfit", "exporters")
+        ]
         del node.metadata_props[:]
         node.ClearField("doc_string")
         if own:

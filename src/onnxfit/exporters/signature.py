@@ -60,7 +60,10 @@ class Flat(torch.nn.Module):  # type: ignore[misc]
         return self.model(*arguments.positional, **arguments.named)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(tensor for _, tensor in nesting.tensors(self.nested(*tensors)))
+        results: list[torch.Tensor] = []
+        for _, result in nesting.tensors(self.nested(*tensors)):  # One tensor can carry only one name.
+            results.append(result.clone() if any(result is other for other in (*tensors, *results)) else result)
+        return tuple(results)
 
     def train(self, mode: bool = True) -> "Flat":
         return self  # The exporters call this, and a module from torch.export refuses it.

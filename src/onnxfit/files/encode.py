@@ -4,6 +4,7 @@ from typing import Any
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
+from onnxfit.files.texts import readable
 from onnxfit.graph.model import Model
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.tensor import Tensor
@@ -33,7 +34,7 @@ def encode_node(node: Node, proto: NodeProto) -> NodeProto:
         if node.origin is not None and node.name and node.name == node.origin.name:
             proto.metadata_props.extend(node.origin.metadata_props)
             if node.origin.doc_string:
-                proto.doc_string = node.origin.doc_string
+                proto.doc_string = readable(node.origin.doc_string)
     if proto.name != node.name:
         proto.name = node.name
     proto.input.extend([value.name for value in node.inputs])

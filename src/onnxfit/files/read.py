@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from onnxfit.errors import ModelFileError, UsageError
-from onnxfit.files import bounds, side_files, sniff, wire
+from onnxfit.files import bounds, side_files, sniff, texts, wire
 from onnxfit.files.decode import decode_model
 from onnxfit.files.protos import tensors_in
 from onnxfit.graph import dtypes
@@ -81,9 +81,11 @@ def open_model(model: ModelLike | Source) -> Source:
     else:
         path = Path(model).absolute()
         skeleton = _read_skeleton(path, str(model), vault)
+    shown = str(model) if path else "the ModelProto"
     if not skeleton.HasField("graph"):
-        raise ModelFileError(f"{model if path else 'the ModelProto'} is not an ONNX model: it holds no graph")
-    bounds.require_within_limits(skeleton, str(model) if path else "the ModelProto")
+        raise ModelFileError(f"{shown} is not an ONNX model: it holds no graph")
+    bounds.require_within_limits(skeleton, shown)
+    texts.require_readable_names(skeleton, shown)
     for tensor in tensors_in(skeleton):
         if tensor.data_location == TensorProto.EXTERNAL:
             _adopt_external(tensor, path, vault)
@@ -102,13 +104,14 @@ def _read_skeleton(path: Path, shown: str, vault: Vault) -> ModelProto:
             head = file.read(sniff.HEAD_BYTES)
             if verdict := sniff.other_format(path, head):
                 raise ModelFileError(f"{shown} {verdict}")
-            pieces = wire.splice(
+            spliced = wire.splice(
                 file,
                 wanted=lambda _, length: length >= LARGE_BYTES,
                 swap=lambda offset, length: vault.refer(Span(path, offset, length)),
                 most_nodes=MOST_NODES,
             )
-        return ModelProto.FromString(b"".join(cast(list[bytes], pieces)))
+        data = b"".join(cast(list[bytes], spliced))
+        return ModelProto.FromString(data)
     except FileNotFoundError as error:
         raise ModelFileError(f"{shown} does not exist") from error
     except OSError as error:
@@ -116,7 +119,7 @@ def _read_skeleton(path: Path, shown: str, vault: Vault) -> ModelProto:
     except wire.TooManyNodes as error:
         raise bounds.too_many_nodes(shown) from error
     except (wire.WireError, DecodeError) as error:
-        if isinstance(error, wire.TooDeep) or "MaxDepth" in str(error):
+        if isinstance(error, wire.TooDeep) or (isinstance(error, DecodeError) and wire.is_too_deep(data)):
             raise bounds.too_deep(shown) from error
         if isinstance(error, wire.Truncated) and head.startswith(b"\x08"):  # Every exporter starts with ir_version.
             raise ModelFileError(f"{shown} is truncated: it ends in the middle of the model; copy it again") from error

@@ -4,6 +4,7 @@ import zipfile
 from pathlib import Path
 
 HEAD_BYTES = 1 << 16
+_ENGINE_MARKS = (b"ptrt", b"ftrt", b"vtrt")
 _EXPORT = "export it to ONNX first with `onnxfit export`"
 
 
@@ -49,12 +50,12 @@ def is_engine(path: Path) -> bool:
 
 def engine_start(head: bytes) -> int:
     """Ultralytics puts a length and a JSON record in front of the engine."""
-    return 4 + int.from_bytes(head[:4], "little") if head[4:6] == b'{"' else 0
+    return 4 + int.from_bytes(head[:4], "little") if head[4:6] == b'{"' and head[:4] not in _ENGINE_MARKS else 0
 
 
 def _is_engine(head: bytes) -> bool:
     start = engine_start(head)
-    return head[start : start + 4] in (b"ptrt", b"ftrt", b"vtrt")
+    return head[start : start + 4] in _ENGINE_MARKS
 
 
 def _archive(path: Path) -> str:

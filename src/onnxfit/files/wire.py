@@ -81,6 +81,15 @@ def splice(
     return message("model", 0, stream.seek(0, io.SEEK_END), 0)
 
 
+def is_too_deep(data: bytes) -> bool:
+    """Protobuf's own error does not say."""
+    try:
+        splice(io.BytesIO(data), lambda *_: True, lambda *_: b"")
+    except WireError as error:
+        return isinstance(error, TooDeep)
+    return False
+
+
 def _extent(tag: int, head: bytes, position: int) -> tuple[int, int]:
     """The lengths of a field's header and of its body."""
     wire_type = tag & 7

@@ -6,31 +6,33 @@ The file does not say which 1 in a shape is the batch, so this follows the usual
 import math
 from contextlib import suppress
 
-from onnxfit.errors import UsageError
+import numpy as np
+
 from onnxfit.graph import dim, edit
 from onnxfit.graph.dim import Dim, Shape
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Unknown, Value
+from onnxfit.ops.elementwise import BROADCASTING
 from onnxfit.surgery.table import Table
 
 BATCH = "batch"
+_BROADCASTING = frozenset({*BROADCASTING.split(), "Concat", "Expand"})
 _STATES = ("initial_h", "initial_c")
 
 
-def frozen_inputs(table: Table) -> tuple[list[Value], int]:
-    """The inputs that share the first one's fixed batch, and its length."""
+def frozen_inputs(table: Table) -> list[Value]:
+    """The inputs that share the first one's fixed batch."""
     ranked = [value for value in table.graph.inputs if value.shape]
     batched = [value for value in ranked if value.rank > 1] or ranked
     fixed = [value for value in batched if isinstance(value.dims[0], int)]
-    if not fixed:
-        raise UsageError("no input has a fixed first axis, so there is no batch to make dynamic")
-    return [value for value in fixed if value.dims[0] == fixed[0].dims[0]], fixed[0].size(0)
+    return [value for value in fixed if value.dims[0] == fixed[0].dims[0]]
 
 
 class Thaw:
     def __init__(self, table: Table) -> None:
         self.table, self.op = table, table.op
-        self.inputs, self.length = frozen_inputs(table)
+        self.inputs = frozen_inputs(table)
+        self.length = self.inputs[0].size(0)
         self._before = {value: value.shape for node in table.graph.nodes for value in (*node.inputs, *node.outputs)}
         self._leading: dict[Dim, int] = {}  # For an axis such as 49 * batch: how much of it varies more slowly.
 
@@ -50,6 +52,8 @@ class Thaw:
             inference.node(node)
 
     def _follow(self, node: Node) -> None:
+        if node.op in _BROADCASTING and self.length > 1:
+            self._keep_one_row(node)
         if node.op == "Reshape":
             self._reshape(node)
         elif node.op == "Resize" and (sizes := node.operand("sizes")) and not node.attr("axes"):
@@ -82,6 +86,23 @@ class Thaw:
                 self._leading[node.output.dims[position]] = leading
         if node.attrs.pop("allowzero", None):
             node.proto = None
+
+    def _keep_one_row(self, node: Node) -> None:
+        """A constant that repeats itself for each row would broadcast to any batch if it did not."""
+        if node.op == "Expand":
+            x, lengths = node.inputs
+            axis = self._axis(x)
+            position = 0 if axis is None else axis + lengths.count - x.rank
+            if lengths.is_constant and position >= 0 and lengths.array[position] == self.length:
+                edit.set_input(
+                    node, 1, self.op.constant(np.where(np.arange(lengths.count) == position, 1, lengths.array))
+                )
+            return
+        batched = next((x for x in node.inputs if self._axis(x) == 0), None)
+        for position, value in enumerate(node.inputs):
+            is_tiled = batched and value.is_constant and value.rank == batched.rank and value.dims[0] == self.length
+            if is_tiled and (value.array == value.array[:1]).all():
+                edit.set_input(node, position, self.op.constant(value.array[:1], value.dtype, value.name))
 
     def _repeat(self, node: Node, position: int, axis: int, leader: Value, its_axis: int) -> None:
         """A constant of one row, such as a class token, is given to every row."""

@@ -7,7 +7,7 @@ import numpy as np
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
-from onnxfit.graph import dtypes
+from onnxfit.graph import dtypes, edit
 from onnxfit.graph.dim import Sym
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
@@ -37,13 +37,16 @@ class Changes:
 def check_cut(before: Source, piece: Source, given: list[Sample], pinned: Feeds) -> Verification:
     """Fed the original's own tensors at the cut, the piece has to give the original's."""
     whole, part = Table(before), Table(piece)
+    for value in [value for value in whole.graph.inputs if value.name in pinned]:
+        edit.redirect(value, whole.context.constant(pinned[value.name]))
+        whole.graph.inputs.remove(value)
     own = {value.name for value in whole.graph.inputs}
     names = [*(value.name for value in part.graph.inputs if value.name not in own), *part.outputs]
     stand_ins.expose(whole.graph, [(name, whole.tensor(name)) for name in names])
     with staging_folder(None) as first, staging_folder(None) as second:
         workshop = Workshop(first, traced := whole.snapshot())
         other = Workshop(second, piece)
-        expectations, obstacle = expect(workshop, Baseline(None, traced, False, given, pinned))
+        expectations, obstacle = expect(workshop, Baseline(None, traced, False, given, {}))
         if not expectations.found or workshop.has_plugins or other.has_plugins:
             return _only_runs(other, piece, "plugins cannot be run here" if expectations.found else obstacle)
         results = []

@@ -6,12 +6,15 @@ from onnx import AttributeProto, ModelProto, helper
 
 from onnxfit.errors import UsageError
 from onnxfit.files.protos import nodes_in
+from onnxfit.files.texts import metadata_of
 from onnxfit.verify.user_inputs import nearest_names
 
 
 def change(proto: ModelProto, new: Mapping[str, str], dropped: Sequence[str], strip: bool) -> None:
     """`strip` also takes what exporters leave on nodes, which often holds paths and source code."""
-    entries = {entry.key: entry.value for entry in proto.metadata_props}
+    if not (new or dropped or strip):
+        return
+    entries = metadata_of(proto)
     for key in dropped:
         if key not in entries:
             raise UsageError(

@@ -45,6 +45,7 @@ def limits_of(target: Target) -> dict[str, Limit]:
     )
 
 
+@cache
 def missing_operator(op: str, target: Target) -> Limit:
     if not target.is_tensorrt:
         return Limit("operator", f"ONNX Runtime has no {op}", (target.name,), target.evidence)

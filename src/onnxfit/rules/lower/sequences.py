@@ -3,7 +3,7 @@
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Unknown, Value
 from onnxfit.rewrite.builder import Builder
-from onnxfit.rewrite.rule import Results, decomposition
+from onnxfit.rewrite.rule import Results, decomposition, simplification
 
 
 @decomposition("sequence", "SequenceAt SequenceLength ConcatFromSequence")
@@ -16,6 +16,17 @@ def sequence(node: Node, op: Builder) -> Results:
         return items[node.inputs[1].array.item()]
     axis = node.attr("axis")
     return op.Concat(*(op.Unsqueeze(item, [axis]) if node.attr("new_axis") else item for item in items), axis=axis)
+
+
+@simplification("fixed-sequence", "SequenceAt")
+def fixed_sequence(node: Node, op: Builder) -> Results | None:
+    """A sequence that is only built to be taken apart, as PyTorch spells `split`, becomes its tensors."""
+    whole = node.inputs[0]
+    is_only_read = all(reader.op == "SequenceAt" and reader.inputs[1].is_constant for reader in whole.consumers)
+    if not is_only_read or not whole.made_by("SequenceConstruct", "SplitToSequence"):
+        return None
+    items, position = _items(op, whole), node.inputs[1].array.item()
+    return items[position] if -len(items) <= position < len(items) else None
 
 
 def _items(op: Builder, value: Value) -> list[Value]:

@@ -1,9 +1,7 @@
 """Tiny detectors of each family, with random weights that find many overlapping boxes in blotchy pictures."""
 
 import numpy as np
-import pytest
 from onnx import helper
-from PIL import Image
 from support import model, weights
 
 SIDE, CLASSES = 64, 3
@@ -74,17 +72,3 @@ def build(family, size=f"1,3,{SIDE},{SIDE}"):
     proto = model(inputs, body, ten=5.0, side=float(SIDE), **given)
     helper.set_model_props(proto, {"end2end": "True", "names": "{0: 'a', 1: 'b', 2: 'c'}"})
     return proto
-
-
-@pytest.fixture
-def detector():
-    return build
-
-
-@pytest.fixture
-def pictures(tmp_path):
-    (folder := tmp_path / "pictures").mkdir()
-    for index, size in enumerate([(96, 54), (70, 70)]):
-        blotches = np.random.default_rng(index).integers(0, 256, (9, 12, 3), np.uint8)
-        Image.fromarray(blotches).resize(size, Image.Resampling.BICUBIC).save(folder / f"{index}.png")
-    return folder
