@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint docs rtx
+.PHONY: demo test lint docs rtx extras python36 installed
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/make_detector.py examples/detector.onnx
@@ -24,6 +24,17 @@ docs: $(VENV)/.base
 # With this, `make test` also asks the real TensorRT-RTX builder. It needs x86-64 and no GPU.
 rtx: $(VENV)/.base
 	$(INSTALL) '.[rtx]'
+
+# With this, it also tests export, timm's and torchvision's models, and view. PyTorch takes several GB.
+extras: $(VENV)/.dev
+	$(INSTALL) '.[gpu,rtx,torch,view]' timm torchvision
+
+# The boards' Python, for the tests of a bundle's script. It needs micromamba.
+python36: $(VENV)/.base
+	test -x $(VENV)/python36/bin/python3.6 || micromamba create -q -y -p $(abspath $(VENV))/python36 -c conda-forge python=3.6
+
+installed: $(VENV)/.base
+	$(BIN)/python tools/try_installs.py
 
 $(VENV)/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -18,7 +18,9 @@ from onnxfit.verify.samples import Sample
 from onnxfit.verify.tracing import batches, computed_values
 
 
-def compare_layers(first: Subject, second: Subject, sample: Sample, tolerance: Tolerance, most: int | None = None) -> list[Agreement]:
+def compare_layers(
+    first: Subject, second: Subject, sample: Sample, tolerance: Tolerance, most: int | None = None
+) -> list[Agreement]:
     """Every tensor that both have by name, or `most` that are evenly spread, a batch at a time."""
     model, others = first.load(), computed_values(second.load())
     shared, rows = [name for name in computed_values(model) if name in others], []
