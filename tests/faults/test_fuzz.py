@@ -96,3 +96,11 @@ def test_a_description_may_be_in_another_encoding_and_a_name_may_not(command):
     assert command("fix m.onnx -t trt-7.1 -o o.onnx")[0] == 0 and b"caf\xe9" in Path("o.onnx").read_bytes()
     Path("m.onnx").write_bytes(proto.SerializeToString().replace(b"NAME", b"caf\xe9"))
     assert "is not UTF-8" in command("inspect m.onnx")[1]
+
+
+def test_weights_in_an_attribute_that_misstates_its_type(tmp_path):
+    proto = onnx.ModelProto.FromString(LARGE.SerializeToString())
+    proto.graph.node[1].attribute[0].type = onnx.AttributeProto.INT
+    onnx.save(proto, tmp_path / "m.onnx")
+    source = open_model(tmp_path / "m.onnx")
+    assert whole_proto(source.skeleton, source.vault) == proto

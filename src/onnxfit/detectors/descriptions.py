@@ -1,6 +1,7 @@
 """Class names and anchors, from metadata, text files and YAML."""
 
 import ast
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,7 @@ _DEFAULT_ANCHORS = {
     (8, 16, 32): "10,13,16,30,33,23, 30,61,62,45,59,119, 116,90,156,198,373,326",
     (8, 16, 32, 64): "19,27,44,40,38,94, 96,68,86,152,180,137, 140,301,303,264,238,542, 436,615,739,380,925,792",
 }
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _MOST_ANCHOR_ITEMS = 1000
 _BACKGROUND = ("background", "__background__", "_background_", "no object", "n/a", "void")
 
@@ -52,7 +54,7 @@ def _listed(names: Any, origin: object) -> list[str]:
         names = [name for _, name in sorted(names.items(), key=lambda item: int(item[0]))]
     if not isinstance(names, list) or not all(isinstance(name, str | int) for name in names):
         raise UsageError(f"the names in {origin} are neither a list nor numbered from 0")
-    return [printable(" ".join(str(name).split())) for name in names]
+    return [_CONTROL.sub(lambda found: printable(found[0]), " ".join(str(name).split())) for name in names]
 
 
 def class_names(path: Path | None, metadata: Mapping[str, str], classes: int | None) -> list[str] | None:
@@ -70,6 +72,8 @@ def class_names(path: Path | None, metadata: Mapping[str, str], classes: int | N
         return None
     if classes is not None and len(names) == classes + 1 and names[0].lower() in _BACKGROUND:
         names = names[1:]
+    if names == [""]:
+        raise UsageError(f"{path} is empty")
     if "" in names:
         raise UsageError(f"class {names.index('')} has no name in {path or 'the metadata'}")
     if classes not in (None, len(names)):

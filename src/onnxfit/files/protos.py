@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
-_PLAIN = {AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.FLOATS, AttributeProto.STRING}
-
 
 def tensors_in(model: ModelProto) -> Iterator[TensorProto]:
     yield from _in_graph(model.graph)
@@ -30,11 +28,11 @@ def _in_graph(graph: GraphProto) -> Iterator[TensorProto]:
 
 def _in_nodes(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
     for node in nodes:
-        for attribute in node.attribute:
-            if attribute.type in _PLAIN:
-                continue
+        for attribute in node.attribute:  # Whatever its stated type: a tensor that is missed here loses its data.
             if attribute.HasField("t"):
                 yield attribute.t
+            if attribute.HasField("g"):
+                yield from _in_graph(attribute.g)
             yield from attribute.tensors
-            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+            for graph in attribute.graphs:
                 yield from _in_graph(graph)

@@ -30,6 +30,8 @@ def read_arrays(path: Path) -> list[Feeds]:
             return [_read_all(path, {name.removesuffix(".npy"): archive.open(name) for name in archive.namelist()})]
     except FileNotFoundError as error:
         raise UsageError(f"{path} does not exist") from error
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path} is not valid JSON: {error}") from error
     except (
         OSError,
         ValueError,
