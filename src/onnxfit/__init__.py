@@ -9,7 +9,7 @@ from onnxfit.version import VERSION
 if TYPE_CHECKING:
     from onnxfit.api.adapting import AdaptResult, adapt
     from onnxfit.api.building import BuildResult, build
-    from onnxfit.api.bundling import BundleResult, bundle
+    from onnxfit.api.bundling import bundle
     from onnxfit.api.checking import check
     from onnxfit.api.comparing import CompareResult, compare
     from onnxfit.api.compiling import compile
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from onnxfit.api.exporting import ExportResult, export
     from onnxfit.api.fixing import fix, simplify
     from onnxfit.api.inspecting import inspect
+    from onnxfit.api.packing import BundleResult
     from onnxfit.api.results import CheckResult, Diagnostic, FixResult, InspectResult
     from onnxfit.api.running import RunResult, run
     from onnxfit.api.viewing import ViewResult, view
@@ -74,7 +75,8 @@ _HOMES = {
     "api.adapting": ["AdaptResult", "adapt"],
     "api.detecting": ["DetectResult", "detect"],
     "api.building": ["BuildResult", "build"],
-    "api.bundling": ["BundleResult", "bundle"],
+    "api.bundling": ["bundle"],
+    "api.packing": ["BundleResult"],
     "api.compiling": ["compile"],
     "api.exporting": ["ExportResult", "export"],
     "api.editing": ["edit"],

@@ -1,6 +1,8 @@
 """Numbers and names as a person reads them, in a terminal or on a page."""
 
+import difflib
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 
 
@@ -32,3 +34,12 @@ def number_text(number: float | None, digits: int = 4) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def nearest_names(name: str, names: Sequence[str]) -> str:
+    close = difflib.get_close_matches(name, names, n=3) or names[:5]
+    return ", ".join(f"'{other}'" for other in close)
+
+
+def commonest(counts: Counter[str]) -> str:
+    return ", ".join(f"{kind} ({count:,})" for kind, count in counts.most_common(4)) + ", ..." * (len(counts) > 4)

@@ -13,6 +13,7 @@ from support import model, weights
 import onnxfit
 from onnxfit.files.protos import tensors_in
 from onnxfit.files.read import open_model
+from onnxfit.files.texts import escape_descriptions
 from onnxfit.files.write import whole_proto
 
 BRANCHES = "a = Add(x, w) y = If(c) <then_branch=t () => (float[2050] p) { p = Mul(a, k) }, else_branch=e () => (float[2050] q) { q = Neg(a) }>"
@@ -70,10 +71,9 @@ def test_the_same_model_or_a_clean_refusal(tmp_path, random, proto):
             source = open_model(path)
         except onnxfit.ModelFileError:
             return
-        assert (
-            theirs is not None
-            and whole_proto(source.skeleton, source.vault).SerializeToString() == theirs.SerializeToString()
-        )
+        assert theirs is not None
+        escape_descriptions(theirs)
+        assert whole_proto(source.skeleton, source.vault).SerializeToString() == theirs.SerializeToString()
 
     fuzz(random, proto, 150, attempt)
 
@@ -92,8 +92,9 @@ def test_a_description_may_be_in_another_encoding_and_a_name_may_not(command):
     proto = model("float[2] x", "[NAME] y = HardSwish(x)", 14)
     proto.graph.node[0].doc_string = proto.producer_name = proto.metadata_props.add(key="k").value = "TEXT"
     Path("m.onnx").write_bytes(proto.SerializeToString().replace(b"TEXT", b"caf\xe9"))
-    assert command("inspect m.onnx --json")[1]["metadata"] == {"k": "caf\ufffd"}
-    assert command("fix m.onnx -t trt-7.1 -o o.onnx")[0] == 0 and b"caf\xe9" in Path("o.onnx").read_bytes()
+    assert command("inspect m.onnx --json")[1]["metadata"] == {"k": r"caf\xe9"}
+    assert command("fix m.onnx -t trt-7.1 -o o.onnx")[0] == 0 and onnx.load("o.onnx").producer_name == r"caf\xe9"
+    onnx.checker.check_model("o.onnx")
     Path("m.onnx").write_bytes(proto.SerializeToString().replace(b"NAME", b"caf\xe9"))
     assert "is not UTF-8" in command("inspect m.onnx")[1]
 
@@ -104,3 +105,20 @@ def test_weights_in_an_attribute_that_misstates_its_type(tmp_path):
     onnx.save(proto, tmp_path / "m.onnx")
     source = open_model(tmp_path / "m.onnx")
     assert whole_proto(source.skeleton, source.vault) == proto
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "MaxPool<kernel_shape=[2.0,2.0]>(x)",
+        "AveragePool<kernel_shape=[2,2], pads=[0.5,0.5,0.5,0.5]>(x)",
+        "Transpose<perm=1>(x)",
+    ],
+)
+def test_attributes_that_make_no_shape(command, node):
+    proto = model("float[1,2,4,4] x", "y = Relu(x)")
+    proto.graph.node[0].CopyFrom(onnx.parser.parse_node(f"y = {node}"))
+    onnx.save(proto, "m.onnx")
+    assert command("inspect m.onnx")[0] == 0
+    status, said = command("fix m.onnx -t trt-8.2 -o o.onnx")
+    assert status == 1 and "internal error" not in said and not Path("o.onnx").exists()

@@ -4,7 +4,7 @@ from onnxfit.graph.node import Node
 from onnxfit.ops.elementwise import BROADCASTING, broadcast_shapes
 
 _RANKS = {"GRU": 3, "Gemm": 2, "LSTM": 3, "RNN": 3}
-CHECKED_OPS = frozenset({*BROADCASTING.split(), *_RANKS, "Concat", "Conv", "MatMul", "PRelu", "Reshape"})
+CHECKED_OPS = frozenset({*BROADCASTING.split(), *_RANKS, "Concat", "Conv", "MatMul", "PRelu", "Reshape", "Transpose"})
 
 
 def has_impossible_shapes(node: Node) -> bool:
@@ -20,6 +20,8 @@ def has_impossible_shapes(node: Node) -> bool:
         return False
     if node.op == "Reshape":
         return other.is_constant and x.is_static and node.output.is_static and x.count != node.output.count
+    if node.op == "Transpose":
+        return bool(order := node.ints("perm")) and len(order) != x.rank
     if node.op == "Conv":
         return x.rank != other.rank or differ(x.dims[1], other.dims[1] * node.attr("group"))
     if node.op == "MatMul":

@@ -8,7 +8,7 @@ from onnx import TypeProto
 from onnxfit.analysis import constants, fallback
 from onnxfit.analysis.element_types import output_types
 from onnxfit.graph import dim, dtypes
-from onnxfit.graph.dim import Dim
+from onnxfit.graph.dim import Dim, Sym
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Unknown, Value
 from onnxfit.ops.registry import SHAPE_RULES, SPLIT_SHAPE_RULES, Partial
@@ -93,11 +93,9 @@ class Inference:
         """An axis of unknown length keeps what was known of it, or else gets a symbol of its own."""
         if shape is None:
             return
-        if any(size is None or (isinstance(size, int) and size < 0) for size in shape):
+        if any(map(_is_no_length, shape)):
             known = value.shape if value.shape is not None and len(value.shape) == len(shape) else [None] * len(shape)
-            shape = [
-                old if size is None or (isinstance(size, int) and size < 0) else size for size, old in zip(shape, known)
-            ]
+            shape = [old if _is_no_length(size) else size for size, old in zip(shape, known)]
         value.shape = tuple(
             dim.symbol(f"?{next(self._serial)}", 0) if size is None else dim.as_size(size) for size in shape
         )
@@ -116,6 +114,11 @@ class Inference:
             anonymous = is_placeholder(entry.dim_param) or named in dims
             dims.append(dim.symbol(f"{name}[{axis}]", least) if anonymous else named)
         return tuple(dims)
+
+
+def _is_no_length(size: object) -> bool:
+    """A malformed attribute can make a length negative, or a fraction."""
+    return size < 0 if isinstance(size, int) else not isinstance(size, Sym)
 
 
 def _facts(value: Value) -> tuple[object, ...]:

@@ -8,15 +8,15 @@ from pathlib import Path
 from onnxfit.api import adaptations, pages
 from onnxfit.api.adaptations import Adaptation, Brief
 from onnxfit.api.box_checks import LEAST_SHARE, BoxReport
-from onnxfit.api.bundling import BundleResult, Packing, pack, trtexec_of
 from onnxfit.api.exhibits import Exhibits
 from onnxfit.api.fixing import Delivery, passes, run_job
 from onnxfit.api.options import Options, PathLike, ShapeLike, names, optional_paths
+from onnxfit.api.packing import BundleResult, Packing, pack, trtexec_of
 from onnxfit.api.results import Document, FixResult
 from onnxfit.api.vision import ImageModel, Reading, parse_size
 from onnxfit.consumers import contracts, triton
 from onnxfit.consumers.wrapping import MOST_CANDIDATES, Suppression
-from onnxfit.deploy.packing import Package
+from onnxfit.deploy.package import Package
 from onnxfit.detectors.layout import IMAGENET
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import write_atomically

@@ -1,15 +1,13 @@
 """`build`: an engine from the real builder."""
 
-import shlex
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from onnxfit.api import halving, reporting
-from onnxfit.api.doctoring import TEGRA_RELEASE
-from onnxfit.api.engine_options import Shapes, asked_shapes, numbers_of, precision_of, workspace_bytes
+from onnxfit.api.builders import capability_of, library_of, require_consistent, run_builder
+from onnxfit.api.engine_options import Shapes, asked_shapes, detector_shapes, numbers_of, precision_of, workspace_bytes
 from onnxfit.api.explaining import Entry, causes
 from onnxfit.api.fixing import Delivery, run_job
 from onnxfit.api.inspecting import detector_layout, facts_of
@@ -17,18 +15,17 @@ from onnxfit.api.job import Job, has_error
 from onnxfit.api.options import Options, PathLike, names
 from onnxfit.api.results import Diagnostic, Document, FixResult
 from onnxfit.deploy import profiles
-from onnxfit.deploy.record import EngineRecord, record_path, sha256_of
-from onnxfit.errors import ModelFileError, UsageError
-from onnxfit.extras import install_command
+from onnxfit.deploy.record import EngineRecord, record_path
+from onnxfit.detectors.layout import Layout
+from onnxfit.errors import UsageError
 from onnxfit.files.atomic import publish_file, staging_folder, write_atomically
-from onnxfit.files.read import ModelLike, Source, open_model
+from onnxfit.files.read import ModelLike, Source, open_model, sha256_of
 from onnxfit.files.texts import metadata_of
-from onnxfit.files.write import write_model
 from onnxfit.precision.emulate import has_half
 from onnxfit.precision.planner import HalfRequest
 from onnxfit.progress import Progress, quiet
 from onnxfit.runtimes import tensorrt
-from onnxfit.targets.names import is_jetson, release_number, resolve_target
+from onnxfit.targets.names import release_number, resolve_target
 from onnxfit.verify.images import Preparation
 from onnxfit.verify.stand_ins import infer_all, plugin_nodes
 from onnxfit.verify.user_inputs import InputsLike
@@ -78,7 +75,7 @@ def build(
     resolved, source, engine = resolve_target(target), open_model(model), Path(output)
     cache, release = None if timing_cache is None else Path(timing_cache), release_number(target)
     order = tensorrt.Order(
-        _library(target),
+        library_of(target),
         "",
         {},
         {},
@@ -87,9 +84,9 @@ def build(
         plugin_libraries=[str(Path(path).absolute()) for path in names(plugin_libraries)],
         dla_core=dla_core,
         gpu_fallback=gpu_fallback,
-        compute_capabilities=[_capability(text) for text in names(compute_capabilities)],
+        compute_capabilities=[capability_of(text) for text in names(compute_capabilities)],
     )
-    _require_consistent(order, fp16)
+    require_consistent(order, fp16)
     source.require_apart(engine, record_path(engine), cache)
     plugins = frozenset(node.op_type for node in plugin_nodes(source.load()) if order.plugin_libraries)
     options = Options(inputs=inputs, images=images or Preparation(), plugins=plugins, progress=progress)
@@ -108,7 +105,10 @@ def build(
         result.findings = [finding for finding in findings if finding.silent]
         return result
     graph = job.model.graph
-    profile = profiles.choose(graph, asked_shapes(graph, min_shapes, opt_shapes, max_shapes), job.given)
+    asked, layout = asked_shapes(graph, min_shapes, opt_shapes, max_shapes), detector_layout(source)
+    if not any(asked) and not inputs and (usual := detector_shapes(graph, layout)):
+        asked, result.notes = usual
+    profile = profiles.choose(graph, asked, job.given)
     precision = precision_of(job.model, fp16)
     result.notes += profile.warning() + (_about_the_switch(job) if precision == "fp16 switch" else [])
     # Without strong typing a builder runs half nodes in float32, or with its switch, float32 nodes in half.
@@ -116,11 +116,13 @@ def build(
     switch = precision != "float32" and has_switch and not typed
     order = replace(order, shapes=profile.shapes, values=profile.values, fp16=switch, strongly_typed=typed)
     with staging_folder(engine) as folder:
-        report = _run(order, built, folder, cache, progress)
+        report = run_builder(order, built, folder, cache, progress)
         if report.stage != "done":
             return _explained(result, report, order, built, source, findings)
         source.require_unchanged()
-        result.record = _record(source, built, folder / "engine", result.target, order, report, precision, profile)
+        result.record = _record(
+            source, built, folder / "engine", result.target, order, report, precision, profile, layout
+        )
         result.ok, result.engine, result.bytes = True, engine, (folder / "engine").stat().st_size
         if cache:
             write_atomically(cache, (folder / "cache").read_bytes())
@@ -128,44 +130,6 @@ def build(
         publish_file(folder / "engine", engine)
         publish_file(folder / "record", record_path(engine))
     return result
-
-
-def _library(target: str) -> str:
-    release = resolve_target(target).target
-    if not release.is_tensorrt:
-        raise UsageError("build needs a TensorRT target; ONNX Runtime loads the ONNX file itself")
-    if release.name == "trt-rtx":
-        if not tensorrt.is_installed(tensorrt.RTX):
-            raise UsageError(f"TensorRT-RTX is not installed; run: {install_command('rtx')}")
-        return tensorrt.RTX
-    if is_jetson(target) and not TEGRA_RELEASE.exists():
-        raise UsageError(f"an engine for {target} has to be built on the board; {_bundling(target)}")
-    if not tensorrt.is_installed(tensorrt.CLASSIC):
-        raise UsageError(f"TensorRT {release_number(target)} is not installed here; {_bundling(target)}")
-    if numbers_of(release_number(target) or "") < (8, 0):
-        raise UsageError(f"build drives TensorRT 8 and later; {_bundling(target)}")
-    return tensorrt.CLASSIC
-
-
-def _bundling(target: str) -> str:
-    return f"`onnxfit bundle MODEL --target {shlex.quote(target)} -o DIR` writes a folder that builds it where it is"
-
-
-def _capability(text: str) -> str:
-    """From 8.6, 86 or sm_86."""
-    digits = str(text).lower().removeprefix("sm").strip("_ ").replace(".", "")
-    if not digits.isdecimal() or len(digits) < 2:
-        raise UsageError(f"'{text}' is not a compute capability; write it like 8.6")
-    return f"{digits[:-1]}.{digits[-1]}"
-
-
-def _require_consistent(order: tensorrt.Order, fp16: bool) -> None:
-    if order.compute_capabilities and order.library != tensorrt.RTX:
-        raise UsageError("--compute-capability is for trt-rtx; classic TensorRT builds for the GPU that it runs on")
-    if order.dla_core is None and order.gpu_fallback:
-        raise UsageError("--allow-gpu-fallback goes with --dla-core")
-    if order.dla_core is not None and (order.library == tensorrt.RTX or order.dla_core < 0 or not fp16):
-        raise UsageError("--dla-core takes 0 or 1, and needs --fp16 and the classic TensorRT of a Xavier or an Orin")
 
 
 def _findings(job: Job) -> list[Diagnostic]:
@@ -180,31 +144,6 @@ def _about_the_switch(job: Job) -> list[str]:
         if not (report := halving.check_switch(job)).survives:
             return [f"the FP16 switch may not be safe: in emulation the error at {report.where} is {report.error:.2g}"]
     return []
-
-
-def _run(
-    order: tensorrt.Order, built: Source, folder: Path, cache: Path | None, progress: Progress
-) -> tensorrt.BuildReport:
-    if cache and cache.exists():
-        try:
-            shutil.copyfile(cache, folder / "cache")
-        except OSError as error:
-            raise ModelFileError(f"cannot read {cache}: {error.strerror}") from error
-    model = built.path or write_model(built.skeleton, built.vault, folder / "model.onnx").path
-    files = replace(
-        order, model=str(model), engine=str(folder / "engine"), timing_cache=str(folder / "cache") if cache else None
-    )
-    report = tensorrt.build(files, progress)
-    said = " ".join(report.errors)
-    if report.stage == "release":
-        raise UsageError(
-            f"TensorRT {order.release} is not installed here, but {report.version}; {_bundling(f'trt-{order.release}')}"
-        )
-    if report.stage == "start":
-        raise UsageError(f"{order.library} cannot start; classic TensorRT needs a GPU. {said}")
-    if report.stage in ("options", "write"):
-        raise UsageError(said if report.stage == "options" else f"cannot write the engine: {said}")
-    return report
 
 
 def _explained(
@@ -234,8 +173,9 @@ def _record(
     report: tensorrt.BuildReport,
     precision: str,
     profile: profiles.Profile,
+    layout: Layout | None,
 ) -> EngineRecord:
-    facts, layout = facts_of(built), detector_layout(source)
+    facts = facts_of(built)
     return EngineRecord(
         engine_sha256=sha256_of(engine),
         model=source.path.name if source.path else None,

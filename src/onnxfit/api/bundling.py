@@ -1,68 +1,21 @@
 """`bundle`: a folder that builds, checks and times a model on the board."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from onnxfit.api.comparing import saved_outputs
-from onnxfit.api.engine_options import Shapes, asked_shapes, numbers_of, precision_of, workspace_bytes
+from onnxfit.api.engine_options import Shapes, workspace_bytes
 from onnxfit.api.fixing import Delivery, run_job
-from onnxfit.api.inspecting import detector_layout, facts_of
 from onnxfit.api.options import Options, PathLike, ShapeLike, names
-from onnxfit.api.results import Document, FixResult
-from onnxfit.deploy import criteria, profiles
-from onnxfit.deploy.criteria import Boxes, Unusable
-from onnxfit.deploy.packing import Package
-from onnxfit.deploy.trtexec import Trtexec, require_usable
-from onnxfit.detectors.layout import METADATA_KEY
+from onnxfit.api.packing import BundleResult, Packing, pack, recorded_pixels, trtexec_of
 from onnxfit.errors import UsageError
-from onnxfit.files.atomic import staging_folder
-from onnxfit.files.read import ModelLike, Source, open_model
-from onnxfit.files.texts import metadata_of
+from onnxfit.files.read import ModelLike, open_model
 from onnxfit.files.write import write_folder
-from onnxfit.precision.builder_switch import run_in_half
 from onnxfit.precision.planner import HalfRequest
 from onnxfit.progress import Progress, quiet
-from onnxfit.runtimes.base import Feeds, RunFailure
-from onnxfit.targets.names import release_number, resolve_target
-from onnxfit.verify.compare import flattened
-from onnxfit.verify.expectations import ALL_ZEROS
+from onnxfit.targets.names import resolve_target
 from onnxfit.verify.images import Preparation
-from onnxfit.verify.samples import Sample
-from onnxfit.verify.stand_ins import infer_all
-from onnxfit.verify.user_inputs import InputsLike, load_samples
-from onnxfit.verify.verifier import Baseline, expect, run_all, sensitivity
-from onnxfit.verify.workshop import Workshop
-
-_MOST_SAMPLES = 4
-
-
-@dataclass
-class BundleResult(Document):
-    """If `ok` is false nothing was written, and `fix` or `reason` says why."""
-
-    ok: bool
-    fix: FixResult | None = None
-    reason: str = ""
-    tensorrt: str = ""
-    precision: str = ""
-    samples: list[str] = field(default_factory=list)
-    compares: str = "numbers"  # Or detections.
-    loosest: float = 0.0  # The widest bound on a number, as a share of its output's range.
-    notes: list[str] = field(default_factory=list)
-    written: list[Path] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Packing:
-    target: str
-    fp16: bool = False
-    inputs: InputsLike | None = None
-    images: Preparation | None = None
-    shapes: tuple[Shapes, ...] = (None, None, None)
-    workspace: int | None = None
-    expected: Path | None = None
-    plugin_floor: float = 0.0  # The score below which the model's suppression plugin returns nothing.
+from onnxfit.verify.user_inputs import InputsLike
 
 
 def bundle(
@@ -88,7 +41,7 @@ def bundle(
     source.require_apart(folder / "model.onnx")
     if saved and not inputs:
         raise UsageError("--load-outputs needs the --inputs that they were made from")
-    images = images if images not in (None, Preparation()) else _recorded_pixels(source)
+    images = images if images not in (None, Preparation()) else recorded_pixels(source)
     packing = Packing(target, fp16, inputs, images, (min_shapes, opt_shapes, max_shapes), workspace_bytes(workspace))
     options = Options(
         input_shapes or {}, inputs=inputs, images=images, plugins=frozenset(names(plugins)), progress=progress
@@ -105,107 +58,3 @@ def bundle(
         result.written = write_folder(folder, "model.onnx", fixed._source.skeleton, fixed._source.vault, package.files)
         fixed.after = replace(fixed.after, path=result.written[0])
     return result
-
-
-def trtexec_of(target: str) -> Trtexec:
-    release = release_number(target)
-    if release is None:
-        raise UsageError("a bundle is for a board's trtexec, so it needs a JetPack or a classic TensorRT as its target")
-    return Trtexec(numbers_of(release))
-
-
-def pack(model: Source, reference: Source, packing: Packing) -> tuple[BundleResult, Package]:
-    """`reference` computes here what `model` should on the board: it is float32, and has no plugin."""
-    facts, loaded, release = facts_of(model), infer_all(model.load()), release_number(packing.target) or ""
-    for role, bindings in (("input", facts.inputs), ("output", facts.outputs)):
-        for binding in bindings:
-            require_usable(role, binding.name, binding.type)
-    precision, graph = precision_of(loaded, packing.fp16), loaded.graph
-    result = BundleResult(False, tensorrt=release, precision=precision)
-    asked = asked_shapes(graph, *packing.shapes)
-    given = load_samples(packing.inputs, graph.inputs, frozenset(), packing.images or _recorded_pixels(reference))
-    samples = given or (list(profiles.corners(graph, profiles.choose(graph, asked, []))) if any(asked) else [])
-    with staging_folder(None) as folder:
-        cases = _cases(Workshop(folder, reference), model, reference, samples, precision != "float32", packing)
-        profile = profiles.choose(graph, asked, [sample for sample, _, _ in cases])
-        trtexec, target = trtexec_of(packing.target), resolve_target(packing.target).target
-        package = Package(target.name, release, trtexec, profile, precision, packing.workspace)
-        _fill(package, cases, model, reference, packing, result)
-    for name, (least, _, most) in profile.ranges.items() if not any(asked) else ():
-        sizes = f"{profiles.spelled(least)} to {profiles.spelled(most)}"
-        result.notes.append(f"the engine takes '{name}' only from {sizes}; see --min-shapes and --max-shapes")
-    result.ok, result.samples = bool(package.samples), [sample["label"] for sample in package.samples]
-    if not result.ok:
-        remedy = "give real --inputs" + ", or see `onnxfit check --fp16`" * (precision != "float32")
-        result.reason = f"no sample would tell a wrong engine from a right one; {remedy}"
-    return result, package
-
-
-Case = tuple[Sample, Feeds, list[Feeds]]  # The right outputs, and those of runs that round differently.
-
-
-def _cases(
-    workshop: Workshop, model: Source, reference: Source, samples: list[Sample], half: bool, packing: Packing
-) -> list[Case]:
-    if packing.expected:
-        declared = [dict.fromkeys(entry.name for entry in model.skeleton.graph.output)] * len(samples)
-        saved = saved_outputs(packing.expected, declared, inputs_given=True)
-        if any(outputs.keys() != declared[0].keys() for outputs in saved):
-            raise UsageError(f"{packing.expected} has to hold the outputs {', '.join(declared[0])}")
-        return [(sample, outputs, []) for sample, outputs in zip(samples, saved)]
-    if workshop.has_plugins or workshop.is_random:
-        kind = "a plugin" if workshop.has_plugins else "a random operator"
-        raise UsageError(
-            f"the model has {kind}, so its outputs cannot be computed here; give them with --inputs and "
-            "--load-outputs, or use `onnxfit adapt --bundle` for a detector"
-        )
-    expectations, obstacle = expect(workshop, Baseline(None, reference, False, samples, {}))
-    found = [case for label, case in expectations.found.items() if label != ALL_ZEROS][: len(samples) or None]
-    if not found:
-        raise UsageError(f"a bundle needs expected outputs, and {obstacle}")
-    found = found[:: -(-len(found) // (2 * _MOST_SAMPLES))]
-    rounded = sensitivity(workshop, reference, found, {})
-    if half:
-        emulated = workshop.runnable(reference if packing.plugin_floor else model)
-        run_in_half(emulated)
-        try:
-            for runs, outputs in zip(rounded, run_all(workshop.write(emulated), [e.sample.feeds for e in found])):
-                runs.append(outputs)
-        except RunFailure as failure:
-            raise UsageError(f"the model does not run in emulated half precision: {failure}") from failure
-    return [(e.sample, flattened(e.outputs), [*map(flattened, runs)]) for e, runs in zip(found, rounded)]
-
-
-def _fill(
-    package: Package, cases: list[Case], model: Source, reference: Source, packing: Packing, result: BundleResult
-) -> None:
-    here, half = next(_boxes(reference), None), package.precision != "float32"
-    outputs = tuple(declared.name for declared in model.skeleton.graph.output)
-    there = Boxes("plugin", outputs, packing.plugin_floor) if packing.plugin_floor else here
-    result.compares = "detections" if here else "numbers"
-    for sample, right, rounded in cases:
-        package.profile.require(sample)
-        try:
-            if here and there:
-                found = criteria.for_boxes(here, there, right, rounded, half)
-            else:
-                found = criteria.for_numbers(package.next_folder, right, rounded, half)
-        except Unusable as reason:
-            result.notes.append(f"{sample.label} is left out: {reason}")
-            continue
-        package.add(sample, found)
-        result.loosest = max(result.loosest, found.loosest)
-        if len(package.samples) == _MOST_SAMPLES:
-            break
-
-
-def _boxes(source: Source) -> Iterator[Boxes]:
-    layout = detector_layout(source)
-    is_adapted = METADATA_KEY in metadata_of(source.skeleton)
-    if layout and (layout.family == "end2end" or is_adapted):
-        yield Boxes("rows" if layout.family == "end2end" else "scores", layout.outputs)
-
-
-def _recorded_pixels(source: Source) -> Preparation:
-    layout = detector_layout(source)
-    return Preparation(layout.pixels.mean, layout.pixels.std, layout.pixels.bgr) if layout else Preparation()

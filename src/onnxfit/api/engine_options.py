@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 from onnxfit.api import pins
 from onnxfit.api.options import ShapeLike, parse_shape
-from onnxfit.deploy.profiles import KINDS, Asked
+from onnxfit.deploy.profiles import KINDS, Asked, unasked_note
+from onnxfit.detectors.layout import Layout
 from onnxfit.errors import UsageError
 from onnxfit.graph.model import Model
 from onnxfit.graph.node import Graph
@@ -43,3 +44,11 @@ def precision_of(model: Model, switch: bool) -> str:
 def numbers_of(release: str) -> tuple[int, int]:
     major, _, minor = release.partition(".")
     return int(major), int(minor or 0)
+
+
+def detector_shapes(graph: Graph, layout: Layout | None) -> tuple[Asked, list[str]] | None:
+    """For a dynamic detector whose user gave no sizes, the usual one is a better guess than a made-up one."""
+    if layout is None or len(graph.inputs) != 1 or (image := graph.inputs[0]).is_static or image.dims[1] != 3:
+        return None
+    shape = [image.dims[0] if isinstance(image.dims[0], int) else 1, 3, *layout.size]
+    return [{}, {image.name: shape}, {}], [unasked_note({image.name: shape})]

@@ -15,7 +15,7 @@ from onnxfit.rewrite.rule import RULES, Effect, Rule
 from onnxfit.targets.limits import Limit, limits, limits_of, missing_operator
 from onnxfit.targets.names import resolve_target, target_names
 from onnxfit.targets.releases import DATA, Target, describe_releases, releases, table
-from onnxfit.verify.user_inputs import nearest_names
+from onnxfit.text import nearest_names
 
 _FIX = "onnxfit fix {model} --target {target} -o fitted.onnx"
 _EFFECTS = {

@@ -22,9 +22,9 @@ from onnxfit.progress import Progress, quiet
 from onnxfit.targets.names import Resolved, resolve_target
 from onnxfit.targets.releases import no_target
 from onnxfit.verify.array_files import read_arrays
+from onnxfit.verify.baseline import Oracle
 from onnxfit.verify.images import Preparation, is_image
 from onnxfit.verify.user_inputs import InputsLike, each_input
-from onnxfit.verify.verifier import Oracle
 
 if TYPE_CHECKING:
     from onnxfit.exporters.plan import Plan

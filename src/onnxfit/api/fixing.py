@@ -30,10 +30,11 @@ from onnxfit.rewrite.user_rules import load_rules
 from onnxfit.runtimes import ort
 from onnxfit.targets.names import Resolved, resolve_target
 from onnxfit.targets.releases import no_target
+from onnxfit.verify.baseline import Baseline, Oracle
 from onnxfit.verify.images import Preparation
 from onnxfit.verify.samples import Sample
 from onnxfit.verify.user_inputs import InputsLike
-from onnxfit.verify.verifier import Baseline, Oracle, Verification
+from onnxfit.verify.verifier import Verification
 from onnxfit.verify.verifier import verify as run_verification
 from onnxfit.version import VERSION
 

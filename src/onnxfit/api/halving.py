@@ -9,9 +9,9 @@ from onnxfit.precision.builder_switch import SwitchReport, try_switch
 from onnxfit.precision.planner import HalfReport, HalfRequest, Planner
 from onnxfit.precision.trial import DEFAULT_TOLERANCE
 from onnxfit.rewrite.journal import Observation
+from onnxfit.verify.baseline import Baseline, Oracle, expect
 from onnxfit.verify.expectations import SECOND_SIZE
 from onnxfit.verify.samples import Sample
-from onnxfit.verify.verifier import Baseline, Oracle, expect
 from onnxfit.verify.workshop import Workshop
 
 

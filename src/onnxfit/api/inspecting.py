@@ -16,7 +16,7 @@ from onnxfit.detectors.recognise import recognise
 from onnxfit.errors import ModelFileError, OnnxfitError
 from onnxfit.files.protos import nodes_in, tensors_in
 from onnxfit.files.read import ModelLike, Source, open_model
-from onnxfit.files.texts import metadata_of, readable
+from onnxfit.files.texts import metadata_of
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import DEFAULT_DOMAINS
 from onnxfit.graph.value import Unknown
@@ -41,7 +41,7 @@ def inspect(model: ModelLike) -> InspectResult:
         outputs=facts.outputs,
         opsets={entry.domain or "ai.onnx": entry.version for entry in proto.opset_import},
         ir_version=proto.ir_version,
-        producer=f"{readable(proto.producer_name)} {readable(proto.producer_version)}".strip(),
+        producer=f"{proto.producer_name} {proto.producer_version}".strip(),
         bytes=facts.bytes,
         side_files=facts.side_files,
         nodes=facts.nodes,

@@ -16,10 +16,12 @@ from onnxfit.rewrite.journal import Observation
 from onnxfit.rewrite.rule import RULES, Effect, ModelFinding, Severity, Stage
 from onnxfit.rewrite.user_rules import for_driver
 from onnxfit.runtimes.base import Feeds
+from onnxfit.surgery.bindings import restate_outputs
+from onnxfit.surgery.cuts import Point, choose_outputs
 from onnxfit.targets.releases import Target, no_target
+from onnxfit.verify.baseline import REPAIRED, Baseline
 from onnxfit.verify.samples import Sample
 from onnxfit.verify.user_inputs import load_samples
-from onnxfit.verify.verifier import REPAIRED, Baseline
 
 _LOWERING_OPSET = 11  # The oldest with the operators that most rewrites are made of.
 _FUSIONS = (("fuse-layer-norm", "LayerNormalization", 17), ("fuse-gelu", "Gelu", 20))
@@ -56,7 +58,9 @@ class Job:
         self.pinned = pins.pin_values(self.context, options.set_inputs)
         self._infer_afresh()
         if options.outputs or options.drop_outputs:
-            pins.choose_outputs(graph, options.outputs, options.drop_outputs)
+            choose_outputs(graph, [Point(name) for name in options.outputs], [], options.drop_outputs)
+            edit.prune(graph)
+            graph.inputs = [value for value in graph.inputs if value.uses]
         left_out = frozenset(declared.name for declared in self.source.skeleton.graph.input) - {
             x.name for x in graph.inputs
         }
@@ -74,7 +78,7 @@ class Job:
             self._infer_afresh()
             faults = driver.diagnose(Stage.VALIDITY)
         if options.input_shapes or options.set_inputs:
-            pins.restate_outputs(graph)
+            restate_outputs(graph)
         remaining += faults + driver.repair_model(Stage.DECLARATIONS)
         return [seen for seen in remaining if seen.finding.severity is not Severity.NOTE]
 
@@ -115,7 +119,7 @@ class Job:
         if len(driver.journal.applied) > rewrites or (context.opset != self.model.opset and not lowers):
             driver.run(Stage.SIMPLIFY, *[Stage.LOWER] * lowers)
         if self.options.input_shapes or self.options.set_inputs:
-            pins.restate_outputs(self.model.graph)
+            restate_outputs(self.model.graph)
         driver.repair_model(Stage.DECLARATIONS)
         if not lowers and not any(map(self._is_foreign, self.model.graph.walk())):
             return self._users_findings()

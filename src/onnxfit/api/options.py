@@ -12,8 +12,9 @@ from onnxfit.errors import UsageError
 from onnxfit.progress import Progress, quiet
 from onnxfit.rewrite.rule import RULES, Effect
 from onnxfit.rewrite.user_rules import UserRule
+from onnxfit.text import nearest_names
 from onnxfit.verify.images import Preparation
-from onnxfit.verify.user_inputs import InputsLike, nearest_names
+from onnxfit.verify.user_inputs import InputsLike
 
 PathLike: TypeAlias = str | os.PathLike[str]
 RulesLike: TypeAlias = UserRule | PathLike | Iterable[UserRule | PathLike]

@@ -11,7 +11,7 @@ from onnxfit.api.exhibits import MOST_DRAWN, Exhibits
 from onnxfit.api.results import Binding, CheckResult, Diagnostic, FixResult, grouped
 from onnxfit.report.page import Child, badge, page, picture, section, table, tag
 from onnxfit.targets.releases import describe_releases
-from onnxfit.text import as_option, counted, number_text, size_text
+from onnxfit.text import as_option, commonest, counted, number_text, size_text
 
 if TYPE_CHECKING:
     from onnxfit.api.adapting import AdaptResult
@@ -38,7 +38,7 @@ def check_page(result: CheckResult, exhibits: Exhibits, targeted: bool) -> bytes
         outcome = "survives" if result.half.survives else "does not survive"
         details.append(f"It {outcome} the FP16 switch: the emulated error is {result.half.error:.2g}.")
     rows: list[list[Child]] = [
-        [report.target, _fits(report.fits), _fits(report.fixable), _kinds(_errors(report.findings))]
+        [report.target, _fits(report.fits), _fits(report.fixable), commonest(_errors(report.findings))]
         for report in result.targets
     ]
     overview = table(["Target", "As it is", "After fix", "Obstacles"], rows) if rows else None
@@ -168,7 +168,7 @@ def _finding(group: list[Diagnostic], exhibits: Exhibits, after_fix: bool, is_op
 def _releases(exhibits: Exhibits) -> Element | None:
     columns = list(exhibits.obstacles.values())
     rows: list[list[Child]] = [
-        [name, *(tag("span", _fits(not column[name]), " ", _kinds(column[name])) for column in columns)]
+        [name, *(tag("span", _fits(not column[name]), " ", commonest(column[name])) for column in columns)]
         for name in next(iter(columns), ())
     ]
     caveat = tag("p", "Obstacles in each file as it is. Some show only in onnxfit check --target.", kind="faint")
@@ -197,10 +197,6 @@ def _boxes(report: BoxReport | None) -> Element | None:
 
 def _errors(findings: list[Diagnostic]) -> Counter[str]:
     return Counter(finding.op_type or finding.rule for finding in findings if finding.severity == "error")
-
-
-def _kinds(counts: Counter[str]) -> str:
-    return ", ".join(f"{kind} ({count:,})" for kind, count in counts.most_common(4)) + ", …" * (len(counts) > 4)
 
 
 def _fits(fits: bool) -> Element:

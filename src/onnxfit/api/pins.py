@@ -1,20 +1,19 @@
-"""Changes to a model's inputs and outputs that the user asked for."""
+"""The shapes and values that the user pins a model's inputs to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from onnx import ValueInfoProto
 
 from onnxfit.api.options import ShapeLike, parse_shape
 from onnxfit.errors import UsageError
-from onnxfit.files.encode import describe
+from onnxfit.files.encode import editable
 from onnxfit.graph import dtypes, edit
 from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.context import Context
 from onnxfit.runtimes.base import Feeds
-from onnxfit.verify.user_inputs import nearest_names
+from onnxfit.text import nearest_names
 
 
 def input_named(graph: Graph, name: str) -> Value:
@@ -27,17 +26,12 @@ def input_named(graph: Graph, name: str) -> Value:
     return by_name[name]
 
 
-def _editable(declared: ValueInfoProto | None) -> ValueInfoProto:
-    assert declared is not None
-    return ValueInfoProto.FromString(declared.SerializeToString())
-
-
 def pin_shapes(graph: Graph, shapes: Mapping[str, ShapeLike]) -> None:
     """An axis name that is pinned on one input is pinned on the others too, since it says that they are equal."""
     named: dict[str, int] = {}
     pinned = {input_named(graph, name): parse_shape(shape) for name, shape in shapes.items()}
     for value, dims in pinned.items():
-        value.declared = _editable(value.declared)
+        value.declared = editable(value.declared)
         stated = value.declared.type.tensor_type
         if stated.HasField("shape") and len(stated.shape.dim) != len(dims):
             raise UsageError(
@@ -54,7 +48,7 @@ def pin_shapes(graph: Graph, shapes: Mapping[str, ShapeLike]) -> None:
                 entry.dim_param = size or f"{value.name}_{axis}"
     for value in graph.inputs:
         if value not in pinned:
-            value.declared = _editable(value.declared)
+            value.declared = editable(value.declared)
             for entry in value.declared.type.tensor_type.shape.dim:
                 if entry.dim_param in named:
                     entry.dim_value = named[entry.dim_param]
@@ -91,38 +85,3 @@ def _array(name: str, given: Any, dtype: int, shape: list[int]) -> Any:
     except (ValueError, KeyError, OverflowError):
         pass
     raise UsageError(f"{given} does not suit input '{name}', which is {dtypes.name_of(dtype)} of shape {shape}")
-
-
-def choose_outputs(graph: Graph, wanted: Sequence[str], dropped: Sequence[str]) -> None:
-    """Needs inferred types, to declare the new outputs with."""
-    current = {declared.name: (value, declared) for value, declared in zip(graph.outputs, graph.declared_outputs)}
-    inner = {value.name: value for node in graph.nodes for value in node.outputs if value}
-    for name in dropped:
-        if name not in current:
-            raise UsageError(f"there is no output '{name}'; the model has {nearest_names(name, list(current))}")
-    for name in wanted:
-        if name not in current and name not in inner:
-            raise UsageError(f"there is no tensor '{name}'; the nearest are {nearest_names(name, list(inner))}")
-    kept = [name for name in dict.fromkeys(wanted or current) if name not in dropped]
-    if not kept:
-        raise UsageError("no output would be left")
-    chosen = [current.get(name) or (inner[name], describe(inner[name])) for name in kept]
-    edit.set_outputs(graph, [value for value, _ in chosen])
-    graph.declared_outputs = [declared for _, declared in chosen]
-    edit.prune(graph)
-    graph.inputs = [value for value in graph.inputs if value.uses]
-
-
-def restate_outputs(graph: Graph) -> None:
-    """After the inputs were pinned, the outputs declare the sizes that follow."""
-    for index, value in enumerate(graph.outputs):
-        declared = graph.declared_outputs[index] = _editable(graph.declared_outputs[index])
-        entries = declared.type.tensor_type.shape.dim
-        known = value.shape if value.shape is not None and len(value.shape) == len(entries) else ()
-        for axis, (entry, size) in enumerate(zip(entries, known)):
-            if isinstance(size, int):
-                entry.dim_value = size
-            elif entry.HasField("dim_value") and "?" not in str(size):
-                entry.dim_param = str(size)
-            elif entry.dim_param == f"{declared.name}_{axis}" and str(size).isidentifier():
-                entry.dim_param = str(size)  # The input's name for the axis says more.

@@ -7,7 +7,7 @@ from onnx import NodeProto
 from onnxfit.analysis.cuts import tensors_before
 from onnxfit.api.job import Job
 from onnxfit.api.results import Diagnostic
-from onnxfit.files.texts import metadata_of, readable
+from onnxfit.files.texts import metadata_of
 from onnxfit.rewrite.journal import Observation
 from onnxfit.rewrite.rule import Severity
 from onnxfit.targets.limits import Limit, limits
@@ -114,7 +114,7 @@ def _advice(seen: Observation, target: Target) -> str:
 def _source(node: NodeProto) -> str | None:
     """The user's own innermost line, or failing that the module."""
     properties = metadata_of(node)
-    trace = properties.get("pkg.torch.onnx.stack_trace", readable(node.doc_string))
+    trace = properties.get("pkg.torch.onnx.stack_trace", node.doc_string)
     frames = _FRAMES[0].findall(trace)[::-1] or _FRAMES[1].findall(trace)
     own = [frame for frame in frames if "/torch/" not in frame[0].replace("\\", "/")] or frames
     if own:

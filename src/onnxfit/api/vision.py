@@ -150,7 +150,7 @@ class Detector:
         self.model = model
         layout = recognise(model.graph, model.size, model.metadata, reading.layout)
         if layout.family == "yolov5-raw":
-            head = model.graph.outputs[[d.name for d in model.graph.declared_outputs].index(layout.outputs[0])]
+            head = model.graph.named_outputs[layout.outputs[0]]
             layout = with_anchors(layout, reading.anchors, head.size(1))
         elif reading.anchors is not None:
             raise UsageError(f"--anchors is for raw heads, and this is {layout}")

@@ -6,7 +6,8 @@ import onnxfit
 from onnxfit.cli.boxes import show_box_report
 from onnxfit.cli.bundle import show_bundle
 from onnxfit.cli.findings import show_fix
-from onnxfit.cli.options import ListingCommand, detector_options, output_options, report_option, shape_option
+from onnxfit.cli.options import detector_options, output_options, report_option, shape_option
+from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress, say, show_notes
 
 

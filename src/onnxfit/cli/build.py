@@ -5,7 +5,6 @@ import click
 import onnxfit
 from onnxfit.cli.findings import show_entry, show_findings, show_fix
 from onnxfit.cli.options import (
-    ListingCommand,
     engine_options,
     image_options,
     inputs_option,
@@ -13,6 +12,7 @@ from onnxfit.cli.options import (
     plugin_libraries_option,
     with_images,
 )
+from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress, say, show_notes, table
 from onnxfit.text import size_text
 

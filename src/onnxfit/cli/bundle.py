@@ -6,12 +6,13 @@ import click
 
 import onnxfit
 from onnxfit.cli.findings import show_fix
-from onnxfit.cli.options import ListingCommand, engine_options, feeding_options, output_options, with_images
+from onnxfit.cli.options import engine_options, feeding_options, output_options, with_images
+from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress, say, show_notes
 from onnxfit.text import counted
 
 if TYPE_CHECKING:
-    from onnxfit.api.bundling import BundleResult
+    from onnxfit.api.packing import BundleResult
 
 
 @click.command(cls=ListingCommand)
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 @click.option("--plugin", "plugins", multiple=True, metavar="NAME", help="The board has a plugin for this operator.")
 @output_options
 def bundle(model: str, target: str, output: str, as_json: bool, **options: Any) -> int:
-    """Write a folder that builds, checks and times a model on the board.
+    """Write a folder that builds and checks a model on a board.
 
     Example: onnxfit bundle model.onnx --target jetpack-4.6.1 --inputs photos -o bundle
     """

@@ -11,17 +11,10 @@ import onnxfit
 from onnxfit.cli.annotations import annotate, annotate_check
 from onnxfit.cli.findings import show_confirmation, show_cut, show_findings
 from onnxfit.cli.half import show_switch
-from onnxfit.cli.options import (
-    ListingCommand,
-    image_options,
-    model_options,
-    output_options,
-    report_option,
-    target_options,
-    with_images,
-)
+from onnxfit.cli.options import image_options, model_options, output_options, report_option, target_options, with_images
+from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress, report_error, say, show_report, table
-from onnxfit.text import counted
+from onnxfit.text import commonest, counted
 from onnxfit.version import SCHEMA_VERSION
 
 if TYPE_CHECKING:
@@ -124,8 +117,9 @@ def _show_table(result: CheckResult) -> None:
     rows = [["target", "as it is", "after fix", "obstacles"]]
     for report in result.targets:
         kinds = Counter(finding.op_type or finding.rule for finding in report.findings if finding.severity == "error")
-        listed = ", ".join(f"{kind} ({count})" for kind, count in kinds.most_common(4)) + ", ..." * (len(kinds) > 4)
-        rows.append([report.target, "fits" if report.fits else "no", "fits" if report.fixable else "no", listed])
+        rows.append(
+            [report.target, "fits" if report.fits else "no", "fits" if report.fixable else "no", commonest(kinds)]
+        )
     table(rows)
     for report in result.targets:
         show_confirmation(report.confirmation)

@@ -4,14 +4,8 @@ import click
 
 import onnxfit
 from onnxfit.cli.boxes import show_box_report
-from onnxfit.cli.options import (
-    ListingCommand,
-    feeding_options,
-    output_options,
-    plugin_libraries_option,
-    report_option,
-    with_images,
-)
+from onnxfit.cli.options import feeding_options, output_options, plugin_libraries_option, report_option, with_images
+from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress, say, table
 from onnxfit.text import number_text
 
@@ -36,7 +30,7 @@ from onnxfit.text import number_text
 @report_option
 @output_options
 def compare(model: str, other: str | None, as_json: bool, **options: Any) -> int:
-    """Compare two models, two backends, or a model with saved outputs.
+    """Compare two models, two backends, or saved outputs.
 
     Example: onnxfit compare model.onnx --backend half --layers
     """

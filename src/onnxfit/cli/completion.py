@@ -75,7 +75,7 @@ def offer_completions(commands: Iterable[click.Command]) -> None:
 @output_options
 @click.pass_context
 def completion(ctx: click.Context, shell: str, as_json: bool) -> None:
-    """Print the script that completes commands, options, targets and rules in a shell.
+    """Print a shell's completion script.
 
     Example: eval "$(onnxfit completion bash)"
     """

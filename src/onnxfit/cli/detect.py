@@ -4,7 +4,8 @@ from typing import Any
 import click
 
 import onnxfit
-from onnxfit.cli.options import ListingCommand, detector_options, image_size_option, output_options
+from onnxfit.cli.options import detector_options, image_size_option, output_options
+from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress, say
 
 

@@ -9,7 +9,7 @@ from onnxfit.cli.terminal import print_json, say, table
 @click.option("--compare", metavar="OTHER.json", help="What `onnxfit doctor --json` printed on another machine.")
 @output_options
 def doctor(compare: str | None, as_json: bool) -> int:
-    """Show versions, the GPU and the providers that really start, and what to repair.
+    """Show what this machine has, and what to repair.
 
     Example: onnxfit doctor --json > laptop.json
     """

@@ -5,16 +5,8 @@ import click
 
 import onnxfit
 from onnxfit.cli.findings import show_fix
-from onnxfit.cli.options import (
-    ListingCommand,
-    assignments,
-    by_name,
-    numbers,
-    output_options,
-    set_input_option,
-    shape_option,
-    verifying_options,
-)
+from onnxfit.cli.options import output_options, set_input_option, shape_option, verifying_options
+from onnxfit.cli.spellings import ListingCommand, assignments, by_name, numbers
 from onnxfit.cli.terminal import print_json, progress, show_bindings
 
 
@@ -56,7 +48,7 @@ def _entries(ctx: click.Context, param: click.Parameter, given: tuple[str, ...])
 @verifying_options
 @output_options
 def edit(model: str, output: str, as_json: bool, **options: Any) -> int:
-    """Cut a model, or change its inputs, outputs, weights or metadata. Every name is the original's.
+    """Cut a model, or change its bindings, weights or metadata. Every name is the original's.
 
     Example: onnxfit edit model.onnx --dynamic-batch --uint8 --nhwc --rename images=frame -o edited.onnx
     """

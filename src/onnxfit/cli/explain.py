@@ -14,7 +14,7 @@ from onnxfit.cli.terminal import print_json, say
 @click.argument("topic", nargs=-1)
 @output_options
 def explain(topic: tuple[str, ...], as_json: bool) -> int:
-    """Explain a rule, a target, an error log or a board's report in plain words. `rules` and `targets` list them.
+    """Explain a rule, a target, an error log or a board's report. `rules` and `targets` list them.
 
     Example: trtexec --onnx=model.onnx 2>&1 | onnxfit explain
     """

@@ -7,8 +7,6 @@ import click
 import onnxfit
 from onnxfit.cli.findings import show_fix
 from onnxfit.cli.options import (
-    ListingCommand,
-    by_name,
     image_size_option,
     inputs_option,
     output_options,
@@ -16,6 +14,7 @@ from onnxfit.cli.options import (
     with_images,
     writing_options,
 )
+from onnxfit.cli.spellings import ListingCommand, by_name
 from onnxfit.cli.terminal import print_json, progress, say, show_bindings, show_notes
 
 
@@ -43,7 +42,7 @@ from onnxfit.cli.terminal import print_json, progress, say, show_bindings, show_
 @writing_options
 @output_options
 def export(source: str | None, target: str | None, output: str | None, as_json: bool, **options: Any) -> int:
-    """Export a PyTorch model to ONNX, fit it to a target, and verify it against PyTorch.
+    """Export from PyTorch, fit to a target, and verify.
 
     SOURCE is package.module:callable, FILE.py:callable, a TorchScript, torch.export, YOLOv5 or Ultralytics file, or
     timm:NAME, torchvision:NAME or transformers:NAME. In --input-shape, a name in place of a length is a dynamic axis.

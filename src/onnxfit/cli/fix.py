@@ -5,7 +5,6 @@ import click
 import onnxfit
 from onnxfit.cli.findings import show_fix
 from onnxfit.cli.options import (
-    ListingCommand,
     model_options,
     output_options,
     report_option,
@@ -13,6 +12,7 @@ from onnxfit.cli.options import (
     with_images,
     writing_options,
 )
+from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress, show_report
 
 
@@ -34,7 +34,7 @@ from onnxfit.cli.terminal import print_json, progress, show_report
 @report_option
 @output_options
 def fix(model: str, target: str, output: str, as_json: bool, **options: Any) -> int:
-    """Repair, simplify and lower a model to a target, verify it, and write it.
+    """Repair, simplify and lower a model, verify it, and write it.
 
     Example: onnxfit fix model.onnx --target jetson-nano -o fitted.onnx
     """

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.argument("model")
 @output_options
 def inspect(model: str, as_json: bool) -> None:
-    """Show a model's inputs, outputs, opset and operators, or what an engine was built from.
+    """Show a model's bindings and operators, or an engine's record.
 
     Example: onnxfit inspect model.onnx
     """

@@ -1,63 +1,13 @@
 """Options that several commands share."""
 
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
+from onnxfit.cli.spellings import PROFILE_FLAGS, SHAPE_FLAGS, assignments, by_name, numbers
+
 Command = TypeVar("Command", bound=Callable[..., Any])
-
-_SHAPE_FLAGS = ("--input-shape", "--input-shapes", "--overwrite-input-shape", "--override-input-shapes")
-_PROFILE_FLAGS = {
-    kind: (f"--{kind}-shapes", f"--{kind}Shapes", f"--trt-{kind}-shapes") for kind in ("min", "opt", "max")
-}
-_LISTS_OF_SHAPES = {*_SHAPE_FLAGS, "--shapes", *(flag for flags in _PROFILE_FLAGS.values() for flag in flags)}
-_LISTS_OF_NAMES = {"--unused-output", "--outputs", "--input-names", "--output-names"}
-_NAMED_SHAPE = re.compile(r"[^-].*:[\[(]?[-\w?*, \N{MULTIPLICATION SIGN}]*[\])]?")
-
-
-class ListingCommand(click.Command):
-    """Lets one flag take several values, as onnxsim, onnxslim and Polygraphy do."""
-
-    def __init__(self, *arguments: Any, lists: Iterable[str] = (), **named: Any) -> None:
-        super().__init__(*arguments, **named)
-        self._lists = {*_LISTS_OF_NAMES, *lists}
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        spread: list[str] = []
-        for argument in args:
-            flag = spread[-2] if len(spread) > 1 else ""
-            is_shape = flag in _LISTS_OF_SHAPES and _NAMED_SHAPE.fullmatch(argument)
-            is_name = flag in self._lists and not argument.startswith("-") and not argument.endswith(".onnx")
-            is_number = flag in ("--classes", "--imgsz", "--img", "--img-size") and argument.isdecimal()
-            spread += [flag, argument] if is_shape or is_name or is_number else [argument]
-        return super().parse_args(ctx, spread)
-
-
-def by_name(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    """The name is all before the last colon, since TensorFlow's names hold one too."""
-    entries = [entry for text in given for entry in _split_trtexec_list(text)]
-    return {name.strip("'\""): shape for name, _, shape in (entry.rpartition(":") for entry in entries)}
-
-
-def _split_trtexec_list(text: str) -> list[str]:
-    return re.split(r"(?<=\d),(?=[^,]*:)", text) if re.search(r"\dx\d+,[^,]*:", text) else [text]
-
-
-def assignments(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    if not all("=" in text for text in given):
-        raise click.BadParameter(f"write it as {param.metavar}")
-    return {name: value for name, _, value in (text.rpartition("=") for text in given)}
-
-
-def numbers(ctx: click.Context, param: click.Parameter, given: str | None) -> tuple[float, ...] | None:
-    if given is None:
-        return None
-    try:
-        return tuple(float(word) for word in given.split(","))
-    except ValueError as error:
-        raise click.BadParameter("write one number, or three with commas between them") from error
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -74,7 +24,7 @@ output_options = _together(
     click.option("--debug", is_flag=True, expose_value=False, help="Show a traceback on an error."),
 )
 shape_option = click.option(
-    *_SHAPE_FLAGS,
+    *SHAPE_FLAGS,
     "input_shapes",
     multiple=True,
     callback=by_name,
@@ -165,7 +115,7 @@ engine_options = _together(
             metavar="NAME:1x3x640x640",
             help=f"The {word} size of a dynamic input.",
         )
-        for (kind, flags), word in zip(_PROFILE_FLAGS.items(), ("least", "usual", "greatest"))
+        for (kind, flags), word in zip(PROFILE_FLAGS.items(), ("least", "usual", "greatest"))
     ),
     click.option("--fp16", is_flag=True, help="The builder's FP16 switch, or a converted file where there is none."),
     click.option("--workspace", metavar="SIZE", help="The builder's scratch memory: 512M, 4G, or a number of MiB."),

@@ -3,7 +3,8 @@ from typing import Any
 import click
 
 import onnxfit
-from onnxfit.cli.options import ListingCommand, feeding_options, output_options, plugin_libraries_option, with_images
+from onnxfit.cli.options import feeding_options, output_options, plugin_libraries_option, with_images
+from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress, say, table
 from onnxfit.text import number_text
 
@@ -20,7 +21,7 @@ from onnxfit.text import number_text
 @plugin_libraries_option
 @output_options
 def run(model: str, as_json: bool, **options: Any) -> int:
-    """Run a model or an engine, and show its outputs' statistics and its latency.
+    """Run a model or an engine, and show statistics and latency.
 
     Example: onnxfit run model.onnx --backend half --inputs photos
     """

@@ -4,7 +4,8 @@ import click
 
 import onnxfit
 from onnxfit.cli.findings import show_fix
-from onnxfit.cli.options import ListingCommand, model_options, output_options, with_images, writing_options
+from onnxfit.cli.options import model_options, output_options, with_images, writing_options
+from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress
 
 

@@ -15,7 +15,7 @@ _MOST_SEGMENT_CLASSES = 256
 
 def scores_output(graph: Graph, program: str) -> tuple[str, Value]:
     """The output that holds the class scores. A segmenter's auxiliary head comes after its main one."""
-    outputs = [(declared.name, value) for declared, value in zip(graph.declared_outputs, graph.outputs)]
+    outputs = graph.named_outputs.items()
     if program == "segnet":
         fitting = [(n, v) for n, v in outputs if v.is_static and v.rank == 4 and 1 < v.size(1) <= _MOST_SEGMENT_CLASSES]
         fitting = [(name, value) for name, value in fitting if "aux" not in name] or fitting

@@ -29,7 +29,7 @@ def consumer_named(name: str) -> str:
 
 
 def breaches(consumer: str, graph: Graph, target: Target | None) -> Iterator[Breach]:
-    outputs = {declared.name: value for declared, value in zip(graph.declared_outputs, graph.outputs)}
+    outputs = graph.named_outputs
     if consumer in ("triton", "tensorrt"):
         unranked = [
             name for name, value in ({x.name: x for x in graph.inputs} | outputs).items() if value.shape is None

@@ -8,16 +8,12 @@ from onnx import helper
 
 from onnxfit.detectors.frames import Placement
 from onnxfit.detectors.layout import METADATA_KEY, PADDING_PIXEL, Pixels
-from onnxfit.files.encode import describe, encode_model
+from onnxfit.files.encode import describe
 from onnxfit.files.read import Source
 from onnxfit.files.texts import metadata_of
 from onnxfit.graph import dtypes, edit
 from onnxfit.graph.value import Value
-from onnxfit.rewrite.builder import Builder
-from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.finalize import finalize
-from onnxfit.targets.releases import no_target
-from onnxfit.verify.stand_ins import infer_all
+from onnxfit.rewrite.table import Table
 
 MOST_CANDIDATES = 1024  # The largest K that old headers promise for TopK. A crowd of 40 objects can fill 512.
 
@@ -35,16 +31,12 @@ def is_channels_last(image: Value) -> bool:
     return image.dims[-1] == 3 and image.dims[1] != 3
 
 
-class Wrapper:
+class Wrapper(Table):
     """`source` has one static image input."""
 
     def __init__(self, source: Source) -> None:
-        self.model = infer_all(source.load())
-        self.graph = self.model.graph
-        self.op = Builder(Context(self.model, no_target(), self.model.opset), self.graph.sink)
-        self.outputs = {
-            declared.name: value for declared, value in zip(self.graph.declared_outputs, self.graph.outputs)
-        }
+        super().__init__(source)
+        self.outputs = self.graph.named_outputs
 
     def feed(self, name: str, given: Pixels, wanted: Pixels, where: Placement) -> None:
         """A new float32 input that holds `given` pixels of the frame, which lies at `where` in the old one."""
@@ -68,26 +60,19 @@ class Wrapper:
         x = op.cast(op.Round(x) if old.dtype in dtypes.INTEGERS else x, old.dtype)
         edit.redirect(old, x)
         self.graph.inputs = [new]
-        self._commit(at=0)
+        self.commit(at=0)
 
     def finish(
         self, outputs: dict[str, Value], names: list[str] | None = None, record: dict[str, object] | None = None
     ) -> Source:
         """`record` tells `detect` how to read the result."""
-        self._commit(at=len(self.graph.nodes))
+        self.commit(at=len(self.graph.nodes))
         edit.set_outputs(self.graph, list(outputs.values()))
         self.graph.declared_outputs = [describe(value, name) for name, value in outputs.items()]
         properties = metadata_of(self.model.shell)
         properties |= {"names": str(dict(enumerate(names)))} if names else {}
         helper.set_model_props(self.model.shell, properties | ({METADATA_KEY: json.dumps(record)} if record else {}))
-        finalize(self.model, self.model.opset)
-        return Source(encode_model(self.model), self.model.vault, None)
-
-    def _commit(self, at: int) -> None:
-        for node in self.op.nodes:
-            edit.attach(node)
-        self.graph.nodes[at:at] = self.op.nodes
-        self.op.nodes = []
+        return self.snapshot()
 
 
 def record_of(family: str, pixels: Pixels, iou: float | None) -> dict[str, object]:

@@ -27,9 +27,7 @@ class Profile:
         return self.shapes | self.values
 
     def warning(self) -> list[str]:
-        sizes = ", ".join(f"{name}:{spelled(self.ranges[name][1])}" for name in self.guessed)
-        advice = "give your own with --min-shapes, --opt-shapes and --max-shapes"
-        return [f"no sizes were given, so the engine takes only {sizes}; {advice}"] if sizes else []
+        return [unasked_note({name: self.ranges[name][1] for name in self.guessed})] if self.guessed else []
 
     def require(self, sample: Sample) -> None:
         for name, (least, _, most) in self.ranges.items():
@@ -45,6 +43,11 @@ class Profile:
 
 def spelled(lengths: Sequence[int]) -> str:
     return "x".join(map(str, lengths))
+
+
+def unasked_note(shapes: Mapping[str, list[int]]) -> str:
+    sizes = ", ".join(f"{name}:{spelled(shape)}" for name, shape in shapes.items())
+    return f"no sizes were given, so the engine takes only {sizes}; see --min-shapes, --opt-shapes and --max-shapes"
 
 
 def choose(graph: Graph, asked: Asked, samples: list[Sample]) -> Profile:

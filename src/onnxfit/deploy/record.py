@@ -1,6 +1,5 @@
 """The file beside an engine that says what it was built from and for."""
 
-import hashlib
 import json
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from onnxfit.deploy.formats import document_in
 from onnxfit.errors import ModelFileError
+from onnxfit.files.read import sha256_of
 
 _FORMAT, _VERSION = "onnxfit engine record", 1
 
@@ -37,11 +37,6 @@ class EngineRecord:
 
 def record_path(engine: Path) -> Path:
     return engine.with_name(f"{engine.name}.json")
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_record(engine: Path) -> EngineRecord | None:

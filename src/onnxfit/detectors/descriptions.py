@@ -77,7 +77,8 @@ def class_names(path: Path | None, metadata: Mapping[str, str], classes: int | N
     if "" in names:
         raise UsageError(f"class {names.index('')} has no name in {path or 'the metadata'}")
     if classes not in (None, len(names)):
-        raise UsageError(f"{path or 'the metadata'} names {len(names)} classes, and the model has {classes}")
+        counts = f"names {len(names)} classes, and the model has {classes}"
+        raise UsageError(f"{path or 'the metadata'} {counts}; give this model's own --labels")
     return names
 
 

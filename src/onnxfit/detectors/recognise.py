@@ -15,7 +15,7 @@ Reading = tuple[tuple[str, ...], int | None, tuple[int, ...]]  # Outputs, classe
 
 def recognise(graph: Graph, size: tuple[int, int], metadata: Mapping[str, str], family: str | None = None) -> Layout:
     """`graph` is inferred, with its input pinned to `size`."""
-    outputs = {declared.name: value for declared, value in zip(graph.declared_outputs, graph.outputs)}
+    outputs = graph.named_outputs
     shapes = ", ".join(
         f"{name} {list(value.shape) if value.shape is not None else '?'}" for name, value in outputs.items()
     )
@@ -36,9 +36,12 @@ def recognise(graph: Graph, size: tuple[int, int], metadata: Mapping[str, str], 
     if len(fitting) != 1:
         if family:
             raise UsageError(f"the outputs ({shapes}) do not have the layout {family}")
-        hint = (
-            f"it could be {' or '.join(fitting or readings)}" if readings else f"the layouts are {', '.join(FAMILIES)}"
-        )
+        if not readings:
+            raise UsageError(
+                f"the outputs ({shapes}) are not those of a detector that onnxfit knows. If it is one of "
+                f"{', '.join(FAMILIES)}, say which with --layout"
+            )
+        hint = f"it could be {' or '.join(fitting or readings)}"
         raise UsageError(f"cannot tell which detector has the outputs {shapes}; {hint}. Say which with --layout")
     name = str(fitting[0])
     used, classes, strides = readings[name]

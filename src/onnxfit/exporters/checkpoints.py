@@ -21,13 +21,14 @@ from onnxfit.exporters.signature import Arguments
 from onnxfit.exporters.subject import describe
 from onnxfit.extras import optional
 from onnxfit.files import sniff
+from onnxfit.verify.array_files import read_arrays
 
 _HOLDERS = ("ema", "state_dict", "model_state_dict", "model", "net", "weights", "params")
 _PREFIXES = ("module.", "_orig_mod.", "model.", "net.")
 
 
 def kind_of(path: Path) -> str:
-    """torchscript, program, safetensors, yolov5, ultralytics or pickle. Nothing in the file is run."""
+    """torchscript, program, safetensors, arrays, yolov5, ultralytics or pickle. Nothing in the file is run."""
     try:
         with path.open("rb") as file:
             head = file.read(sniff.HEAD_BYTES)
@@ -42,6 +43,8 @@ def kind_of(path: Path) -> str:
             names = {name.rpartition("/")[2]: name for name in archive.namelist()}
             if "archive_format" in names or "serialized_exported_program.json" in names:
                 return "program"
+            if all(name.endswith(".npy") for name in names):
+                return "arrays"
             if "constants.pkl" in names:
                 return "torchscript"
             words = [
@@ -98,6 +101,8 @@ def read_weights(path: Path, allow_pickle: bool) -> dict[str, torch.Tensor]:
     kind = kind_of(path)
     if kind in ("torchscript", "program"):
         raise UsageError(f"{path} is a whole model and needs no other source; run `onnxfit export {path}`")
+    if kind == "arrays":
+        return {name: torch.tensor(array) for name, array in read_arrays(path)[0].items()}
     try:
         is_plain = kind == "safetensors"
         found = optional("safetensors.torch", "torch").load_file(path) if is_plain else unpickled(path, allow_pickle)

@@ -13,8 +13,8 @@ from onnxfit.exporters.loaded import Loaded
 from onnxfit.exporters.signature import Arguments, parameter_names
 from onnxfit.exporters.subject import TorchSubject, as_feeds
 from onnxfit.limits import MOST_GENERATED_ELEMENTS
+from onnxfit.text import nearest_names
 from onnxfit.verify.samples import Sample
-from onnxfit.verify.user_inputs import nearest_names
 
 _USUAL_IDS = 100
 

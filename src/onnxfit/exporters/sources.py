@@ -87,7 +87,7 @@ def _from_file(path: Path, loading: Loading) -> Loaded:
         return checkpoints.program(path, loading.allow_pickle)
     if kind in ("yolov5", "ultralytics"):
         return yolo.load(kind, path, loading)
-    held = None if kind == "safetensors" else checkpoints.inner(checkpoints.unpickled(path, loading.allow_pickle))
+    held = None if kind != "pickle" else checkpoints.inner(checkpoints.unpickled(path, loading.allow_pickle))
     if not isinstance(held, torch.nn.Module):
         raise UsageError(
             f"{path} holds weights and no model; say whose they are, as in "

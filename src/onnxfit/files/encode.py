@@ -4,7 +4,6 @@ from typing import Any
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
-from onnxfit.files.texts import readable
 from onnxfit.graph.model import Model
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.tensor import Tensor
@@ -34,7 +33,7 @@ def encode_node(node: Node, proto: NodeProto) -> NodeProto:
         if node.origin is not None and node.name and node.name == node.origin.name:
             proto.metadata_props.extend(node.origin.metadata_props)
             if node.origin.doc_string:
-                proto.doc_string = readable(node.origin.doc_string)
+                proto.doc_string = node.origin.doc_string
     if proto.name != node.name:
         proto.name = node.name
     proto.input.extend([value.name for value in node.inputs])
@@ -89,3 +88,12 @@ def _encode_attribute(node: Node, name: str, value: Any, proto: AttributeProto) 
             value = float(value)
         empty_list_kind = (kind or AttributeProto.INTS) if value == [] else None
         proto.CopyFrom(helper.make_attribute(name, value, attr_type=empty_list_kind))
+
+
+def editable(declared: ValueInfoProto | None, dtype: int | None = None) -> ValueInfoProto:
+    """A copy of a declaration, which the source shares with every graph that is made from it."""
+    assert declared is not None
+    copy = ValueInfoProto.FromString(declared.SerializeToString())
+    if dtype is not None:
+        copy.type.tensor_type.elem_type = dtype
+    return copy

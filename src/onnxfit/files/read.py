@@ -65,10 +65,7 @@ class Source:
         self.vault.require_unchanged()
 
     def sha256(self) -> str | None:
-        if self.path is None:
-            return None
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return sha256_of(self.path) if self.path else None
 
 
 def open_model(model: ModelLike | Source) -> Source:
@@ -86,6 +83,7 @@ def open_model(model: ModelLike | Source) -> Source:
         raise ModelFileError(f"{shown} is not an ONNX model: it holds no graph")
     bounds.require_within_limits(skeleton, shown)
     texts.require_readable_names(skeleton, shown)
+    texts.escape_descriptions(skeleton)
     for tensor in tensors_in(skeleton):
         if tensor.data_location == TensorProto.EXTERNAL:
             _adopt_external(tensor, path, vault)
@@ -157,3 +155,8 @@ def _check_length(tensor: TensorProto, vault: Vault) -> None:
             f"tensor '{tensor.name}' is damaged: its shape {list(tensor.dims)} needs "
             f"{_expected_bytes(tensor):,} bytes and it holds {held:,}"
         )
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

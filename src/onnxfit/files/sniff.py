@@ -31,6 +31,8 @@ def other_format(path: Path, head: bytes) -> str | None:
         return "is a safetensors file, which holds weights and no graph; give it to `onnxfit export` as --weights"
     if head.startswith(b"\x89HDF"):
         return "is an HDF5 file, probably a Keras model; convert it to ONNX first (tf2onnx)"
+    if head.startswith((b"\x89PNG", b"\xff\xd8\xff")):
+        return "is a picture, not a model; pictures go to --inputs, or to `onnxfit detect` as --source"
     if head.startswith(b"\x1f\x8b"):
         return "is a gzip archive; unpack it first"
     return None
@@ -50,7 +52,7 @@ def is_engine(path: Path) -> bool:
 
 def engine_start(head: bytes) -> int:
     """Ultralytics puts a length and a JSON record in front of the engine."""
-    return 4 + int.from_bytes(head[:4], "little") if head[4:6] == b'{"' and head[:4] not in _ENGINE_MARKS else 0
+    return 4 + int.from_bytes(head[:4], "little") if head[4:5] == b"{" and head[:4] not in _ENGINE_MARKS else 0
 
 
 def _is_engine(head: bytes) -> bool:
@@ -66,4 +68,6 @@ def _archive(path: Path) -> str:
         return "is a damaged zip archive, perhaps a PyTorch checkpoint; it is not an ONNX model"
     if any(name.endswith((".pkl", "archive_format")) for name in names):
         return f"is a PyTorch checkpoint; {_EXPORT}"
+    if names and all(name.endswith(".npy") for name in names):
+        return "holds NumPy arrays and no graph; such a file goes to --inputs, or to `onnxfit export` as --weights"
     return "is a zip archive, not an ONNX model; unpack it first"

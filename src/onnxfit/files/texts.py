@@ -6,18 +6,33 @@ from typing import Any
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
 from onnxfit.errors import ModelFileError
-
-
-def readable(text: str | bytes) -> str:
-    return text.decode(errors="replace") if isinstance(text, bytes) else text
+from onnxfit.files.protos import nodes_in
 
 
 def metadata_of(message: Any) -> dict[str, str]:
-    return {readable(entry.key): readable(entry.value) for entry in message.metadata_props}
+    return {entry.key: entry.value for entry in message.metadata_props}
+
+
+def escape_descriptions(model: ModelProto) -> None:
+    """ONNX's checker refuses any other encoding than UTF-8. An escape loses nothing, and guesses nothing."""
+    graph = model.graph
+    _escape(model, "producer_name", "producer_version", "domain")
+    _escape(graph, "name")
+    described: list[Any] = [model, graph, *graph.input, *graph.output, *nodes_in(graph)]
+    for message in described:
+        _escape(message, "doc_string")
+        for entry in message.metadata_props:
+            _escape(entry, "key", "value")
+
+
+def _escape(message: Any, *fields: str) -> None:
+    for field in fields:
+        if isinstance(text := getattr(message, field), bytes):
+            setattr(message, field, text.decode(errors="backslashreplace"))
 
 
 def require_readable_names(model: ModelProto, shown: str) -> None:
-    """Descriptions may be in any encoding. A name has to be compared and written again."""
+    """A name has to be compared and written again."""
     names = [entry.domain for entry in model.opset_import] + list(_in_graph(model.graph))
     for function in model.functions:
         names += [function.name, function.domain, *function.input, *function.output, *_in_nodes(function.node)]

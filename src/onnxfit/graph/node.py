@@ -126,6 +126,11 @@ class Graph:
     def outputs(self) -> list[Value]:
         return self.sink.inputs
 
+    @property
+    def named_outputs(self) -> dict[str, Value]:
+        """By the declared names, which the values take only when the graph is written."""
+        return {declared.name: value for declared, value in zip(self.declared_outputs, self.outputs)}
+
     def graphs(self) -> Iterator[Graph]:
         yield self
         for node in self.nodes:

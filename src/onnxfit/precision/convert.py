@@ -8,6 +8,7 @@ from onnx import ValueInfoProto
 
 from onnxfit.analysis.element_types import operand_groups, output_types
 from onnxfit.analysis.ranges import SELECTING
+from onnxfit.files.encode import editable
 from onnxfit.graph import edit
 from onnxfit.graph.dtypes import FLOAT, FLOAT16
 from onnxfit.graph.model import Model
@@ -67,10 +68,7 @@ def to_half(model: Model, target: Target, kept: Container[str], bindings: bool =
 
 
 def _as_half(declared: ValueInfoProto) -> ValueInfoProto:
-    copy = ValueInfoProto.FromString(declared.SerializeToString())
-    if copy.type.tensor_type.elem_type == FLOAT:
-        copy.type.tensor_type.elem_type = FLOAT16
-    return copy
+    return editable(declared, FLOAT16) if declared.type.tensor_type.elem_type == FLOAT else declared
 
 
 class _Converter:

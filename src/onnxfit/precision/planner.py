@@ -15,9 +15,9 @@ from onnxfit.precision.search import smallest_remedy
 from onnxfit.precision.trial import DEFAULT_TOLERANCE, Trial
 from onnxfit.rewrite.finalize import finalize
 from onnxfit.targets.releases import Target
+from onnxfit.text import nearest_names
 from onnxfit.verify.samples import Sample
 from onnxfit.verify.stand_ins import infer_all
-from onnxfit.verify.user_inputs import nearest_names
 from onnxfit.verify.workshop import Workshop
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gather", "Gemm", "GRU", "LSTM", "MatMul")

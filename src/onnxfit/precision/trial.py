@@ -16,8 +16,8 @@ from onnxfit.runtimes.base import Outputs, RunFailure
 from onnxfit.targets.releases import Target
 from onnxfit.verify import stand_ins
 from onnxfit.verify.compare import distance, envelope, flattened
+from onnxfit.verify.noise import run_all
 from onnxfit.verify.samples import Sample
-from onnxfit.verify.verifier import run_all
 from onnxfit.verify.workshop import Workshop
 
 DEFAULT_TOLERANCE = 0.01

@@ -12,9 +12,10 @@ from onnxfit.errors import UsageError
 from onnxfit.graph import dtypes
 from onnxfit.runtimes.base import RunFailure, one_line
 from onnxfit.runtimes.tensorrt import Range, title_of
-from onnxfit.runtimes.tensorrt_child import Unavailable, load_plugins
+from onnxfit.runtimes.tensorrt_child import Unavailable, load_plugins, logger_for
 
 Allocate = Callable[[str, int], int]  # From an output's name and size in bytes to an address on the GPU.
+_LOGGERS: list[Any] = []  # TensorRT keeps using the first that it was given, so none may be collected.
 _ONNX_TYPE_NAMES = {"HALF": "FLOAT16", "BF16": "BFLOAT16", "FP8": "FLOAT8E4M3FN", "FP4": "FLOAT4E2M1"}
 
 
@@ -41,7 +42,8 @@ class Engine:
         if not hasattr(trt, "TensorIOMode"):
             raise UsageError(f"running an engine needs TensorRT 8.5 or later, and this is {self.title}")
         self._errors: list[str] = []
-        self._logger = _logger(trt, self._errors)
+        self._logger = logger_for(trt, self._errors.append)
+        _LOGGERS.append(self._logger)
         trt.init_libnvinfer_plugins(self._logger, "")
         try:
             for path in plugin_libraries:
@@ -101,19 +103,6 @@ class Engine:
         said, self._errors[:] = one_line(" ".join(self._errors)), []
         if not succeeded:
             raise RunFailure(f"{otherwise}: {said}" if said else otherwise)
-
-
-def _logger(trt: Any, errors: list[str]) -> Any:
-    class Logger(trt.ILogger):  # type: ignore[misc]
-        def log(self, severity: Any, message: str) -> None:
-            if int(severity) <= int(trt.ILogger.ERROR):
-                errors.append(message)
-
-    _LOGGERS.append(Logger())
-    return _LOGGERS[-1]
-
-
-_LOGGERS: list[Any] = []  # TensorRT keeps using the first that it was given, so none may be collected.
 
 
 def _allocator(trt: Any) -> Any:

@@ -7,6 +7,7 @@ import ctypes
 import importlib
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ def build(order: dict[str, Any]) -> None:
     tell(version=trt.__version__)
     if order["release"] and not f"{trt.__version__}.".startswith(f"{order['release']}."):
         return tell(stage="release")
-    logger = _logger(trt)
+    logger = logger_for(trt, lambda message: tell(error=message))
     trt.init_libnvinfer_plugins(logger, "")
     builder = trt.Builder(logger)
     tell(stage="options")
@@ -124,11 +125,11 @@ def _add_profile(builder: Any, network: Any, config: Any, order: dict[str, Any])
         config.add_optimization_profile(profile)
 
 
-def _logger(trt: Any) -> Any:
+def logger_for(trt: Any, on_error: Callable[[str], None]) -> Any:
     class Logger(trt.ILogger):  # type: ignore[misc]
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(trt.ILogger.ERROR) and _NO_DRIVER not in message:
-                tell(error=message)
+                on_error(message)
 
     return Logger()
 

@@ -8,12 +8,13 @@ from contextlib import suppress
 
 import numpy as np
 
+from onnxfit.files.encode import editable
 from onnxfit.graph import dim, edit
 from onnxfit.graph.dim import Dim, Shape
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Unknown, Value
 from onnxfit.ops.elementwise import BROADCASTING
-from onnxfit.surgery.table import Table
+from onnxfit.rewrite.table import Table
 
 BATCH = "batch"
 _BROADCASTING = frozenset({*BROADCASTING.split(), "Concat", "Expand"})
@@ -39,8 +40,7 @@ class Thaw:
     def run(self) -> None:
         graph, inference = self.table.graph, self.table.context.inference
         for value in self.inputs:
-            assert value.declared is not None
-            value.declared = type(value.declared).FromString(value.declared.SerializeToString())
+            value.declared = editable(value.declared)
             value.declared.type.tensor_type.shape.dim[0].dim_param = BATCH
         inference.start(graph)
         nodes, graph.nodes = graph.nodes, []

@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import ValueInfoProto, helper
+from onnx import helper
 
 from onnxfit.errors import UsageError
+from onnxfit.files.encode import editable
 from onnxfit.graph import dtypes, edit
 from onnxfit.graph.dtypes import Array
+from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Value
-from onnxfit.surgery.table import Table
-from onnxfit.verify.user_inputs import nearest_names
+from onnxfit.rewrite.table import Table
+from onnxfit.text import nearest_names
 
 _TYPE_ALIASES = {"FLOAT32": "FLOAT", "FP32": "FLOAT", "FLOAT64": "DOUBLE", "FP16": "FLOAT16", "HALF": "FLOAT16"}
 _TO_CHANNELS_FIRST = [0, 3, 1, 2]
@@ -55,7 +57,7 @@ def feed(table: Table, old: Value, feeding: Feeding) -> None:
     assert old.declared is not None
     if old.dtype not in dtypes.NATIVE:
         raise UsageError(f"input '{old.name}' is not a plain tensor of numbers, so it cannot be converted")
-    new.declared = _retyped(old.declared, feeding.dtype)
+    new.declared = editable(old.declared, feeding.dtype)
     if feeding.channels_last:
         stated = new.declared.type.tensor_type.shape.dim
         stated.append(stated[1])
@@ -80,14 +82,14 @@ def retype_output(table: Table, index: int, dtype: int) -> None:
     if graph.outputs[index].container is not None:
         raise UsageError(f"output '{graph.declared_outputs[index].name}' is not a tensor, so it cannot be converted")
     edit.set_input(graph.sink, index, table.op.cast(graph.outputs[index], dtype))
-    graph.declared_outputs[index] = _retyped(graph.declared_outputs[index], dtype)
+    graph.declared_outputs[index] = editable(graph.declared_outputs[index], dtype)
     table.commit(at=len(graph.nodes))
 
 
 def rename(table: Table, names: Mapping[str, str]) -> None:
     """All at once, so that two can swap. An inner tensor that has one of the new names gives way."""
     graph = table.graph
-    old = list(dict.fromkeys([*(value.name for value in graph.inputs), *table.outputs]))
+    old = list(dict.fromkeys([*(value.name for value in graph.inputs), *graph.named_outputs]))
     for name in names:
         if name not in old:
             raise UsageError(f"there is no input or output '{name}'; the model has {nearest_names(name, old)}")
@@ -103,25 +105,23 @@ def rename(table: Table, names: Mapping[str, str]) -> None:
         )
 
 
-def redeclare_outputs(table: Table) -> None:
-    """After an input's shape changed, a length that is not proved is no longer promised."""
-    table.infer()
-    for index, value in enumerate(table.graph.outputs):
-        old = table.graph.declared_outputs[index]
-        declared = table.graph.declared_outputs[index] = ValueInfoProto.FromString(old.SerializeToString())
+def restate_outputs(graph: Graph, only_proved: bool = False) -> None:
+    """After an input's shape changed, the outputs declare the sizes that follow. The graph has to be inferred.
+
+    With `only_proved`, a fixed length that inference cannot confirm becomes dynamic.
+    """
+    for index, value in enumerate(graph.outputs):
+        declared = graph.declared_outputs[index] = editable(graph.declared_outputs[index])
         entries = declared.type.tensor_type.shape.dim
-        sizes = value.shape if value.shape is not None and value.rank == len(entries) else [None] * len(entries)
+        sizes = value.shape if value.shape is not None and value.rank == len(entries) else ["?"] * len(entries)
         for axis, (entry, size) in enumerate(zip(entries, sizes)):
+            stand_in, is_fixed = f"{declared.name}_{axis}", entry.HasField("dim_value")
             if isinstance(size, int):
                 entry.dim_value = size
-            elif entry.HasField("dim_value"):
-                entry.dim_param = str(size) if size and str(size).isidentifier() else f"{declared.name}_{axis}"
-
-
-def _retyped(declared: ValueInfoProto, dtype: int) -> ValueInfoProto:
-    copy = ValueInfoProto.FromString(declared.SerializeToString())
-    copy.type.tensor_type.elem_type = dtype
-    return copy
+            elif str(size).isidentifier() and (is_fixed or entry.dim_param == stand_in):
+                entry.dim_param = str(size)
+            elif is_fixed and (only_proved or "?" not in str(size)):
+                entry.dim_param = stand_in if only_proved else str(size)
 
 
 def _along(numbers: tuple[float, ...], axis: int) -> Array:

@@ -11,16 +11,18 @@ from onnxfit.graph import dtypes, edit
 from onnxfit.graph.dim import Sym
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
+from onnxfit.rewrite.table import Table
 from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.surgery.batch import BATCH
 from onnxfit.surgery.bindings import Feeding, channel_axis
-from onnxfit.surgery.table import Table
+from onnxfit.surgery.cuts import tensor_named
 from onnxfit.verify import stand_ins
+from onnxfit.verify.baseline import ORIGINAL, Baseline, expect
 from onnxfit.verify.compare import compare_outputs, tolerance_for
 from onnxfit.verify.expectations import Expectation
 from onnxfit.verify.samples import Generator, Sample, Sizes
-from onnxfit.verify.verifier import ORIGINAL, Baseline, SampleResult, Verification, expect, sample_result, worst_of
+from onnxfit.verify.verifier import SampleResult, Verification, sample_result, worst_of
 from onnxfit.verify.workshop import Workshop
 
 
@@ -41,8 +43,8 @@ def check_cut(before: Source, piece: Source, given: list[Sample], pinned: Feeds)
         edit.redirect(value, whole.context.constant(pinned[value.name]))
         whole.graph.inputs.remove(value)
     own = {value.name for value in whole.graph.inputs}
-    names = [*(value.name for value in part.graph.inputs if value.name not in own), *part.outputs]
-    stand_ins.expose(whole.graph, [(name, whole.tensor(name)) for name in names])
+    names = [*(value.name for value in part.graph.inputs if value.name not in own), *part.graph.named_outputs]
+    stand_ins.expose(whole.graph, [(name, tensor_named(whole.graph, name)) for name in names])
     with staging_folder(None) as first, staging_folder(None) as second:
         workshop = Workshop(first, traced := whole.snapshot())
         other = Workshop(second, piece)
@@ -53,7 +55,7 @@ def check_cut(before: Source, piece: Source, given: list[Sample], pinned: Feeds)
         try:
             runner = OrtRunner(other.file_of(piece))
             for case in expectations.found.values():
-                right = {name: case.outputs[name] for name in part.outputs}
+                right = {name: case.outputs[name] for name in part.graph.named_outputs}
                 got = runner.run(case.sample.feeds | case.outputs) if _suits(part, case) else None
                 results += [] if got is None else [_judged(case, right, got, tolerance_for(part.graph))]
         except RunFailure as failure:

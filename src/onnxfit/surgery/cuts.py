@@ -8,9 +8,9 @@ from onnx import ValueInfoProto, helper
 from onnxfit.errors import UsageError
 from onnxfit.files.encode import describe
 from onnxfit.graph import dtypes, edit
+from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Value
-from onnxfit.surgery.table import Table
-from onnxfit.verify.user_inputs import nearest_names
+from onnxfit.text import nearest_names
 
 
 @dataclass(frozen=True)
@@ -22,31 +22,48 @@ class Point:
     dtype: int | None = None
 
 
-def choose_outputs(table: Table, only: Sequence[Point], added: Sequence[Point], dropped: Sequence[str]) -> None:
-    graph = table.graph
+def tensor_named(graph: Graph, name: str) -> Value:
+    made = (value for node in graph.nodes for value in node.outputs if value)
+    values = {value.name: value for value in (*graph.inputs, *graph.initializers, *made)} | graph.named_outputs
+    if name not in values:
+        raise UsageError(f"there is no tensor '{name}'; the nearest are {nearest_names(name, list(values))}")
+    return values[name]
+
+
+def output_index(graph: Graph, name: str) -> int:
+    """An empty name means the only output."""
+    names = [declared.name for declared in graph.declared_outputs]
+    if name not in names and (name or len(names) != 1):
+        problem = f"there is no output '{name}'" if name else "say which output is meant, as in NAME:float32"
+        raise UsageError(f"{problem}; the model has {nearest_names(name, names)}")
+    return names.index(name) if name else 0
+
+
+def choose_outputs(graph: Graph, only: Sequence[Point], added: Sequence[Point], dropped: Sequence[str]) -> None:
+    """Needs inferred types, to declare the new outputs with."""
     current = {declared.name: (value, declared) for value, declared in zip(graph.outputs, graph.declared_outputs)}
     for name in dropped:
-        table.output_index(name)
+        output_index(graph, name)
     chosen = {} if only else dict(current)
     for point in (*only, *added):
-        value = table.tensor(point.name)
-        chosen[point.name] = current.get(point.name) or (value, _declared(value, point, "--outputs NAME:TYPE"))
+        value = tensor_named(graph, point.name)
+        chosen[point.name] = current.get(point.name) or (value, _declared(value, point, "edit --outputs NAME:TYPE"))
     kept = [entry for name, entry in chosen.items() if name not in dropped]
     if not kept:
         raise UsageError("no output would be left")
-    table.replace_outputs(kept)
+    edit.set_outputs(graph, [value for value, _ in kept])
+    graph.declared_outputs = [declared for _, declared in kept]
 
 
-def add_inputs(table: Table, points: Sequence[Point]) -> None:
+def add_inputs(graph: Graph, points: Sequence[Point]) -> None:
     """What computed each tensor goes, unless something else needs it."""
-    graph = table.graph
-    for point, value in [(point, table.tensor(point.name)) for point in points]:
+    for point, value in [(point, tensor_named(graph, point.name)) for point in points]:
         if value in graph.inputs:
             continue
         if value in graph.outputs:
             raise UsageError(f"'{point.name}' cannot be both an input and an output")
         fed = Value(point.name)
-        fed.declared = _declared(value, point, "--inputs NAME:SHAPE:TYPE")
+        fed.declared = _declared(value, point, "edit --inputs NAME:SHAPE:TYPE")
         if not fed.declared.type.tensor_type.HasField("shape"):
             raise UsageError(f"the rank of '{point.name}' is not known; give it as --inputs NAME:[1,3,8,8]")
         edit.redirect(value, fed)
@@ -54,10 +71,10 @@ def add_inputs(table: Table, points: Sequence[Point]) -> None:
 
 
 def settle_inputs(
-    table: Table, used_before: set[Value], named: Sequence[Point], dropped: Sequence[str], is_exclusive: bool
+    graph: Graph, used_before: set[Value], named: Sequence[Point], dropped: Sequence[str], is_exclusive: bool
 ) -> Iterator[str]:
     """Removes the inputs that the cut left unread, and says what differs from the user's list."""
-    graph, names = table.graph, [point.name for point in named]
+    names = [point.name for point in named]
     edit.prune(graph)
     by_name = {value.name: value for value in graph.inputs}
     for name in dropped:
@@ -84,7 +101,7 @@ def _declared(value: Value, point: Point, spelling: str) -> ValueInfoProto:
         types = f"{dtypes.name_of(value.dtype)} and not {dtypes.name_of(point.dtype)}"
         raise UsageError(f"'{point.name}' is {types}; --input-type and --output-type convert")
     if not (point.dtype or value.dtype):
-        raise UsageError(f"the type of '{point.name}' is not known; give it as {spelling}")
+        raise UsageError(f"the type of '{point.name}' is not known; give it as `onnxfit {spelling}`")
     shape = point.shape or (value.shape and [size if isinstance(size, int) else str(size) for size in value.shape])
     named = [
         size if isinstance(size, int) or size.isidentifier() else f"{point.name}_{axis}"

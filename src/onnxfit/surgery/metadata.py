@@ -7,7 +7,7 @@ from onnx import AttributeProto, ModelProto, helper
 from onnxfit.errors import UsageError
 from onnxfit.files.protos import nodes_in
 from onnxfit.files.texts import metadata_of
-from onnxfit.verify.user_inputs import nearest_names
+from onnxfit.text import nearest_names
 
 
 def change(proto: ModelProto, new: Mapping[str, str], dropped: Sequence[str], strip: bool) -> None:

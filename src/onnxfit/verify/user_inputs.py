@@ -1,6 +1,5 @@
 """The inputs that a user gives: arrays in a file, or a folder of images."""
 
-import difflib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,17 +12,13 @@ from onnxfit.graph import dtypes
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
 from onnxfit.runtimes.base import Feeds
+from onnxfit.text import nearest_names
 from onnxfit.verify import images
 from onnxfit.verify.array_files import read_arrays
 from onnxfit.verify.samples import Sample
 
 OneInput: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 InputsLike: TypeAlias = OneInput | Sequence[OneInput]
-
-
-def nearest_names(name: str, names: Sequence[str]) -> str:
-    close = difflib.get_close_matches(name, names, n=3) or names[:5]
-    return ", ".join(f"'{other}'" for other in close)
 
 
 def each_input(given: InputsLike | None) -> Sequence[OneInput]:

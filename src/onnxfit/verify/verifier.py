@@ -1,33 +1,22 @@
 """Runs the original and the result on the same inputs, and gives a verdict."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
-from pathlib import Path
 
 import numpy as np
 
-from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
-from onnxfit.graph import dtypes
-from onnxfit.graph.node import Graph
-from onnxfit.graph.value import Unknown, Value
-from onnxfit.limits import MOST_RUN_BYTES
 from onnxfit.rewrite.journal import Journal
-from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
-from onnxfit.runtimes.ort import OrtRunner
+from onnxfit.runtimes.base import Outputs, RunFailure
 from onnxfit.runtimes.reference import ReferenceRunner
-from onnxfit.verify import stand_ins
+from onnxfit.verify.baseline import ORIGINAL, Baseline, expect
 from onnxfit.verify.blame import find_parting
 from onnxfit.verify.compare import Difference, Verdict, compare_outputs, flattened, tolerance_for
-from onnxfit.verify.expectations import ALL_ZEROS, SECOND_SIZE, Expectation, Expectations, Reference, collect
-from onnxfit.verify.samples import Generator, Sample
+from onnxfit.verify.expectations import ALL_ZEROS, SECOND_SIZE, Expectation, Expectations
+from onnxfit.verify.noise import author_of, noise_of, run_all
+from onnxfit.verify.samples import Sample
 from onnxfit.verify.workshop import Workshop
-
-ORIGINAL = "the original"
-REPAIRED = "the original with only its validity repaired"
-_NUDGES = (1, 1, 4)
 
 
 @dataclass(frozen=True)
@@ -57,27 +46,6 @@ class Verification:
         return max((sample.error for sample in self.samples), default=0.0)
 
 
-@dataclass(frozen=True)
-class Oracle:
-    """What the model was made from, which has a better claim to be right than the ONNX file has."""
-
-    description: str
-    runner: Runner
-    wavering: Callable[[Feeds], Iterable[Outputs]]  # Its outputs under other rounding.
-    samples: list[Sample]
-
-
-@dataclass(frozen=True)
-class Baseline:
-    original: Source | None  # None if the user asked for a change to what the model computes.
-    repaired: Source
-    is_altered: bool  # Whether `repaired` can run where the original does not.
-    given: list[Sample]
-    pinned: Feeds
-    description: str = REPAIRED
-    oracle: Oracle | None = None
-
-
 def verify(baseline: Baseline, result: Source, journal: Journal) -> tuple[Verification, list[Sample]]:
     """The verdict, and the samples that the original accepted."""
     with staging_folder(None) as folder:
@@ -95,61 +63,6 @@ def verify(baseline: Baseline, result: Source, journal: Journal) -> tuple[Verifi
             verification.reason = f"with random or custom operators it cannot be compared with {unasked.description}"
         verification.notes += _notes(workshop, expectations)
         return verification, [expectation.sample for expectation in expectations.found.values()]
-
-
-def expect(workshop: Workshop, baseline: Baseline) -> tuple[Expectations, str]:
-    """What the original computes, or else why that could not be found out."""
-    if not workshop.subject.graph.outputs:
-        return Expectations(), "nothing in the model can be run without its plugins"
-    if huge := _too_large(workshop.subject.graph):
-        return Expectations(), f"{huge} is beyond the limit of {MOST_RUN_BYTES >> 30} GiB for a tensor in a run"
-    generator, given = None, baseline.given
-    try:
-        generator = Generator(workshop.subject.graph)
-        if workshop.has_plugins and given:
-            made_up = generator.feeds(next(generator.first_sizes()), "unit")
-            given = [Sample(sample.label, made_up | sample.feeds) for sample in given]
-    except Unknown as reason:
-        if not given:
-            return Expectations(), str(reason)
-    expectations = collect(_references(workshop, baseline), given, generator, baseline.pinned)
-    for sample in given:
-        if refusal := next(
-            (why for label, why in expectations.failures.items() if label.startswith(sample.label)), None
-        ):
-            raise UsageError(f"the model does not run on {sample.label}: {refusal}")
-    if expectations.failures:
-        why = next(iter(expectations.failures.values()))
-        return expectations, f"the original runs on no generated input ({why}); give real ones with --inputs"
-    return expectations, f"the original does not load: {next(iter(expectations.load_failures.values()), '')}"
-
-
-def _too_large(graph: Graph) -> Value | None:
-    """A runtime would ask the system for the memory, and be killed for it."""
-    made = (value for node in graph.nodes for value in node.outputs if value.is_static and value.dtype in dtypes.NATIVE)
-    return next((value for value in made if value.nbytes > MOST_RUN_BYTES), None)
-
-
-def _references(workshop: Workshop, baseline: Baseline) -> Iterator[Reference]:
-    original, oracle, loads = baseline.original, baseline.oracle, []
-    if oracle:
-        yield Reference(oracle.description, Path, lambda _: oracle.runner)
-        return
-
-    def opened(path: Path) -> OrtRunner:
-        runner = OrtRunner(path)
-        loads.append(path)
-        return runner
-
-    repaired_file = cache(lambda: workshop.file_of(baseline.repaired))
-    usable = original is not None and not (baseline.is_altered and (workshop.is_random or workshop.has_plugins))
-    if original is not None and usable:
-        yield Reference(ORIGINAL, cache(lambda: workshop.file_of(original)), opened)
-    description = baseline.description if baseline.is_altered else ORIGINAL
-    if baseline.is_altered or not loads:
-        yield Reference(description, repaired_file, opened)
-    if not loads:
-        yield Reference(f"{description}, in ONNX's reference evaluator", repaired_file, ReferenceRunner)
 
 
 def _judge(
@@ -170,7 +83,7 @@ def _judge(
     actual = [_forgiving(e, got) for e, got in zip(found, actual)]
     worst = [worst_of(compare_outputs(e.outputs, got, tolerance, [])) for e, got in zip(found, actual)]
     doubtful = [index for index, difference in enumerate(worst) if difference.verdict is not Verdict.EQUAL]
-    noise = _noise(workshop, baseline, [found[index] for index in doubtful]) if doubtful else []
+    noise = noise_of(workshop, baseline, [found[index] for index in doubtful]) if doubtful else []
     for index, nudged in zip(doubtful, noise):
         worst[index] = worst_of(compare_outputs(found[index].outputs, actual[index], tolerance, nudged))
     verification = Verification("verified", samples=[sample_result(e, d) for e, d in zip(found, worst)])
@@ -185,7 +98,12 @@ def _judge(
         return verification
     # A chaotic output must not hide a fault in the stable part before it.
     parting = find_parting(
-        workshop, _author(baseline, expectation), result, baseline.pinned | expectation.sample.feeds, tolerance, journal
+        workshop,
+        author_of(baseline, expectation),
+        result,
+        baseline.pinned | expectation.sample.feeds,
+        tolerance,
+        journal,
     )
     if parting and parting.is_a_tie:
         verification.status = "inconclusive"
@@ -205,23 +123,6 @@ def _judge(
     return verification
 
 
-def _author(baseline: Baseline, expectation: Expectation) -> Source:
-    """The model that gave the expected outputs."""
-    is_original = baseline.is_altered and expectation.reference.description == ORIGINAL
-    return baseline.original if baseline.original and is_original else baseline.repaired
-
-
-def _noise(workshop: Workshop, baseline: Baseline, doubtful: list[Expectation]) -> list[list[Outputs]]:
-    """It has to be measured on what gave the expected outputs. In a later model an error would pass for noise."""
-    if baseline.oracle:
-        return [list(baseline.oracle.wavering(expectation.sample.feeds)) for expectation in doubtful]
-    noise: dict[int, list[Outputs]] = {}
-    for author in {id(source): source for source in (_author(baseline, e) for e in doubtful)}.values():
-        own = [expectation for expectation in doubtful if _author(baseline, expectation) is author]
-        noise |= dict(zip(map(id, own), sensitivity(workshop, author, own, baseline.pinned)))
-    return [noise[id(expectation)] for expectation in doubtful]
-
-
 def _forgiving(expectation: Expectation, got: Outputs) -> Outputs:
     """Where an all-zero input makes the original divide 0 by 0, any number is as right as its NaN."""
     if expectation.sample.label != ALL_ZEROS:
@@ -231,32 +132,6 @@ def _forgiving(expectation: Expectation, got: Outputs) -> Outputs:
         for name, right in expectation.outputs.items()
         if isinstance(right, np.ndarray) and right.dtype.kind == "f" and np.shape(got.get(name, ())) == right.shape
     }
-
-
-def run_all(path: Path, feeds: list[Feeds]) -> list[Outputs]:
-    runner = OrtRunner(path)
-    return [runner.run(one) for one in feeds]
-
-
-def sensitivity(
-    workshop: Workshop, source: Source, expectations: list[Expectation], pinned: Feeds
-) -> list[list[Outputs]]:
-    """For each sample, the original's outputs after the smallest changes to its inputs and weights."""
-    random, model = np.random.default_rng(0), workshop.runnable(source)
-    stand_ins.nudge_weights(model, random)
-    runs: list[list[Outputs]] = [[] for _ in expectations]
-    try:
-        path = workshop.write(model)
-        for steps in _NUDGES:
-            feeds = [
-                pinned | {name: stand_ins.nudged(x, random, steps) for name, x in e.sample.feeds.items()}
-                for e in expectations
-            ]
-            for history, outputs in zip(runs, run_all(path, feeds)):
-                history.append(outputs)
-    except RunFailure:
-        pass  # With less evidence of noise, a difference counts as a mismatch.
-    return runs
 
 
 def sample_result(expectation: Expectation, worst: Difference) -> SampleResult:

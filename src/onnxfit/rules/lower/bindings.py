@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from onnx import ValueInfoProto
-
+from onnxfit.files.encode import editable
 from onnxfit.graph import dtypes, edit
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
@@ -48,12 +47,6 @@ def binding_type(context: Context) -> Iterator[ModelFinding]:
             )
 
 
-def _retyped(declared: ValueInfoProto, dtype: int) -> ValueInfoProto:
-    copy = ValueInfoProto.FromString(declared.SerializeToString())
-    copy.type.tensor_type.elem_type = dtype
-    return copy
-
-
 def _cast(context: Context, x: Value, dtype: int) -> Node:
     node = Node("Cast", [x], [Value(f"{x.name}/Cast", generated=True)], {"to": dtype}, context.opset)
     edit.attach(node)
@@ -65,7 +58,7 @@ def _retype_input(context: Context, index: int, dtype: int) -> None:
     graph = context.model.graph
     old, new = graph.inputs[index], Value(graph.inputs[index].name)
     assert old.declared is not None
-    new.dtype, new.shape, new.declared = dtype, old.shape, _retyped(old.declared, dtype)
+    new.dtype, new.shape, new.declared = dtype, old.shape, editable(old.declared, dtype)
     if old.dtype not in dtypes.FLOATS:
         low, high = dtypes.integer_range(old.dtype)
         new.span = low, min(high, 2**63 - 1)
@@ -77,7 +70,7 @@ def _retype_input(context: Context, index: int, dtype: int) -> None:
 def _retype_output(context: Context, index: int, dtype: int) -> None:
     graph = context.model.graph
     graph.nodes.append(_cast(context, graph.outputs[index], dtype))
-    graph.declared_outputs[index] = _retyped(graph.declared_outputs[index], dtype)
+    graph.declared_outputs[index] = editable(graph.declared_outputs[index], dtype)
     edit.set_input(graph.sink, index, graph.nodes[-1].output)
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from onnx import ValueInfoProto
 
 from onnxfit.analysis.infer import is_placeholder
+from onnxfit.files.encode import editable
 from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.context import Context
@@ -35,8 +36,7 @@ def shared_axis_name(context: Context) -> Iterator[ModelFinding]:
 
 
 def _rename(graph: Graph, value: Value, axis: int, name: str) -> None:
-    assert value.declared is not None
-    value.declared = _copy(value.declared)
+    value.declared = editable(value.declared)
     value.declared.type.tensor_type.shape.dim[axis].dim_param = f"{value.name}_{axis}"
     # Elsewhere the name could now mean either axis.
     graph.declared_outputs = [_without_name(declared, name) for declared in graph.declared_outputs]
@@ -46,12 +46,8 @@ def _rename(graph: Graph, value: Value, axis: int, name: str) -> None:
 
 
 def _without_name(declared: ValueInfoProto, name: str) -> ValueInfoProto:
-    copy = _copy(declared)
+    copy = editable(declared)
     for entry in copy.type.tensor_type.shape.dim:
         if entry.dim_param == name:
             entry.ClearField("dim_param")
     return copy
-
-
-def _copy(declared: ValueInfoProto) -> ValueInfoProto:
-    return ValueInfoProto.FromString(declared.SerializeToString())

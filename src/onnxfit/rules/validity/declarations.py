@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from onnxfit.analysis.conflicts import CHECKED_OPS, has_impossible_shapes
-from onnxfit.files.encode import describe
+from onnxfit.files.encode import describe, editable
 from onnxfit.graph import dtypes, edit
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
@@ -52,7 +52,7 @@ def _cast(context: Context, graph: Graph, index: int) -> None:
 
 def _redeclare(graph: Graph, index: int) -> None:
     old = graph.declared_outputs[index]
-    new = type(old).FromString(old.SerializeToString())
+    new = editable(old)
     new.type.CopyFrom(describe(graph.outputs[index]).type)
     stated, found = old.type.tensor_type.shape.dim, new.type.tensor_type.shape.dim
     for before, after in zip(stated, found) if len(stated) == len(found) else ():

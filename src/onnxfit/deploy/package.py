@@ -9,8 +9,8 @@ from typing import Any
 from onnxfit.deploy import board
 from onnxfit.deploy.criteria import Criteria
 from onnxfit.deploy.profiles import Profile
-from onnxfit.deploy.record import sha256_of
 from onnxfit.deploy.trtexec import Trtexec
+from onnxfit.files.read import sha256_of
 from onnxfit.files.write import Written
 from onnxfit.verify.samples import Sample
 from onnxfit.version import VERSION

@@ -1,0 +1,79 @@
+"""Which builder a target means, and what it says when it cannot take an order."""
+
+import shlex
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from onnxfit.api.doctoring import TEGRA_RELEASE
+from onnxfit.api.engine_options import numbers_of
+from onnxfit.errors import ModelFileError, UsageError
+from onnxfit.extras import install_command
+from onnxfit.files.read import Source
+from onnxfit.files.write import write_model
+from onnxfit.progress import Progress
+from onnxfit.runtimes import tensorrt
+from onnxfit.targets.names import is_jetson, release_number, resolve_target
+
+
+def library_of(target: str) -> str:
+    release = resolve_target(target).target
+    if not release.is_tensorrt:
+        raise UsageError("build needs a TensorRT target; ONNX Runtime loads the ONNX file itself")
+    if release.name == "trt-rtx":
+        if not tensorrt.is_installed(tensorrt.RTX):
+            raise UsageError(f"TensorRT-RTX is not installed; run: {install_command('rtx')}")
+        return tensorrt.RTX
+    if is_jetson(target) and not TEGRA_RELEASE.exists():
+        raise UsageError(f"an engine for {target} has to be built on the board; {_bundling(target)}")
+    if not tensorrt.is_installed(tensorrt.CLASSIC):
+        raise UsageError(f"TensorRT {release_number(target)} is not installed here; {_bundling(target)}")
+    if numbers_of(release_number(target) or "") < (8, 0):
+        raise UsageError(f"build drives TensorRT 8 and later; {_bundling(target)}")
+    return tensorrt.CLASSIC
+
+
+def _bundling(target: str) -> str:
+    return f"`onnxfit bundle MODEL --target {shlex.quote(target)} -o DIR` writes a folder that builds it where it is"
+
+
+def capability_of(text: str) -> str:
+    """From 8.6, 86 or sm_86."""
+    digits = str(text).lower().removeprefix("sm").strip("_ ").replace(".", "")
+    if not digits.isdecimal() or len(digits) < 2:
+        raise UsageError(f"'{text}' is not a compute capability; write it like 8.6")
+    return f"{digits[:-1]}.{digits[-1]}"
+
+
+def require_consistent(order: tensorrt.Order, fp16: bool) -> None:
+    if order.compute_capabilities and order.library != tensorrt.RTX:
+        raise UsageError("--compute-capability is for trt-rtx; classic TensorRT builds for the GPU that it runs on")
+    if order.dla_core is None and order.gpu_fallback:
+        raise UsageError("--allow-gpu-fallback goes with --dla-core")
+    if order.dla_core is not None and (order.library == tensorrt.RTX or order.dla_core < 0 or not fp16):
+        raise UsageError("--dla-core takes 0 or 1, and needs --fp16 and the classic TensorRT of a Xavier or an Orin")
+
+
+def run_builder(
+    order: tensorrt.Order, built: Source, folder: Path, cache: Path | None, progress: Progress
+) -> tensorrt.BuildReport:
+    if cache and cache.exists():
+        try:
+            shutil.copyfile(cache, folder / "cache")
+        except OSError as error:
+            raise ModelFileError(f"cannot read {cache}: {error.strerror}") from error
+    model = built.path or write_model(built.skeleton, built.vault, folder / "model.onnx").path
+    files = replace(
+        order, model=str(model), engine=str(folder / "engine"), timing_cache=str(folder / "cache") if cache else None
+    )
+    report = tensorrt.build(files, progress)
+    said = " ".join(report.errors)
+    if report.stage == "release":
+        raise UsageError(
+            f"TensorRT {order.release} is not installed here, but {report.version}; {_bundling(f'trt-{order.release}')}"
+        )
+    if report.stage == "start":
+        raise UsageError(f"{order.library} cannot start; classic TensorRT needs a GPU. {said}")
+    if report.stage in ("options", "write"):
+        raise UsageError(said if report.stage == "options" else f"cannot write the engine: {said}")
+    return report

@@ -1,0 +1,135 @@
+"""The two steps of `edit`: the cut, and then all that changes how the model looks from outside."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from onnxfit.api import pins
+from onnxfit.api.job import Job
+from onnxfit.api.options import Options, ShapeLike, parse_shape
+from onnxfit.errors import UsageError
+from onnxfit.files.read import Source
+from onnxfit.rewrite.rule import Stage
+from onnxfit.rewrite.table import Table
+from onnxfit.surgery import batch, bindings, cuts
+from onnxfit.surgery.bindings import Feeding
+from onnxfit.surgery.checks import Changes
+from onnxfit.surgery.cuts import Point
+from onnxfit.surgery.images import described, image_input
+from onnxfit.targets.releases import releases
+
+
+@dataclass(frozen=True)
+class Cut:
+    set_inputs: Mapping[str, Any]
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    add_inputs: Sequence[str]
+    add_outputs: Sequence[str]
+    drop_inputs: Sequence[str]
+    drop_outputs: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Outside:
+    shapes: Mapping[str, ShapeLike]
+    dynamic_batch: bool
+    input_types: Mapping[str, str]
+    output_types: Mapping[str, str]
+    image: Feeding | None  # Its type is UNDEFINED where that stays.
+    names: Mapping[str, str]
+
+
+@dataclass
+class Work:
+    remarks: list[str] = field(default_factory=list)
+    changes: Changes = field(default_factory=Changes)
+    pinned: dict[str, Any] = field(default_factory=dict)
+
+
+def _point(text: str, table: Table) -> Point:
+    """Polygraphy's NAME:SHAPE:TYPE, where `auto` is the default and the name may hold colons itself."""
+    name, shape, dtype = text, None, None
+    while True:
+        try:
+            cuts.tensor_named(table.graph, name)
+            return Point(name, shape, dtype)
+        except UsageError as error:
+            name, colon, last = name.rpartition(":")
+            if colon and bindings.type_named(last) and dtype is None:
+                dtype = bindings.type_named(last)
+            elif colon and shape is None and (last.startswith("[") or "x" in last or "," in last):
+                shape = parse_shape(last)
+            elif not colon or last != "auto":
+                raise error from None
+
+
+def apply_cut(whole: Source, cut: Cut, work: Work) -> Source:
+    table = Table(whole)
+    used = {value for value in table.graph.inputs if value.uses}
+    only, fed, ends, more = (
+        [_point(text, table) for text in texts] for texts in (cut.inputs, cut.add_inputs, cut.outputs, cut.add_outputs)
+    )
+    cuts.choose_outputs(table.graph, ends, more, cut.drop_outputs)
+    own = {value.name for value in table.graph.inputs}
+    pins.pin_shapes(table.graph, {point.name: point.shape for point in only if point.shape and point.name in own})
+    cuts.add_inputs(table.graph, only + fed)
+    work.pinned = pins.pin_values(table.context, cut.set_inputs)
+    work.remarks += [f"input '{name}' is now a constant" for name in work.pinned]
+    work.remarks += cuts.settle_inputs(table.graph, used, only + fed, cut.drop_inputs, bool(only))
+    if any(point.shape for point in only + fed):
+        table.infer()
+        bindings.restate_outputs(table.graph, only_proved=True)
+    return table.snapshot()
+
+
+def apply_outside(piece: Source, outside: Outside, work: Work) -> Source:
+    table, changes = Table(piece), work.changes
+    shapes = {pins.input_named(table.graph, name): parse_shape(shape) for name, shape in outside.shapes.items()}
+    rebatched = [x for x, dims in shapes.items() if dims and len(x.shape or ()) > 1 and x.dims[0] != dims[0]]
+    if outside.dynamic_batch and not batch.frozen_inputs(table):
+        work.remarks.append("no input has a fixed first axis, so the batch is left as it is")
+    elif outside.dynamic_batch or any(isinstance(x.dims[0], int) for x in rebatched):
+        table = Table(_without_assignments(piece, work))
+        thaw = batch.Thaw(table)
+        changes.batched = dict.fromkeys((value.name for value in thaw.inputs), thaw.length)
+        thaw.run()
+    pins.pin_shapes(table.graph, outside.shapes)
+    if changes.batched or shapes:
+        table.infer()
+        bindings.restate_outputs(table.graph, only_proved=True)
+    types = {pins.input_named(table.graph, name): _type(text) for name, text in outside.input_types.items()}
+    feedings = {value: Feeding(dtype) for value, dtype in types.items()}
+    if outside.image:
+        image = image_input(table, outside.image)
+        feedings[image] = replace(outside.image, dtype=outside.image.dtype or types.get(image, image.dtype))
+        work.remarks.append(described(image, feedings[image]))
+    for value, feeding in feedings.items():
+        bindings.feed(table, value, feeding)
+        changes.feedings[value.name] = feeding
+    for name, text in outside.output_types.items():
+        index = cuts.output_index(table.graph, name)
+        changes.output_types[table.graph.declared_outputs[index].name] = _type(text)
+        bindings.retype_output(table, index, _type(text))
+    bindings.rename(table, outside.names)
+    changes.names = dict(outside.names)
+    return table.snapshot()
+
+
+def _without_assignments(source: Source, work: Work) -> Source:
+    """A traced `x[..., :2] = y` holds the index of every row. As slices and a Concat it holds none."""
+    if not any(node.op_type == "ScatterND" for node in source.skeleton.graph.node):
+        return source
+    job = Job(source, releases()["trt-7.2"], Options())
+    job.repair()
+    job.driver.run(Stage.LOWER, only=lambda node: node.op == "ScatterND")
+    job.driver.run(Stage.SIMPLIFY)
+    work.remarks.append("the graph is simplified, because the indices of its slice assignments held the batch")
+    return job.snapshot()
+
+
+def _type(text: str) -> int:
+    dtype = bindings.type_named(text)
+    if dtype is None:
+        raise UsageError(f"'{text}' is not a type; write it like float32, float16, int32, uint8 or bool")
+    return dtype
