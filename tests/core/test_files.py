@@ -14,6 +14,7 @@ import onnxfit
 from onnxfit.files import write
 from onnxfit.files.encode import encode_model
 from onnxfit.files.read import open_model
+from onnxfit.files.texts import escape_descriptions
 
 LAYER = model("float[2,64] x", "y = MatMul(x, w)", w=weights(64, 64))
 
@@ -71,7 +72,8 @@ def test_damaged_bytes_give_the_same_model_as_onnx_or_a_clean_refusal(tmp_path_f
     except onnxfit.ModelFileError as error:
         assert "damaged.onnx" in str(error) or "tensor" in str(error) or "side file" in str(error)
     else:
-        assert write.whole_proto(source.skeleton, source.vault) == onnx.load(path)
+        escape_descriptions(theirs := onnx.load(path))
+        assert write.whole_proto(source.skeleton, source.vault) == theirs
 
 
 @pytest.fixture

@@ -231,3 +231,20 @@ def test_a_valid_model_has_no_findings_and_keeps_its_metadata():
         proto.graph.input,
     )
     assert_same(proto, result, N=5)
+
+
+@pytest.mark.parametrize(
+    ("impossible", "possible"),
+    [
+        ("Transpose<perm=[1,0]>(x)", "Transpose<perm=[1,0,2]>(x)"),
+        ("MatMul(z, x)", "MatMul(x, z)"),
+        ("Add(x, z)", "Add(x, x)"),
+        ("Concat<axis=0>(x, z)", "Concat<axis=0>(x, x)"),
+    ],
+)
+def test_shapes_that_cannot_work_together(impossible, possible):
+    proto = model("float[2,3,4] x, float[2,4,5] z", f"y = {possible}")
+    assert onnxfit.fix(proto, "trt-8.2").ok
+    proto.graph.node[0].CopyFrom(onnx.parser.parse_node(f"y = {impossible}"))
+    result = onnxfit.fix(proto, "trt-8.2")
+    assert not result.ok and "impossible-shapes" in [finding.rule for finding in result.findings]
