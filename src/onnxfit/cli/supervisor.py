@@ -25,7 +25,7 @@ _WORKER = "import sys; sys.path[:] = {}; from onnxfit.cli.main import main; main
 
 def main() -> None:
     arguments = sys.argv[1:]
-    is_plain = not arguments or arguments[0] not in _WITH_RUNTIMES.split() or {"-h", "--help"} & set(arguments)
+    is_plain = not _may_load_a_runtime(arguments)
     try:
         ledger = None if is_plain else tempfile.TemporaryDirectory(prefix="onnxfit-", ignore_cleanup_errors=True)
     except OSError:
@@ -37,6 +37,16 @@ def main() -> None:
     with ledger as folder:
         status = _supervise(arguments, Path(folder) / "staging")
     sys.exit(status)
+
+
+def _may_load_a_runtime(arguments: list[str]) -> bool:
+    if (
+        not arguments
+        or {"-h", "--help"} & set(arguments)
+        or (arguments[0] == "simplify" and "--no-verify" in arguments)
+    ):
+        return False
+    return arguments[0] in _WITH_RUNTIMES.split()
 
 
 def _supervise(arguments: list[str], log: Path) -> int:
