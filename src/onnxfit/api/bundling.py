@@ -6,6 +6,7 @@ from pathlib import Path
 
 from onnxfit.api.engine_options import Shapes, workspace_bytes
 from onnxfit.api.fixing import Delivery, run_job
+from onnxfit.api.inspecting import detector_layout
 from onnxfit.api.options import Options, PathLike, ShapeLike, names
 from onnxfit.api.packing import BundleResult, Packing, pack, recorded_pixels, trtexec_of
 from onnxfit.errors import UsageError
@@ -41,7 +42,7 @@ def bundle(
     source.require_apart(folder / "model.onnx")
     if saved and not inputs:
         raise UsageError("--load-outputs needs the --inputs that they were made from")
-    images = images if images not in (None, Preparation()) else recorded_pixels(source)
+    images = images if images not in (None, Preparation()) else recorded_pixels(detector_layout(source))
     packing = Packing(target, fp16, inputs, images, (min_shapes, opt_shapes, max_shapes), workspace_bytes(workspace))
     options = Options(
         input_shapes or {}, inputs=inputs, images=images, plugins=frozenset(names(plugins)), progress=progress

@@ -1,6 +1,5 @@
 """Chooses a bundle's samples and computes what the board should, for `bundle` and `adapt`."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from onnxfit.deploy import criteria, profiles
 from onnxfit.deploy.criteria import Boxes, Unusable
 from onnxfit.deploy.package import Package
 from onnxfit.deploy.trtexec import Trtexec, require_usable
-from onnxfit.detectors.layout import METADATA_KEY
+from onnxfit.detectors.layout import METADATA_KEY, Layout
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
@@ -76,17 +75,17 @@ def pack(model: Source, reference: Source, packing: Packing) -> tuple[BundleResu
             require_usable(role, binding.name, binding.type)
     precision, graph = precision_of(loaded, packing.fp16), loaded.graph
     result = BundleResult(False, tensorrt=release, precision=precision)
-    asked = asked_shapes(graph, *packing.shapes)
-    if not any(asked) and not packing.inputs and (usual := detector_shapes(graph, detector_layout(reference))):
+    asked, layout = asked_shapes(graph, *packing.shapes), detector_layout(reference)
+    if not any(asked) and not packing.inputs and (usual := detector_shapes(graph, layout)):
         asked, result.notes = usual
-    given = load_samples(packing.inputs, graph.inputs, frozenset(), packing.images or recorded_pixels(reference))
+    given = load_samples(packing.inputs, graph.inputs, frozenset(), packing.images or recorded_pixels(layout))
     samples = given or (list(profiles.corners(graph, profiles.choose(graph, asked, []))) if any(asked) else [])
     with staging_folder(None) as folder:
         cases = _cases(Workshop(folder, reference), model, reference, samples, precision != "float32", packing)
         profile = profiles.choose(graph, asked, [sample for sample, _, _ in cases])
         trtexec, target = trtexec_of(packing.target), resolve_target(packing.target).target
         package = Package(target.name, release, trtexec, profile, precision, packing.workspace)
-        _fill(package, cases, model, reference, packing, result)
+        _fill(package, cases, model, _boxes(reference, layout), packing, result)
     for name, (least, _, most) in profile.ranges.items() if not any(asked) else ():
         sizes = f"{profiles.spelled(least)} to {profiles.spelled(most)}"
         result.notes.append(f"the engine takes '{name}' only from {sizes}; see --min-shapes and --max-shapes")
@@ -133,9 +132,9 @@ def _cases(
 
 
 def _fill(
-    package: Package, cases: list[Case], model: Source, reference: Source, packing: Packing, result: BundleResult
+    package: Package, cases: list[Case], model: Source, here: Boxes | None, packing: Packing, result: BundleResult
 ) -> None:
-    here, half = next(_boxes(reference), None), package.precision != "float32"
+    half = package.precision != "float32"
     outputs = tuple(declared.name for declared in model.skeleton.graph.output)
     there = Boxes("plugin", outputs, packing.plugin_floor) if packing.plugin_floor else here
     result.compares = "detections" if here else "numbers"
@@ -155,13 +154,12 @@ def _fill(
             break
 
 
-def _boxes(source: Source) -> Iterator[Boxes]:
-    layout = detector_layout(source)
+def _boxes(source: Source, layout: Layout | None) -> Boxes | None:
     is_adapted = METADATA_KEY in metadata_of(source.skeleton)
     if layout and (layout.family == "end2end" or is_adapted):
-        yield Boxes("rows" if layout.family == "end2end" else "scores", layout.outputs)
+        return Boxes("rows" if layout.family == "end2end" else "scores", layout.outputs)
+    return None
 
 
-def recorded_pixels(source: Source) -> Preparation:
-    layout = detector_layout(source)
+def recorded_pixels(layout: Layout | None) -> Preparation:
     return Preparation(layout.pixels.mean, layout.pixels.std, layout.pixels.bgr) if layout else Preparation()
