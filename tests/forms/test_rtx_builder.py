@@ -1,0 +1,62 @@
+"""Whatever `fix` accepts for TensorRT-RTX builds there, and computes in ONNX Runtime what the original does."""
+
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from probes import graphs, rtx, single
+from probes.probe import Probe
+from probes.running import run
+from support import model, random_feeds, weights
+
+import onnxfit
+
+pytestmark = pytest.mark.skipif(not find_spec("tensorrt_rtx"), reason="needs the rtx extra")
+
+LSTM = {"w": weights(2, 8, 3), "r": weights(2, 8, 2)}
+STEP = "(int64 i, bool go, float[?] s)"
+
+# The parser or the builder refuses each of these as it stands.
+GAPS = {
+    "Hardmax of dynamic shape": model("float[N,M] x", "y = Hardmax(x)"),
+    "EyeLike of dynamic shape": model("float[N,M] x", "y = EyeLike(x)"),
+    "OneHot of dynamic depth": model("int64[4] i, float[N] x", "d = Size(x) y = OneHot(i, d, v)", v=[0.0, 1.0]),
+    "dynamic kernel count": model("float[1,2,4,4] x, float[N,2,3,3] w", "y = Conv<kernel_shape=[3,3]>(x, w)"),
+    "ArgMax of a vector": model("float[5] x", "y = ArgMax(x)"),
+    "LogSoftmax of a vector": model("float[5] x", "y = LogSoftmax(x)"),
+    "LSTM with input_forget": model("float[4,1,3] x", 'y = LSTM<hidden_size=2, direction="bidirectional", input_forget=1>(x, w, r)', **LSTM),
+    "LSTM with unlike directions": model("float[4,1,3] x", 'y = LSTM<hidden_size=2, direction="bidirectional", activations=["Sigmoid","Tanh","Tanh","Sigmoid","Relu","Tanh"]>(x, w, r)', **LSTM),
+    "LRN above 15": model("float[1,20,2,2] x", "y = LRN<size=17, alpha=0.5>(x)"),
+    "MaxPool of 100,000": model("float[1,1,400,251] x", "y = MaxPool<kernel_shape=[400,250]>(x)"),
+    "AveragePool of 100,000": model("float[1,1,400,251] x", "y = AveragePool<kernel_shape=[400,250]>(x)"),
+    "Conv of 100,000": model("float[1,1,400,251] x", "y = Conv(x, w)", w=weights(1, 1, 400, 250) / 300),
+    "scale of 0": model("float[2,3] x", "d = DequantizeLinear<axis=0>(q, s, z) y = Add(x, d)", q=np.ones((2, 3), np.int8), s=[0.0, 0.5], z=np.int8([0, 0])),
+    "growing state": model("float[N] x", f"n = Size(x) y = Loop<body = b {STEP} => (bool on, float[?] t) {{ on = Identity(go) t = Concat<axis=0>(s, x) }}>(n, yes, x)", outputs="float[?] y", yes=True),
+    "while loop with scan outputs": model("float[N] x", f'n = Size(x) last, y = Loop<body = b {STEP} => (bool on, float[?] t, float[?] u) {{ on = Less(i, n) t = Add(s, x) u = Neg(t) }}>("", yes, x)', outputs="float[?,?] y", yes=True),
+}  # fmt: skip
+
+
+def assert_right_if_accepted(probe):
+    result = onnxfit.fix(probe.model, "trt-rtx", verify=False)
+    assert not any("internal error" in text for text in [*result.remarks, *(f.message for f in result.findings)])
+    if result.ok:
+        assert probe.difference(result.model) is None
+        assert rtx.judge("rtx", result.model.SerializeToString(), probe.samples_for(result.model)) == ("right", "")
+
+
+@pytest.mark.parametrize("name", GAPS)
+def test_a_gap_of_the_builder(name):
+    feeds = [random_feeds(GAPS[name], N=length, M=length + 1) for length in (2, 3)]
+    probe = Probe(name, name, GAPS[name], list(zip(feeds, run(GAPS[name], feeds))))
+    assert rtx.judge("rtx", probe.model.SerializeToString(), probe.samples).status != "right"
+    assert_right_if_accepted(probe)
+
+
+@pytest.mark.parametrize("name", single.ids()[::12])
+def test_a_single_node(name):
+    assert_right_if_accepted(single.probe(name))
+
+
+@pytest.mark.parametrize("index", range(20))
+def test_a_graph(index):
+    assert_right_if_accepted(graphs.graph(f"graph-{index}"))

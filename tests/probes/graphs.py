@@ -1,0 +1,79 @@
+"""Random graphs of 3 to 12 operators, from the makers of the single-node probes."""
+
+from contextlib import suppress
+from random import Random
+
+import numpy as np
+
+from probes import contexts
+from probes.builder import Builder
+from probes.graph import schema_of
+from probes.probe import FAILED_DRAW, finish
+from probes.running import difference, run
+from probes.single import NAMINGS, OPERATORS, OPSETS, default_count, opsets_of
+from probes.tensors import declare, require
+
+# Most targets refuse these, which would hide the rest of the graph.
+_LEFT_OUT = ("Compress", "NonMaxSuppression", "NonZero", "RoiAlign")
+_CONTEXTS = {None: 84, contexts.in_branch: 4, contexts.in_loop: 2, contexts.as_shape: 10}
+_COMMON = "Add Cast Concat Conv Gather MatMul Mul Relu Reshape Shape Sigmoid Slice Transpose Unsqueeze"
+
+
+def graph(probe_id, seed=0):
+    random = Random(f"{probe_id} {seed}")
+    while True:
+        with suppress(*FAILED_DRAW):
+            return _draw(random, probe_id)
+
+
+def _draw(random, probe_id):
+    b = Builder(random, random.choices(list(OPSETS), list(OPSETS.values()))[0], oddness=0.04)
+    is_half, b.dynamic = b.chance(0.12), b.chance(0.5)
+    b.types = {"float16" if is_half else "float32": 1}
+    b.values = [b.data(b.pick(2, 3, 3, 4, 4, 4, 4, 5), types="float32 float16")]
+    weights = {
+        op: default_count(op) + 60 * (op in _COMMON.split())
+        for op in OPERATORS
+        if b.opset in opsets_of(op) and op not in _LEFT_OUT and schema_of(op, b.opset)
+    }
+    made, wanted = [], b.between(3, 12)
+    for _ in range(8 * wanted):
+        start, main = len(b.nodes), b.main
+        try:
+            made.append(_step(b, b.weighted(weights), is_half))
+        except FAILED_DRAW:
+            b.nodes, b.main = b.nodes[:start], main
+            continue
+        b.values += [y for y in made[-1] if y.rank <= 6 and min(y.least, default=1) > 0]
+        if len(made) == wanted:
+            break
+    require(len(made) >= 3)
+    read = {name for node in b.nodes for name in node.input}
+    results = [y for step in made for y in step if y.name not in read or b.chance(0.1)]
+    return finish(b, probe_id, "graph", results, b.weighted(NAMINGS))
+
+
+def _step(b, op, is_half):
+    start, context = len(b.nodes), b.weighted(_CONTEXTS)
+    b.in_shapes = context is contexts.as_shape
+    results = b.make(op)
+    if context:
+        results = context(b, start, results)
+    require(all(y.within(-100, 100) and y.samples[1].size <= 2000 for y in results))
+    require(all(y.dtype.name in (*b.types, "float32", "int64", "int32", "bool") for y in results))
+    _require_stable(b, results, 3e-3 if is_half else 2e-5, 1e-2 if is_half else 5e-4)
+    return results
+
+
+def _require_stable(b, results, noise, tolerance):
+    """Where a little noise changes a result, a right implementation that rounds otherwise would look wrong."""
+    model, feeds = b.model([declare(y.name, y.dtype, [None] * y.rank) for y in results])
+    shaken = [{name: _shake(data, sign * noise) for name, data in feed.items()} for sign in (1, -1) for feed in feeds]
+    for number, outputs in enumerate(run(model, shaken)):
+        require(not difference({y.name: y.samples[number % 2] for y in results}, outputs, tolerance, tolerance))
+
+
+def _shake(data, noise):
+    if data.dtype.kind != "f":
+        return data
+    return np.asarray(data * (1 + noise * np.resize([1, -1, -1, 1, 1, -1, 1], data.shape)), data.dtype)

@@ -1,0 +1,76 @@
+"""What a model computes, by ONNX Runtime with no optimisation, or by ONNX's reference where that has no kernel."""
+
+import re
+import warnings
+
+import numpy as np
+import onnxruntime
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
+
+onnxruntime.set_default_logger_severity(4)
+
+_NO_KERNEL = re.compile(
+    r"NOT_IMPLEMENTED|Batchwise recurrent|Unsupported pooling size|mode only supports|official support"
+    r"|size_ % 2|NumDimensions\(\) == 4"
+)
+
+
+class CannotRun(Exception):
+    pass
+
+
+class LRN(OpRun):
+    """ONNX Runtime takes only odd windows on images, and ONNX's reference only images."""
+
+    def _run(self, x, alpha, beta, bias, size):
+        squares = np.square(x.astype(np.float64))
+        sums = [squares[:, max(c - (size - 1) // 2, 0) : c + size // 2 + 1].sum(1) for c in range(x.shape[1])]
+        return ((x / (bias + alpha / size * np.stack(sums, 1)) ** beta).astype(x.dtype),)
+
+
+def run(model, feeds):
+    """The outputs by name, for each feed."""
+    names, options = [output.name for output in model.graph.output], onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    try:
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+        )
+        return [dict(zip(names, session.run(names, feed))) for feed in feeds]
+    except Exception as error:
+        if not _NO_KERNEL.search(str(error)):
+            raise CannotRun(error) from error
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            evaluator = ReferenceEvaluator(model, new_ops=[LRN])
+            return [dict(zip(names, map(np.asarray, evaluator.run(names, feed)))) for feed in feeds]
+    except Exception as error:
+        raise CannotRun(error) from error
+
+
+def as_bound(model, feed):
+    """A fitted model may take an input in another type, where the target cannot bind the original's."""
+    types = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
+    return {
+        name: np.asarray(data, helper.tensor_dtype_to_np_dtype(types[name]))
+        for name, data in feed.items()
+        if name in types
+    }
+
+
+def difference(expected, outputs, rtol, atol):
+    """How the outputs of one feed are wrong, if they are."""
+    for name, right in expected.items():
+        if name not in outputs:
+            return f"{name} is missing"
+        got = outputs[name]
+        if got.shape != right.shape:
+            return f"{name} has shape {got.shape}, not {right.shape}"
+        limits = (0, 0) if right.dtype.kind in "biu" else (rtol, atol)
+        got, right = got.astype(np.float64), right.astype(np.float64)
+        if (wrong := ~np.isclose(got, right, *limits, equal_nan=True)).any():
+            return f"{name} holds {got[wrong][0]:.5g}, not {right[wrong][0]:.5g}"
+    return None
