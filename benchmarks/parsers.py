@@ -225,7 +225,7 @@ def parse_arguments():
     add("--judge", type=Path, metavar="FILE")
     add("--release", nargs="+", help="default: rtx and all that the judge has")
     add("--probes", nargs="*", metavar="NAME", help="operators, or ids such as Conv-17 and graph-3; default: all")
-    add("--count", type=int, help="probes for each operator; default: 6 to 50")
+    add("--count", type=int, help="probes for each operator; default: 7 to 50")
     add("--graphs", type=int, default=0, metavar="N")
     add("--cases", type=Path, nargs="+", default=[], metavar="DIR", help="case folders, or folders of them")
     add("--models", type=Path, nargs="+", default=[], metavar="FILE")

@@ -7,6 +7,15 @@ from probes.graph import walk
 from probes.tensors import derive, is_static, require
 
 
+def alone(b, start, results):
+    return results
+
+
+def beside_its_input(b, start, results):
+    require(b.subject in b.inputs)
+    return [*results, b.subject]
+
+
 def followed(b, start, results):
     """A parser treats a result that is read otherwise than one that is an output."""
     return b.evaluate([b.emit("Neg" if y.dtype.kind == "f" else "Identity", y) for y in results])

@@ -15,7 +15,7 @@ from probes.tensors import declare, require
 
 # Most targets refuse these, which would hide the rest of the graph.
 _LEFT_OUT = ("Compress", "NonMaxSuppression", "NonZero", "RoiAlign")
-_CONTEXTS = {None: 84, contexts.in_branch: 4, contexts.in_loop: 2, contexts.as_shape: 10}
+_CONTEXTS = {contexts.alone: 84, contexts.in_branch: 4, contexts.in_loop: 2, contexts.as_shape: 10}
 _COMMON = "Add Cast Concat Conv Gather MatMul Mul Relu Reshape Shape Sigmoid Slice Transpose Unsqueeze"
 
 
@@ -56,9 +56,7 @@ def _draw(random, probe_id):
 def _step(b, op, is_half):
     start, context = len(b.nodes), b.weighted(_CONTEXTS)
     b.in_shapes = context is contexts.as_shape
-    results = b.make(op)
-    if context:
-        results = context(b, start, results)
+    results = context(b, start, b.make(op))
     require(all(y.within(-100, 100) and y.samples[1].size <= 2000 for y in results))
     require(all(y.dtype.name in (*b.types, "float32", "int64", "int32", "bool") for y in results))
     _require_stable(b, results, 3e-3 if is_half else 2e-5, 1e-2 if is_half else 5e-4)
@@ -69,7 +67,7 @@ def _require_stable(b, results, noise, tolerance):
     """Where a little noise changes a result, a right implementation that rounds otherwise would look wrong."""
     model, feeds = b.model([declare(y.name, y.dtype, [None] * y.rank) for y in results])
     shaken = [{name: _shake(data, sign * noise) for name, data in feed.items()} for sign in (1, -1) for feed in feeds]
-    for number, outputs in enumerate(run(model, shaken)):
+    for number, outputs in enumerate(run(model, shaken, or_reference=False)):
         require(not difference({y.name: y.samples[number % 2] for y in results}, outputs, tolerance, tolerance))
 
 

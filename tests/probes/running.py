@@ -30,8 +30,8 @@ class LRN(OpRun):
         return ((x / (bias + alpha / size * np.stack(sums, 1)) ** beta).astype(x.dtype),)
 
 
-def run(model, feeds):
-    """The outputs by name, for each feed."""
+def run(model, feeds, or_reference=True):
+    """The outputs by name, for each feed. The reference has faults, such as in Loop, so it suits only small models."""
     names, options = [output.name for output in model.graph.output], onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
@@ -41,7 +41,8 @@ def run(model, feeds):
         )
         return [dict(zip(names, session.run(names, feed))) for feed in feeds]
     except Exception as error:
-        if not _NO_KERNEL.search(str(error)):
+        has_loop = any(node.op_type == "Loop" for node in model.graph.node)
+        if has_loop or not or_reference or not _NO_KERNEL.search(str(error)):
             raise CannotRun(error) from error
     try:
         with warnings.catch_warnings(action="ignore"):

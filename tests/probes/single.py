@@ -13,8 +13,30 @@ from probes.probe import FAILED_DRAW, finish
 OPERATORS = sorted(MAKERS)
 OPSETS = {9: 2, 10: 2, 11: 9, 12: 1, 13: 8, 14: 1, 16: 1, 17: 4, 18: 3, 19: 1, 20: 1, 21: 1, 22: 1, 24: 1}
 NAMINGS = {"plain": 11, "none": 7, "awkward": 2}
-_CONTEXTS = {None: 72, contexts.followed: 10, contexts.in_branch: 6, contexts.in_loop: 4, contexts.as_shape: 8}
+_CONTEXTS = {
+    contexts.alone: 73,
+    contexts.followed: 10,
+    contexts.in_branch: 5,
+    contexts.in_loop: 3,
+    contexts.as_shape: 8,
+    contexts.beside_its_input: 1,
+}
 _DRAWS = 12
+
+# The first probes of each operator have one feature each, where it allows that, so that chance leaves none out.
+_PLAIN = {"dtype": "float32", "dynamic": False, "context": contexts.alone, "oddness": 0}
+_THEMES = {
+    0: _PLAIN,
+    1: _PLAIN | {"dtype": "float16"},
+    2: _PLAIN | {"dynamic": True},
+    3: _PLAIN | {"dynamic": True, "context": contexts.as_shape},
+    4: _PLAIN | {"context": contexts.in_branch},
+    5: _PLAIN | {"oddness": 0.3},
+    6: _PLAIN | {"dtype": "int32"},
+    7: _PLAIN | {"dtype": "int64"},
+    8: _PLAIN | {"dtype": "bool"},
+    9: _PLAIN | {"context": contexts.in_loop},
+}
 
 # The more ways there are to write an operator, the more probes it has by default.
 _COUNTS = {
@@ -24,12 +46,12 @@ _COUNTS = {
         QuantizeLinear RNN ReduceMean ReduceSum Reshape Scan ScatterElements ScatterND Softmax Split Squeeze TopK
         Transpose Unsqueeze Where
     """,
-    6: "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan",
+    7: "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan",
 }
 
 
 def default_count(op):
-    return next((count for count, names in _COUNTS.items() if op in names.split()), 12)
+    return next((count for count, names in _COUNTS.items() if op in names.split()), 14)
 
 
 def ids(operators=OPERATORS, count=None):
@@ -49,22 +71,23 @@ def opsets_of(op):
 
 def probe(probe_id, seed=0):
     """None if no draw gives a valid model that runs."""
-    random, op = Random(f"{probe_id} {seed}"), probe_id.rpartition("-")[0]
-    for _ in range(_DRAWS):
+    random, (op, _, index) = Random(f"{probe_id} {seed}"), probe_id.rpartition("-")
+    for theme in [_THEMES.get(int(index), {})] * _DRAWS + [{}] * _DRAWS:
         with suppress(*FAILED_DRAW):
-            return _draw(random, probe_id, op)
+            return _draw(random, probe_id, op, **theme)
     return None
 
 
-def _draw(random, probe_id, op):
+def _draw(random, probe_id, op, dtype=None, dynamic=None, context=None, oddness=0.1):
     opsets = opsets_of(op)
-    b = Builder(random, random.choices(list(opsets), list(opsets.values()))[0], oddness=0.1)
-    context, naming = b.weighted(_CONTEXTS), b.weighted(NAMINGS)
+    b = Builder(random, random.choices(list(opsets), list(opsets.values()))[0], oddness)
+    context, naming = context or b.weighted(_CONTEXTS), b.weighted(NAMINGS)
+    b.types = {dtype: 1} if dtype else b.types
     b.in_shapes = context is contexts.as_shape
-    b.dynamic = b.chance(0.85 if b.in_shapes else 0.25)
+    b.dynamic = b.chance(0.85 if b.in_shapes else 0.25) if dynamic is None else dynamic
     results = b.make(op)
     if len(results) > 1 and b.chance(0.2):
         results.remove(b.pick(*results))
-    if naming == "awkward":  # It takes a second node for names to collide.
-        context = context or contexts.followed
-    return finish(b, probe_id, op, context(b, 0, results) if context else results, naming)
+    if naming == "awkward" and context is contexts.alone:  # It takes a second node for names to collide.
+        context = contexts.followed
+    return finish(b, probe_id, op, context(b, 0, results), naming)

@@ -1,27 +1,11 @@
 """One maker for each operator. Importing a family registers its makers."""
 
-from probes.builder import MAKERS
-from probes.operators import (
-    control_flow,
-    elementwise,
-    indexing,
-    layers,
-    layout,
-    quantisation,
-    reductions,
-    resampling,
-    windows,
-)
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = [
-    "MAKERS",
-    "control_flow",
-    "elementwise",
-    "indexing",
-    "layers",
-    "layout",
-    "quantisation",
-    "reductions",
-    "resampling",
-    "windows",
-]
+from probes.builder import MAKERS
+
+for family in iter_modules(__path__):
+    import_module(f"{__name__}.{family.name}")
+
+__all__ = ["MAKERS"]

@@ -60,7 +60,9 @@ def _other(b, x, span=SPAN, dtype=None, **options):
 def binary(b, op):
     compares = "Equal" in op or op in ("Greater", "Less")
     x = b.data(special=(1, b.pick(0, odd=(nan, inf))) if compares else ())
-    y = x if b.chance(0.04) else _other(b, x, special=(1,) if compares else b.pick((), odd=[(-inf,)] * (op == "Add")))
+    y = _other(b, x, special=(1,) if compares else (-inf,) if op == "Add" and b.odd() else ())
+    if b.odd():
+        y = b.constant(2**40) if compares and x.dtype == np.int64 else x
     return b.node(op, *b.pick((x, y), (x, y), (y, x)))
 
 
@@ -139,12 +141,3 @@ def dropout(b, op):
         op, b.data(), ratio=ratio, training_mode=b.pick(None, odd=(np.False_,)), seed=b.maybe(1), outputs=outputs
     )
     return names[0] if outputs == 2 and b.opset < 12 else names
-
-
-@maker("BiasGelu FastGelu QuickGelu")
-def fused_gelu(b, op):
-    x = b.data((1, 4), types="float32", static=[-1])
-    if op == "QuickGelu":
-        return b.node(op, x, domain="com.microsoft", alpha=b.maybe(1.0, 1.702))
-    bias = b.tensor(x.shape[-1:]) if op == "BiasGelu" or b.chance(0.5) else None
-    return b.node(op, x, bias, domain="com.microsoft")

@@ -141,7 +141,15 @@ def non_max_suppression(b, op):
         corners = draw(b.random, [*shape[:2], 2], np.dtype(np.float32), (0, 3))
         return np.concatenate([corners, np.full_like(corners, 3) if centred else corners + 3], -1)
 
+    def scores(shape, _):
+        """ONNX leaves the order open. By class and by score are the same order here."""
+        return draw(b.random, shape, np.dtype(np.float32), (0, 0.45)) + np.float32([[0.5], [0]])[: shape[1]]
+
     boxes = b.subject = b.tensor([batch, count, 4], np.float32, usual="input", fill=fill)
-    scores = b.tensor([batch, b.pick(1, 2), count], span=(0, 1), usual="input")
-    limits = [b.pick([3], [10], 3, odd=(None,)), b.maybe(np.float32([0.4])), b.maybe(np.float32([0.3]))]
-    return b.node(op, boxes, scores, *limits, center_point_box=centred)
+    scored = b.tensor([batch, b.pick(1, 2), count], usual="input", fill=scores)
+    limits = [
+        b.pick([3], [10], 3, odd=(None,)),
+        b.maybe(np.float32([0.4])),
+        b.maybe(np.float32([0.2]), np.float32([0.7])),
+    ]
+    return b.node(op, boxes, scored, *limits, center_point_box=centred)

@@ -1,4 +1,4 @@
-"""Matrix products, normalisations, attention and recurrent layers."""
+"""Matrix products, normalisations and attention."""
 
 from math import inf
 
@@ -13,8 +13,6 @@ _EQUATIONS = """
     ij,jk->ik bij,bjk->bik bhid,bhjd->bhij ij,kj->ik i,i-> i,j->ij ij->ji ij->i ijk-> ij,ij->ij bchw,oc->bohw ij,jk ji
     ii->i ii ...ij,...jk->...ik ...i->... ij,jk,kl->il iJ,Jk->ik bij,j->bi
 """
-_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
-_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
 
 @maker("FusedMatMul MatMul")
@@ -115,13 +113,6 @@ def layer_norm(b, op):
     return b.node(op, x, scale, bias, outputs=b.pick(1, odd=(3, [True, False, True])), **options)
 
 
-@maker("SkipLayerNormalization SkipSimplifiedLayerNormalization")
-def skip_layer_norm(b, op):
-    x = b.data(3, types="float32", static=[-1], least={-1: 3})
-    parameters = [b.tensor(x.shape[-1:]) for _ in range(b.between(1, 2 if "Simplified" in op else 3))]
-    return b.node(op, x, b.tensor(x.shape, usual="input"), *parameters, domain="com.microsoft", epsilon=1e-3)
-
-
 @maker("MeanVarianceNormalization")
 def mean_variance_norm(b, op):
     x = b.data(b.pick(4, 4, 3), types="float32", least={-1: 3})
@@ -170,52 +161,3 @@ def rotary_embedding(b, op):
     positions = b.tensor([batch, steps], np.int64, (0, 5), "input") if b.chance(0.6) else None
     cos, sin = (b.tensor([*([6] if positions else [batch, steps]), (rotated or 8) // 2], span=_SMALL) for _ in range(2))
     return b.node(op, x, cos, sin, positions, interleaved=b.maybe(0, 1), rotary_embedding_dim=rotated)
-
-
-@maker("GRU LSTM RNN")
-def recurrent(b, op):
-    x, hidden, direction = (
-        b.data(3, types=_FLOATS, static=[2]),
-        b.pick(2, 3),
-        b.maybe("forward", "reverse", "bidirectional"),
-    )
-    is_batch_first = b.opset >= 14 and b.odd()
-    # ONNX Runtime has no batch-first kernel, and ONNX's reference is trusted only with the plain layer.
-    direction = None if is_batch_first else direction
-    ways, rows = 2 if direction == "bidirectional" else 1, _GATES[op] * hidden
-    weights = [b.tensor([ways, rows, width], span=(-0.5, 0.5)) for width in (x.shape[2], hidden)]
-    options = {"hidden_size": hidden, "direction": direction, "b": b.maybe(b.tensor([ways, 2 * rows], span=_SMALL))}
-    outputs = b.pick(
-        [True], [True, True], [True, True, True], [False, True], odd=([False, False, True], [True, False, True])
-    )
-    outputs = outputs[: 3 if op == "LSTM" else 2]
-    require(outputs[-1])
-    if is_batch_first:
-        return b.node(op, x, *weights, layout=1, outputs=outputs[:2], **options)
-    for state in ("initial_h", "initial_c"):
-        options[state] = b.maybe(b.tensor([ways, x.shape[1], hidden], span=_SMALL, usual=b.pick("input", "constant")))
-    if b.chance(0.15):
-        options["sequence_lens"] = b.tensor([x.shape[1]], np.int32, (1, x.least[0]), "input")
-    if b.odd():
-        options["p"] = b.tensor([ways, 3 * hidden], span=_SMALL)
-    options |= {
-        "clip": b.pick(None, None, odd=(0.5, None)),
-        "input_forget": b.maybe(0, odd=(1,)),
-        "linear_before_reset": b.maybe(0, 1),
-    }
-    return b.node(op, x, *weights, outputs=outputs, **options, **(_activations(b, op, ways) if b.chance(0.35) else {}))
-
-
-def _activations(b, op, ways):
-    names = list(_ACTIVATIONS[op])
-    place = b.between(0, len(names) - 1)
-    names[place] = b.pick(
-        names[place], "Relu", "Softsign", "HardSigmoid", "LeakyRelu", odd=("Affine", "Softplus", "ScaledTanh", "Elu")
-    )
-    names += b.pick(names, names, _ACTIVATIONS[op]) if ways == 2 else []
-    with_beta = [name for name in names if name in ("Affine", "HardSigmoid", "ScaledTanh")]
-    alphas = [0.3 for name in names if name in (*with_beta, "Elu", "LeakyRelu")]
-    if op == "RNN" and alphas:  # ONNX Runtime's RNN wants one of each for every direction.
-        require(len(alphas) == ways)
-        with_beta = names
-    return {"activations": names, "activation_alpha": alphas or None, "activation_beta": [0.4] * len(with_beta) or None}

@@ -27,8 +27,8 @@ def reduce(b, op):
 @maker("ArgMax ArgMin")
 def arg(b, op):
     last = b.maybe(0, 1) if b.opset >= 12 else None
-    # TensorRT does not say how it breaks a tie, so there are none.
-    x = b.data(b.pick((1, 6), odd=(1, 6)), distinct=True)
+    # TensorRT does not say how it breaks a tie, so there is one only where the node asks for the last.
+    x = b.data(b.pick((1, 6), odd=(1, 6)), distinct=True, special=(5, 5, -5, -5) * 10 if last else ())
     return b.node(op, x, axis=b.axis(x.rank) or b.maybe(0), keepdims=b.maybe(0, 1), select_last_index=last)
 
 
@@ -84,3 +84,11 @@ def stft(b, op):
     window = b.tensor([frame], span=(0, 1)) if b.chance(0.6) else None
     length = b.maybe(frame) if window else frame
     return b.node(op, b.emit("Unsqueeze", x, axes=[-1]), b.pick(1, 2), window, length, onesided=b.maybe(0, 1))
+
+
+@maker("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
+def loss(b, op):
+    x = b.data((2, 4), types="float32", static=[1])
+    labels = b.tensor([x.shape[0], *x.shape[2:]], np.int64, (0, x.shape[1] - 1), "input")
+    weights, reduction = b.maybe(b.tensor([x.shape[1]], span=POSITIVE)), b.maybe("none", "sum", "mean")
+    return b.node(op, x, labels, weights, reduction=reduction, ignore_index=b.maybe(0 if reduction == "sum" else -1))
