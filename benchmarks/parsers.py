@@ -128,7 +128,7 @@ def examine(arguments, source):
     except Exception as error:  # Some cases are broken on purpose.
         probe, reason = None, str(error)
     if probe is None:
-        return [Outcome(name, "", "", "", "skipped", reason)]
+        return [Outcome(name, name, "", "", "skipped", reason)]
     judges, outcomes = judges_for(arguments.judge, arguments.cache), []
     steps = {"check": checked, "fix": partial(fixed, arguments=arguments, differences={})}
     for release in arguments.release or judges.releases:
@@ -202,7 +202,9 @@ def print_failures(outcomes, shown):
             print(f"== {result}")
         for (operator, _), group in sorted(groups.items()):
             ids, releases = (list(dict.fromkeys(getattr(one, key) for one in group)) for key in ("id", "release"))
-            print(f"{operator} on {' '.join(releases)} ({len(ids)}): {' '.join(ids[:8])}\n    {group[0].reason[:300]}")
+            print(
+                f"{operator} on {' '.join(releases) or 'all'} ({len(ids)}): {' '.join(ids[:8])}\n    {group[0].reason[:300]}"
+            )
 
 
 def print_summary(outcomes, steps):

@@ -13,8 +13,8 @@ from probes.running import difference, run
 from probes.single import NAMINGS, OPERATORS, OPSETS, default_count, opsets_of
 from probes.tensors import declare, require
 
-# Most targets refuse these, which would hide the rest of the graph.
-_LEFT_OUT = ("Compress", "NonMaxSuppression", "NonZero", "RoiAlign")
+# Most targets refuse these, or a judge cannot replay them, which would hide the rest of the graph.
+_LEFT_OUT = ("Compress", "NonMaxSuppression", "NonZero", "Random", "RoiAlign")
 _CONTEXTS = {contexts.alone: 84, contexts.in_branch: 4, contexts.in_loop: 2, contexts.as_shape: 10}
 _COMMON = "Add Cast Concat Conv Gather MatMul Mul Relu Reshape Shape Sigmoid Slice Transpose Unsqueeze"
 
@@ -34,7 +34,7 @@ def _draw(random, probe_id):
     weights = {
         op: default_count(op) + 60 * (op in _COMMON.split())
         for op in OPERATORS
-        if b.opset in opsets_of(op) and op not in _LEFT_OUT and schema_of(op, b.opset)
+        if b.opset in opsets_of(op) and not op.startswith(_LEFT_OUT) and schema_of(op, b.opset)
     }
     made, wanted = [], b.between(3, 12)
     for _ in range(8 * wanted):
