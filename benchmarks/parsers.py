@@ -202,9 +202,8 @@ def print_failures(outcomes, shown):
             print(f"== {result}")
         for (operator, _), group in sorted(groups.items()):
             ids, releases = (list(dict.fromkeys(getattr(one, key) for one in group)) for key in ("id", "release"))
-            print(
-                f"{operator} on {' '.join(releases) or 'all'} ({len(ids)}): {' '.join(ids[:8])}\n    {group[0].reason[:300]}"
-            )
+            print(f"{operator} on {' '.join(releases) or 'all'} ({len(ids)}): {' '.join(ids[:8])}")
+            print(f"    {group[0].reason[:300]}")
 
 
 def print_summary(outcomes, steps):

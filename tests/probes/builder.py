@@ -199,6 +199,6 @@ class Builder(Graph):
         measured = [place for place in small if isinstance(lengths[place], tuple)] or [self.pick(*small)]
         parts = [self.measure(n, self.chance(0.5)) if place in measured else [n] for place, n in enumerate(lengths)]
         name = self.emit("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
-        if not is_vector:
-            name = self.emit("Squeeze", name, axes=[0])
+        if not is_vector:  # Not Squeeze, whose newer spelling would stop an old parser before the node under test.
+            name = self.emit("Gather", name, 0)
         return Tensor(name if dtype == np.int64 else self.emit("Cast", name, to=onnx_type(dtype)), samples)

@@ -59,7 +59,7 @@ def as_shape(b, start, results):
     if y.dtype != np.int64:
         name = b.emit("Cast", name, to=TensorProto.INT64)
     if y.rank == 0:
-        name = b.emit("Unsqueeze", name, axes=[0])
+        name = b.emit("Reshape", name, [1])
     values = np.array([sample.astype(np.int64).ravel() for sample in y.samples])
     if values.min() < 1 or values.prod(1).max() > 200:
         name, values = b.emit("Add", name, 1 - values.min(0)), values + 1 - values.min(0)
