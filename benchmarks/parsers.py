@@ -39,7 +39,7 @@ from probes import files, graphs, record, rtx, single
 from probes.probe import HALF_TOLERANCE
 from probes.verdicts import WRONG, Store, digest
 
-TARGETS = {"10.1": "trt-10.3"}  # The source of 10.3's parser is not at hand.
+TARGETS = {"10.1": "trt-10.3"}  # Other releases go by the nearest target at or below them.
 RESULTS = {
     "check": ["agrees", "too wide", "too narrow"],
     "fix": ["right", "false success", "refused"],

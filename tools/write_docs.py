@@ -1,11 +1,14 @@
 """Writes the pages that are generated from the code and its data:  write_docs.py [--check]"""
 
+import inspect
 import sys
 from pathlib import Path
 
 import onnxfit.rules  # noqa: F401
+from onnxfit.legality.predicates import PREDICATES
 from onnxfit.rewrite.rule import ANY, RULES, Rule, Stage
-from onnxfit.targets.limits import limits
+from onnxfit.targets.forms import Form, Operand
+from onnxfit.targets.limits import EVERY_OPERATOR, Limit, limits, widest_forms
 from onnxfit.targets.releases import describe_releases, onnxruntime, releases, table
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -14,6 +17,7 @@ GROUPS = {
     "Validity": (Stage.STRUCTURE, Stage.VALIDITY, Stage.DECLARATIONS),
     "Simplification": (Stage.SIMPLIFY, Stage.GROWTH),
     "Lowering": (Stage.LOWER,),
+    "Spelling": (Stage.SPELL,),
 }
 
 
@@ -50,8 +54,11 @@ def targets_page() -> list[str]:
         "`--target` takes a release, a JetPack or L4T version, a board, or `onnxruntime`. Any other real version",
         "number means the nearest known one at or below it, and the output says so.",
         "",
-        "Evidence is `run` (seen on the real library), `source`, `docs` or `inferred`. Only TensorRT-RTX and",
-        "ONNX Runtime were run.",
+        "`fix` and `export` take several, as in `-t jetson-nano -t jetpack-6.2`, and write one model that fits all.",
+        "",
+        "Evidence is `run` (seen on the real library: TensorRT-RTX and ONNX Runtime), `parser` (seen on the release's",
+        "own parser, without its builder), `source`, `docs` (only the header or manual says so) or `inferred`.",
+        "A release whose parser was not run inherits its neighbours' limits, and a finding then says `inferred`.",
         "",
         "## Releases",
         "",
@@ -77,21 +84,67 @@ def targets_page() -> list[str]:
     for version, (number, l4t) in table()["jetpack"].items():
         boards = ", ".join(f"`{board}`" for board, last in table()["board"].items() if last == version)
         lines.append(row(f"`jetpack-{version}`", l4t, number, boards))
-    lines += [
+    return lines + forms_section()
+
+
+def operand_text(name: str, operand: Operand) -> str:
+    return f"`{name}`: {operand.text or 'any'}"
+
+
+def form_text(form: Form) -> str:
+    parts = [operand_text(name, operand) for name, operand in form.inputs.items()]
+    parts += [operand_text("results", form.results)] if form.results else []
+    parts += [f"`{name}`: {attribute.text}" for name, attribute in form.attributes.items()]
+    parts += [f"`{name}` written out" for name in form.spelled]
+    for label, span in (("outputs", form.outputs), ("opset", form.opsets)):
+        parts += [f"{label}: {span_text(span)}"] if span else []
+    if form.operators is not None:
+        parts.append(f"operator: {', '.join(sorted(form.operators))}" if form.operators else "no form")
+    parts += [f"role: {form.role}"] if form.role else []
+    parts += [(inspect.getdoc(PREDICATES[name]) or "").rstrip(".") for name in form.requires]
+    return "; ".join(parts)
+
+
+def span_text(span: range) -> str:
+    if span.stop >= 2**31:
+        return f"{span.start} or more"
+    return str(span.start) if len(span) == 1 else f"{span.start} to {span.stop - 1}"
+
+
+def releases_text(names: tuple[str, ...]) -> str:
+    return describe_releases(names).removeprefix("TensorRT ").replace("every TensorRT release", "all") if names else ""
+
+
+def limit_row(limit: Limit) -> str:
+    accepted = form_text(limit.accepts)
+    for word, condition in (("When", limit.when), ("Unless", limit.unless)):
+        accepted += f". *{word}* {form_text(condition)}" if condition else ""
+    ops = "any" if EVERY_OPERATOR in limit.ops else ", ".join(sorted(limit.ops)) or "the model"
+    reason = f"{limit.summary} (a warning)" if limit.is_warning else limit.summary
+    held, silent = releases_text(limit.releases), releases_text(limit.silent)
+    return row(f"`{limit.key}`", ops, held, accepted, reason, silent, ", ".join(limit.evidence))
+
+
+def forms_section() -> list[str]:
+    lines = [
         "",
-        "## Limits",
+        "## Accepted forms",
         "",
-        row("Limit", "Holds for", "Loads and computes something else on", "Evidence"),
-        row(*["---"] * 4),
+        "A release accepts a node if it imports the operator, and the node fits both the operator's widest form and",
+        "each limit that holds on that release. Anything else is an obstacle: also an input, an output or an attribute",
+        "that the widest form does not name.",
+        "The [notation](../src/onnxfit/targets/data/forms/README.md) explains the words.",
+        "",
+        row("Operators", "Widest form"),
+        row("---", "---"),
     ]
-    for key, limit in limits().items():
-        subject = ", ".join(sorted(limit.ops)) or key
-        held, silent = (
-            describe_releases(names).removeprefix("TensorRT ") if names else ""
-            for names in (limit.releases, limit.silent)
-        )
-        lines.append(row(f"{subject}: {limit.summary}", held, silent, limit.evidence))
-    return lines
+    grouped: dict[str, list[str]] = {}
+    for op, form in sorted(widest_forms().items()):
+        grouped.setdefault(form_text(form), []).append(op)
+    lines += [row(", ".join(ops), text) for text, ops in grouped.items()]
+    header = ("Limit", "Operators", "Releases", "Accepted", "Otherwise", "Loads and is wrong on", "Evidence")
+    lines += ["", "## Limits", "", row(*header), row(*["---"] * len(header))]
+    return lines + [limit_row(limit) for limit in limits().values()]
 
 
 def main() -> str | None:

@@ -35,7 +35,7 @@ def test_check_names_the_node_the_releases_and_the_evidence(command):
         "models/common.py:42",
         "affects TensorRT 5.1 to 8.2",
         "taken by TensorRT 8.4 to 11.1",
-        "evidence: source",
+        "evidence: parser",
     ):
         assert part in said
     assert command("check m.onnx -t trt-8.4 -t trt-rtx")[0] == 0

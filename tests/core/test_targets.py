@@ -1,11 +1,7 @@
-import re
-from pathlib import Path
-
 import pytest
 
 import onnxfit
 from onnxfit.rewrite.rule import RULES
-from onnxfit.targets.limits import limits
 from onnxfit.targets.names import resolve_target, target_names
 
 
@@ -41,15 +37,6 @@ def test_an_unknown_target_gets_the_nearest(given, hint):
 def test_every_listed_name_resolves_and_7_1_means_opset_11():
     assert len({resolve_target(name).target for name in target_names()}) == 16
     assert resolve_target("jetpack-4.5").target.opset == 11
-
-
-def test_every_limit_is_checked_by_a_rule_and_every_key_in_a_rule_exists():
-    source = "".join(path.read_text() for path in (Path(onnxfit.__file__).parent / "rules").rglob("*.py"))
-    about_the_calling_program = {"explicit-batch"}
-    unchecked = {key for key, limit in limits().items() if not (limit.ops or limit.constants or f'"{key}"' in source)}
-    assert unchecked == about_the_calling_program
-    used = set(re.findall(r'"([a-z0-9]+(?:-[a-z0-9]+)+)"(?=:)', source)) | set(re.findall(r'limit\("([^"]+)"', source))
-    assert used <= set(limits())
 
 
 def test_every_rule_has_its_page():

@@ -259,4 +259,4 @@ def test_small_shape_matters():
     fitted(model("float[1,3,1] x", "y = Squeeze(x)", 11), "trt-7.1", "squeeze-axes")
     fitted(model("bool[4] a, bool[4] b", "y = Xor(a, b)"), "trt-8.2", "comparison")
     rounded = model("float[N] x", "s = Shape(x) f = Cast<to=1>(s) q = Sqrt(f) n = Cast<to=7>(q) y = ConstantOfShape(n)")
-    assert "computing a shape" in refusal(rounded, "trt-8.2")
+    assert "Sqrt of floats has no exact counterpart" in refusal(rounded, "trt-8.2")

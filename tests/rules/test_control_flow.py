@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import errors, fitted, model, ops, refusal, simplified, untouched, weights
+from support import assert_same, errors, fitted, model, ops, refusal, simplified, untouched, weights
 
 import onnxfit
 
@@ -39,7 +39,8 @@ def test_a_branch_that_a_later_node_cannot_take_is_dropped():
 def test_a_run_time_condition_becomes_a_where_on_7_only():
     proto = model("float[N,3] x, bool c", CHOICE)
     assert "If" not in ops(fitted(proto, "trt-7.1", "branches"))
-    untouched(proto, "trt-8.2")
+    assert ops(fitted(proto, "trt-8.2"))["If"] == 1
+    untouched(proto, "trt-10.3")
 
 
 def test_a_negated_condition_swaps_the_branches():
@@ -62,7 +63,7 @@ def test_a_loop_is_unrolled_within_the_limit():
     )
     long = model("float[3] x", LOOP, outputs=outputs, n=3000, yes=True)
     assert "Loop" in ops(fitted(long, "trt-8.2"))
-    assert "12,000 nodes" in refusal(long, "trt-6.0")
+    assert "no importer for Loop" in refusal(long, "trt-6.0")
 
 
 def test_rules_work_inside_a_loop():
@@ -145,3 +146,16 @@ def test_suppression_is_misread_before_8_5():
     proto = model("float[1,5,4] b, float[1,1,5] s", "y = NonMaxSuppression(b, s, n)", n=[2**63 - 1])
     assert errors(proto, "trt-8.2")[0].silent
     fitted(proto, "trt-8.5")
+
+
+def test_a_branch_that_gives_nothing_becomes_a_slice_of_the_other():
+    def guarded(rows):
+        body = """n = Size(x) c = Less(n, six) y = If(c) <
+            then_branch = t () => (float[?,3] a) { a = Identity(spare) }, else_branch = e () => (float[?,3] b) { b = Neg(x) }>"""
+        return model("float[N,3] x", body, outputs="float[?,3] y", six=6, spare=np.zeros((rows, 3), np.float32))
+
+    result = fitted(guarded(0), "trt-8.6", "empty-branch")
+    assert "If" not in ops(result)
+    for rows in (1, 2, 5):
+        assert_same(guarded(0), result, N=rows)
+    assert "If" in ops(fitted(guarded(1), "trt-8.6"))

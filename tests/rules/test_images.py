@@ -54,9 +54,11 @@ def test_aligned_corners_on_7_get_sizes():
     assert ops(fitted(model("float[1,2,H,W] x", body, s=[1.0, 1, 2, 2]), "trt-7.1", "resize"))["Resize"] == 1
 
 
-def test_cubic_resize_of_a_dynamic_size_is_refused():
-    said = refusal(model("float[1,2,H,W] x", 'y = Resize<mode="cubic">(x, , s)', s=[1.0, 1, 2, 2]), "trt-8.2")
-    assert "cubic" in said and "--input-shape" in said
+def test_a_dynamic_size_is_resized_by_gathers_unless_it_is_antialiased():
+    cubic = model("float[1,2,H,W] x", 'y = Resize<mode="cubic">(x, , s)', s=[1.0, 1, 2, 2])
+    assert "Resize" not in ops(fitted(cubic, "trt-8.2", "resize"))
+    smooth = model("float[1,2,H,W] x", 'y = Resize<mode="linear", antialias=1>(x, , s)', 18, s=[1.0, 1, 0.5, 0.5])
+    assert "--input-shape" in refusal(smooth, "trt-8.2")
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])

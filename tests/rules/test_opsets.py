@@ -94,7 +94,7 @@ def test_defaults_that_a_parser_insists_on():
     assert len(fitted(model("float[2,3] x", "y = Gemm(x, w)", 11, w=weights(3, 3)), "trt-7.1").graph.node[0].input) == 3
     for target in ("trt-6.0", "trt-rtx"):
         sliced = model("float[1,4,3] x", "y = Slice(x, a, b)", 10, a=[0, 1], b=[1, 3])
-        assert constant(fitted(sliced, target, "explicit-defaults"), "Slice", 3).tolist() == [0, 1]
+        assert constant(fitted(sliced, target, "explicit-inputs"), "Slice", 3).tolist() == [0, 1]
 
 
 def test_a_constant_spelled_with_numbers():

@@ -13,7 +13,7 @@ def test_bool_data_on_old_releases(call):
     proto = model("bool[4] a, bool[4] b", f"y = {call}", zero=[0], two=[2])
     assert errors(proto, "trt-7.1")
     fitted(proto, "trt-7.1", "operand-type")
-    untouched(proto, "trt-8.5")
+    untouched(proto, "trt-rtx" if call.startswith("Equal") else "trt-8.5")
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def test_half_scales_and_half_range_bounds_are_cast():
 def test_unsorted_nodes_with_one_name():
     broken = model("float[3] x", "[n] y = Tanh(h) [n] h = Neg(x)", outputs="float[3] y", infer=False)
     result = fitted(broken, "onnxruntime", "unsorted-nodes", reference=model("float[3] x", "h = Neg(x) y = Tanh(h)"))
-    assert [(node.op_type, node.name) for node in result.graph.node] == [("Neg", "n"), ("Tanh", "n_1")]
+    assert [(node.op_type, node.name) for node in result.graph.node] == [("Neg", "n"), ("Tanh", "n.1")]
 
 
 def test_a_tensor_written_twice_is_read_in_program_order():

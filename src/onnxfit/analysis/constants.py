@@ -101,6 +101,8 @@ def _propagate_symbolic(node: Node) -> None:
         return
     if not all(value.dtype in _SHAPE_TYPES and value.count <= MOST_SYMBOLIC_ELEMENTS for value in node.outputs):
         return
+    if node.op in KERNEL_CONDITIONS and not KERNEL_CONDITIONS[node.op](node):
+        return
     results = SYMBOLIC_KERNELS[node.op](node, symbolic)
     for value, result in zip(node.outputs, results if isinstance(results, list) else [results]):
         array = np.asarray(result, object).reshape(value.sizes)

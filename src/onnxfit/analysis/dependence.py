@@ -14,6 +14,8 @@ def sizing_inputs(node: Node) -> list[Value]:
     """The inputs whose elements decide the shape of the node's output."""
     if node.op in SIZED_BY_ALL_INPUTS:
         return node.inputs
+    if node.op == "OneHot":
+        return node.inputs[1:2]
     if node.op in ("Pad", "Resize") and node.since >= 11:
         return node.inputs[1:2] if node.op == "Pad" else node.inputs[2:]
     return node.inputs[1:] if node.op in SIZED_BY_LATER_INPUTS else []

@@ -28,10 +28,7 @@ class Inference:
 
     def start(self, graph: Graph) -> None:
         """Forget all that was inferred, and read the main graph's inputs."""
-        for node in graph.walk():
-            node.stale = True
-            for value in node.outputs:
-                value.dtype, value.shape = dtypes.UNDEFINED, None
+        self._forget(graph)
         for value in graph.inputs:
             if value.tensor is None and value.declared is not None:
                 value.dtype, value.container = _element_type(value.declared.type)
@@ -60,18 +57,37 @@ class Inference:
                     consumer.stale = True
 
     def enter(self, node: Node) -> None:
-        """Describe the inputs of a Loop's or a Scan's body."""
-        for body in node.subgraphs:
+        """Describe the inputs of a Loop's or a Scan's body, once."""
+        body = node.attrs.get("body")
+        if not isinstance(body, Graph) or all(value.dtype or value.container for value in body.inputs):
+            return
+        for index, value in enumerate(body.inputs):
+            value.dtype, value.container = _element_type(value.declared.type) if value.declared else (0, None)
+            value.dtype = value.dtype or node.input(index).dtype
+        if node.op == "Scan":
             for index, value in enumerate(body.inputs):
-                if value.declared is not None and not value.dtype:
-                    value.dtype, value.container = _element_type(value.declared.type)
-                    # Exporters declare the sizes of the first iteration, and carried values can grow.
-                    declared = _declared_dims(value.declared.type)
-                    shape = declared if declared is None or node.op == "Scan" else [None] * len(declared)
-                    if node.op == "Loop" and index < 2:
-                        shape = declared
-                    value.dtype = value.dtype or node.input(index).dtype
-                    self._set_shape(value, shape)
+                shape = _scanned_shape(node, index)
+                self._set_shape(value, _declared_shape(value) if shape is None else shape)
+            return
+        for value in body.inputs[:2]:
+            self._set_shape(value, _declared_shape(value) or [])
+        # By induction, a carried value keeps its first shape if one iteration from that shape gives it again.
+        carried = list(zip(body.inputs[2:], node.inputs[2:], body.outputs[1:]))
+        for value, first, _ in carried:
+            self._set_shape(value, first.shape)
+        self.graph(body)
+        if any(first.shape is None or first.shape != last.shape for _, first, last in carried):
+            self._forget(body)
+            for value, _, _ in carried:
+                # Exporters declare the sizes of the first iteration, and carried values can grow.
+                declared, value.shape = _declared_shape(value), None
+                self._set_shape(value, None if declared is None else [None] * len(declared))
+
+    def _forget(self, graph: Graph) -> None:
+        for node in graph.walk():
+            node.stale = True
+            for value in (*node.outputs, *(value for body in node.subgraphs for value in body.inputs)):
+                value.dtype, value.shape = dtypes.UNDEFINED, None
 
     def _types_and_shapes(self, node: Node) -> None:
         types, shapes = output_types(node), _output_shapes(node)
@@ -167,6 +183,19 @@ def _loop_shapes(node: Node) -> list[Partial | None]:
 def _element_type(declared: TypeProto) -> tuple[int, TypeProto | None]:
     is_container = declared.WhichOneof("value") not in (None, "tensor_type")
     return declared.tensor_type.elem_type, declared if is_container else None
+
+
+def _declared_shape(value: Value) -> Partial | None:
+    return None if value.declared is None else _declared_dims(value.declared.type)
+
+
+def _scanned_shape(node: Node, index: int) -> Partial | None:
+    """What a Scan's body gets of one input: all of a state, and one step of any other."""
+    shape, position = node.input(index).shape, index - (len(node.inputs) - node.attr("num_scan_inputs", 0))
+    if shape is None or node.since < 9 or position < 0:
+        return shape if node.since >= 9 else None
+    axis = (node.ints("scan_input_axes")[position:] or [0])[0]
+    return [size for k, size in enumerate(shape) if axis not in (k, k - len(shape))]
 
 
 def _declared_dims(declared: TypeProto) -> Partial | None:

@@ -9,14 +9,14 @@ from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Unknown
 from onnxfit.runtimes import tensorrt
 from onnxfit.targets.names import resolve_target
-from onnxfit.targets.releases import Target
+from onnxfit.targets.releases import Target, releases
 from onnxfit.verify.samples import Generator, Sample
 
 
 def library_for(target: Target) -> str:
     if not target.is_tensorrt:
         raise UsageError("--confirm needs a TensorRT target")
-    return tensorrt.installed_library(prefer_rtx=target.name == "trt-rtx")
+    return tensorrt.installed_library(prefer_rtx=releases()["trt-rtx"] in target.members)
 
 
 def confirm(path: Path, graph: Graph, samples: list[Sample], target: Target) -> Confirmation:
@@ -33,4 +33,4 @@ def confirm(path: Path, graph: Graph, samples: list[Sample], target: Target) -> 
         "trt-rtx" if library == tensorrt.RTX else f"trt-{report.version.split('.post')[0]}"
     ).target
     built = report.stage == "done"
-    return Confirmation(library, report.version, installed is target, built, [] if built else report.errors)
+    return Confirmation(library, report.version, installed in target.members, built, [] if built else report.errors)

@@ -12,7 +12,7 @@ from onnxfit.deploy import board
 from onnxfit.deploy.formats import document_in
 from onnxfit.errors import UsageError
 from onnxfit.rewrite.rule import RULES, Effect, Rule
-from onnxfit.targets.limits import Limit, limits, limits_of, missing_operator
+from onnxfit.targets.limits import EVERY_OPERATOR, Limit, limits, limits_of, missing_operator
 from onnxfit.targets.names import resolve_target, target_names
 from onnxfit.targets.releases import DATA, Target, describe_releases, releases, table
 from onnxfit.text import nearest_names
@@ -125,7 +125,7 @@ def causes(log: str, model: str | None = None, target: str | None = None) -> lis
 
 
 def _limit_text(limit: Limit) -> str:
-    subject = ", ".join(sorted(limit.ops or limit.constants)) or limit.key.replace("-", " ").capitalize()
+    subject = ", ".join(sorted(limit.ops - {EVERY_OPERATOR})) or limit.key.replace("-", " ").capitalize()
     return f"{subject}: {limit.summary}. This holds for {describe_releases(limit.releases)}."
 
 

@@ -19,7 +19,7 @@ from onnxfit.extras import optional
 from onnxfit.graph.schema import OLDEST_OPSET
 from onnxfit.precision.planner import HalfRequest
 from onnxfit.progress import Progress, quiet
-from onnxfit.targets.names import Resolved, resolve_target
+from onnxfit.targets.names import Resolved, resolve_targets
 from onnxfit.targets.releases import no_target
 from onnxfit.verify.array_files import read_arrays
 from onnxfit.verify.baseline import Oracle
@@ -62,7 +62,7 @@ class ExportResult(Document):
 def export(
     module: Any = None,
     example_inputs: Any = None,
-    target: str | None = None,
+    target: str | Iterable[str] | None = None,
     output: PathLike | None = None,
     *,
     weights: PathLike | None = None,
@@ -92,7 +92,7 @@ def export(
     `example_inputs` is a tensor, a tuple of arguments or a dict of keyword arguments. `dynamic` is True, or names
     axes as in `{"x": {0: "batch"}}`. The caller's module is not changed.
     """
-    resolved = resolve_target(target) if target else Resolved(no_target(), None)
+    resolved = resolve_targets(names(target)) if target else Resolved(no_target(), None)
     if exporter not in (None, *EXPORTERS):
         raise UsageError(f"the exporters are {' and '.join(EXPORTERS)}")
     if opset is not None and not OLDEST_OPSET <= opset <= resolved.target.opset:

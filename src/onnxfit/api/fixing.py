@@ -28,7 +28,7 @@ from onnxfit.progress import Progress, quiet
 from onnxfit.rewrite.journal import Observation
 from onnxfit.rewrite.user_rules import load_rules
 from onnxfit.runtimes import ort
-from onnxfit.targets.names import Resolved, resolve_target
+from onnxfit.targets.names import Resolved, resolve_targets
 from onnxfit.targets.releases import no_target
 from onnxfit.verify.baseline import Baseline, Oracle
 from onnxfit.verify.images import Preparation
@@ -53,7 +53,7 @@ class Delivery:
 
 def fix(
     model: ModelLike,
-    target: str,
+    target: str | Iterable[str],
     output: PathLike | None = None,
     *,
     input_shapes: Mapping[str, ShapeLike] | None = None,
@@ -80,6 +80,7 @@ def fix(
 ) -> FixResult:
     """Make a model fit a target, check its outputs against the original's, and write it to `output` if given.
 
+    With several targets, the one model fits them all.
     A model that does not fit is not an exception: the result's `ok` is false, and nothing is written.
     """
     options = Options(
@@ -109,7 +110,7 @@ def fix(
     destination, plan_file, page = optional_paths(output, save_plan, report)
     source.require_apart(plan_file, page)
     delivery = Delivery(destination, verify, strict, confirm, half, plan_file, exhibits=exhibits)
-    result = run_job(source, resolve_target(target), options, delivery)
+    result = run_job(source, resolve_targets(names(target)), options, delivery)
     if page and exhibits:
         write_atomically(page, pages.fix_page(result, exhibits))
     return result

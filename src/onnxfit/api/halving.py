@@ -1,6 +1,6 @@
 """The half-precision step of `fix` and `check`."""
 
-from onnxfit.api.job import Job
+from onnxfit.api.job import Job, has_error
 from onnxfit.api.options import Options
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
@@ -9,6 +9,7 @@ from onnxfit.precision.builder_switch import SwitchReport, try_switch
 from onnxfit.precision.planner import HalfReport, HalfRequest, Planner
 from onnxfit.precision.trial import DEFAULT_TOLERANCE
 from onnxfit.rewrite.journal import Observation
+from onnxfit.rewrite.rule import RULES
 from onnxfit.verify.baseline import Baseline, Oracle, expect
 from onnxfit.verify.expectations import SECOND_SIZE
 from onnxfit.verify.samples import Sample
@@ -34,8 +35,17 @@ def halve(
     half = planner.convert(samples, report)
     if report.status != "mismatch" and not report.arithmetic_share and not report.weight_share:
         report.status, report.reason = "mismatch", "no part of the model can run in half precision within the tolerance"
-    second = Job(half, job.target, Options(plugins=job.options.plugins, opset=job.context.opset))
-    return half, report, second.repair() + second.obstacles() + second.checked_snapshot()[1]
+    second = Job(
+        half,
+        job.target,
+        Options(plugins=job.options.plugins, opset=job.context.opset, skip=job.options.skip & RULES.keys()),
+    )
+    obstacles = second.repair()
+    if job.target.is_tensorrt and not has_error(obstacles):
+        second.spell()
+    obstacles += second.obstacles()
+    spelled, complaints = second.checked_snapshot()
+    return spelled if second.driver.journal.applied else half, report, obstacles + complaints
 
 
 def check_switch(job: Job) -> SwitchReport:

@@ -120,6 +120,8 @@ class Job:
             driver.run(Stage.SIMPLIFY, *[Stage.LOWER] * lowers)
         if self.options.input_shapes or self.options.set_inputs:
             restate_outputs(self.model.graph)
+        if self.target.is_tensorrt:
+            self.spell()
         driver.repair_model(Stage.DECLARATIONS)
         if not lowers and not any(map(self._is_foreign, self.model.graph.walk())):
             return self._users_findings()
@@ -130,6 +132,12 @@ class Job:
             if seen.node and self._is_foreign(seen.node):
                 seen.finding.severity = Severity.ERROR
         return self._users_findings() + remaining
+
+    def spell(self) -> None:
+        """The last pass. It lowers too, and does not simplify, so that no cure is undone."""
+        self.driver.repair_model(Stage.SPELL)
+        self.driver.run(Stage.LOWER, Stage.SPELL)
+        self.driver.repair_model(Stage.SPELL)
 
     def snapshot(self) -> Source:
         finalize(self.model, self.context.opset)

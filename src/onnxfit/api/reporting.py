@@ -5,11 +5,13 @@ import re
 from onnx import NodeProto
 
 from onnxfit.analysis.cuts import tensors_before
+from onnxfit.analysis.dependence import reads_data
 from onnxfit.api.job import Job
 from onnxfit.api.results import Diagnostic
 from onnxfit.files.texts import metadata_of
+from onnxfit.legality.mismatch import Aspect
 from onnxfit.rewrite.journal import Observation
-from onnxfit.rewrite.rule import Severity
+from onnxfit.rewrite.rule import Finding, Severity
 from onnxfit.targets.limits import Limit, limits
 from onnxfit.targets.releases import Target, releases
 from onnxfit.text import as_option
@@ -41,9 +43,9 @@ def cut_points(job: Job, remaining: list[Observation]) -> list[str]:
 def diagnostic(job: Job, seen: Observation, fixed: bool) -> Diagnostic:
     finding, limit, origin, target = seen.finding, seen.finding.limit, _origin(seen), job.target
     message = finding.message
-    silent = limit is not None and target.name in limit.silent
-    if silent or (limit is not None and limit.key == "int64-clamp" and finding.severity is Severity.ERROR):
-        message, silent = message if not silent else f"it loads and computes something else: {message}", True
+    silent = limit is not None and any(member.name in limit.silent for member in target.members)
+    if silent:
+        message = f"it loads and computes something else: {message}"
     if origin is not None and seen.node and seen.node.op_type != origin.op_type:
         message = f"it becomes a {seen.node.op_type}, and {message}"
     if (
@@ -96,6 +98,10 @@ def _accepted_by(limit: Limit, seen: Observation) -> list[str]:
 def _advice(seen: Observation, target: Target) -> str:
     if seen.finding.advice or seen.finding.severity is not Severity.ERROR:
         return seen.finding.advice
+    mismatch = seen.finding.mismatch if isinstance(seen.finding, Finding) else None
+    needs_a_weight = mismatch is not None and mismatch.aspect is Aspect.WEIGHT
+    if mismatch and needs_a_weight and seen.node and not reads_data([seen.node.inputs[mismatch.position]]):
+        return "it follows from the inputs: pin them with --input-shape or --set-input"
     if re.search(r"is dynamic|rank of .* is not known", seen.refusal):
         return "pin the model's input sizes with --input-shape"
     if seen.node and seen.node.schema is None and not seen.node.domain.startswith("ai.onnx"):
@@ -104,7 +110,7 @@ def _advice(seen: Observation, target: Target) -> str:
         return f"{target.title} cannot load a plugin from an ONNX node; that came with 7.1"
     limit, names = seen.finding.limit, list(releases())
     later = (
-        [name for name in _accepted_by(limit, seen) if names.index(name) > names.index(target.name)]
+        [name for name in _accepted_by(limit, seen) if names.index(name) > names.index(target.members[0].name)]
         if limit and target.is_tensorrt
         else []
     )

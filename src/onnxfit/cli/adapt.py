@@ -6,7 +6,7 @@ import onnxfit
 from onnxfit.cli.boxes import show_box_report
 from onnxfit.cli.bundle import show_bundle
 from onnxfit.cli.findings import show_fix
-from onnxfit.cli.options import detector_options, output_options, report_option, shape_option
+from onnxfit.cli.options import detector_options, one_target, output_options, report_option, shape_option
 from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress, say, show_notes
 
@@ -14,7 +14,7 @@ from onnxfit.cli.terminal import print_json, progress, say, show_notes
 @click.command(cls=ListingCommand)
 @click.argument("model")
 @click.option("--for", "consumer", required=True, help="detectnet, imagenet, segnet, deepstream, triton or tensorrt.")
-@click.option("--target", "-t", required=True, help="Such as jetpack-4.6.1.")
+@one_target("Such as jetpack-4.6.1.")
 @click.option("--output", "-o", required=True, metavar="DIR", help="The folder to write.")
 @detector_options
 @click.option("--camera", metavar="1280x720", help="Match the frame's shape, so that detectNet does not distort it.")

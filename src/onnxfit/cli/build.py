@@ -8,6 +8,7 @@ from onnxfit.cli.options import (
     engine_options,
     image_options,
     inputs_option,
+    one_target,
     output_options,
     plugin_libraries_option,
     with_images,
@@ -21,7 +22,7 @@ _MOST_ERRORS = 4
 
 @click.command(cls=ListingCommand)
 @click.argument("model")
-@click.option("--target", "-t", required=True, help="trt-rtx, which needs no GPU, or the TensorRT that is installed.")
+@one_target("trt-rtx, which needs no GPU, or the TensorRT that is installed.")
 @click.option(
     "--output", "-o", "--saveEngine", "output", required=True, metavar="OUT.engine", help="Where to write it."
 )

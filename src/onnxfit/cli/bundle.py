@@ -6,7 +6,7 @@ import click
 
 import onnxfit
 from onnxfit.cli.findings import show_fix
-from onnxfit.cli.options import engine_options, feeding_options, output_options, with_images
+from onnxfit.cli.options import engine_options, feeding_options, one_target, output_options, with_images
 from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress, say, show_notes
 from onnxfit.text import counted
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @click.command(cls=ListingCommand)
 @click.argument("model")
-@click.option("--target", "-t", required=True, help="Such as jetpack-4.6.1 or trt-10.3.")
+@one_target("Such as jetpack-4.6.1 or trt-10.3.")
 @click.option("--output", "-o", required=True, metavar="DIR", help="The folder to write.")
 @feeding_options
 @engine_options

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import onnxfit
-from onnxfit.cli.options import detector_options, image_size_option, output_options
+from onnxfit.cli.options import detector_options, image_size_option, one_target, output_options
 from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress, say
 
@@ -22,7 +22,7 @@ from onnxfit.cli.terminal import print_json, progress, say
 @image_size_option
 @click.option("--backend", default="onnxruntime", help="onnxruntime, or tensorrt on a GPU. MODEL may be an engine.")
 @click.option("--as", "as_consumer", metavar="detectnet", help="See what detectNet will show.")
-@click.option("--target", "-t", help="With --as: old builds merge overlapping boxes of different classes.")
+@one_target("With --as: old builds merge overlapping boxes of different classes.", required=False)
 @click.option("--half", is_flag=True, help="Run in emulated half precision.")
 @click.option("--save-txt", is_flag=True, help="Write YOLO label files.")
 @click.option("--save-conf", is_flag=True, help="Add the confidence to them.")

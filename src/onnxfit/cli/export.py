@@ -20,7 +20,7 @@ from onnxfit.cli.terminal import print_json, progress, say, show_bindings, show_
 
 @click.command(cls=ListingCommand)
 @click.argument("source", required=False)
-@click.option("--target", "-t", help="Fit the result to this.  [default: plain ONNX]")
+@click.option("--target", "-t", multiple=True, help="Fit the result to this, or to several.  [default: plain ONNX]")
 @click.option("--output", "-o", metavar="OUT", help="Where to write it.  [default: beside the checkpoint]")
 @click.option("--weights", metavar="FILE", help="A state dict for SOURCE, or by itself a YOLO checkpoint.")
 @click.option("--allow-pickle", is_flag=True, help="Load a checkpoint that can run code. Only if you trust it.")
@@ -41,7 +41,7 @@ from onnxfit.cli.terminal import print_json, progress, say, show_bindings, show_
 @inputs_option
 @writing_options
 @output_options
-def export(source: str | None, target: str | None, output: str | None, as_json: bool, **options: Any) -> int:
+def export(source: str | None, target: tuple[str, ...], output: str | None, as_json: bool, **options: Any) -> int:
     """Export from PyTorch, fit to a target, and verify.
 
     SOURCE is package.module:callable, FILE.py:callable, a TorchScript, torch.export, YOLOv5 or Ultralytics file, or

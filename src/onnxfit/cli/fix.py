@@ -18,7 +18,13 @@ from onnxfit.cli.terminal import print_json, progress, show_report
 
 @click.command(cls=ListingCommand)
 @click.argument("model")
-@click.option("--target", "-t", required=True, help="Such as trt-8.2, jetpack-4.6.1, jetson-nano or onnxruntime.")
+@click.option(
+    "--target",
+    "-t",
+    required=True,
+    multiple=True,
+    help="Such as trt-8.2, jetson-nano or onnxruntime. Repeat it for one model that fits all.",
+)
 @click.option("--output", "-o", required=True, metavar="OUT", help="Where to write the result.")
 @model_options
 @writing_options
@@ -33,7 +39,7 @@ from onnxfit.cli.terminal import print_json, progress, show_report
 @click.option("--save-plan", metavar="FILE.json", help="Save the choice of float32 nodes.")
 @report_option
 @output_options
-def fix(model: str, target: str, output: str, as_json: bool, **options: Any) -> int:
+def fix(model: str, target: tuple[str, ...], output: str, as_json: bool, **options: Any) -> int:
     """Repair, simplify and lower a model, verify it, and write it.
 
     Example: onnxfit fix model.onnx --target jetson-nano -o fitted.onnx

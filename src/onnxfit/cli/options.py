@@ -19,6 +19,17 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return apply
 
 
+def one_target(text: str, required: bool = True) -> Callable[[Command], Command]:
+    """For a command whose result belongs to one release. Click alone would keep the last of several."""
+
+    def only(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> str | None:
+        if len(set(given)) > 1:
+            raise click.BadParameter("this command takes one target; `onnxfit fix` writes a model for several")
+        return given[0] if given else None
+
+    return click.option("--target", "-t", required=required, multiple=True, callback=only, help=text)
+
+
 output_options = _together(
     click.option("--json", "as_json", is_flag=True, help="Print one JSON document."),
     click.option("--debug", is_flag=True, expose_value=False, help="Show a traceback on an error."),

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
-INT32_MAX = 2**31 - 1
+INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 _LONGEST_TEXT = 160
 _PROOF_WIDTH = 6  # A proof costs this to the power of its depth, and a detector sums a term for each class.
 _PROOF_DEPTH = 3

@@ -11,6 +11,8 @@ from onnxfit.graph.node import Node
 from onnxfit.graph.value import Unknown, Value
 from onnxfit.ops.registry import Partial, elements_of, shape_rule
 
+HALF_PIXEL = ("half_pixel", "pytorch_half_pixel")
+
 
 def is_given(value: Value) -> bool:
     """Opset 11 marks an input that is left out with an empty tensor."""

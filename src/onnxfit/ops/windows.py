@@ -26,7 +26,7 @@ class Window(NamedTuple):
 
 
 def windows_of(node: Node) -> list[Window]:
-    windows = _declared_windows(node)
+    windows = declared_windows(node)
     auto_pad = node.attr("auto_pad", "NOTSET")
     if not auto_pad.startswith("SAME"):
         return windows
@@ -39,7 +39,7 @@ def windows_of(node: Node) -> list[Window]:
     return resolved
 
 
-def _declared_windows(node: Node) -> list[Window]:
+def declared_windows(node: Node) -> list[Window]:
     kernel = node.ints("kernel_shape") or [node.inputs[1].size(axis) for axis in range(2, node.inputs[1].rank)]
     rank = len(kernel)
     pads = (node.attr("auto_pad") != "VALID" and node.ints("pads")) or [0] * 2 * rank
@@ -65,8 +65,27 @@ def window_shape(node: Node) -> Partial:
     batch, channels, *spatial = node.inputs[0].dims
     if node.op.startswith("Conv"):
         channels = node.inputs[1].dims[0]
-    pairs = zip(spatial, _declared_windows(node), strict=True)
+    pairs = zip(spatial, declared_windows(node), strict=True)
     return [batch, channels, *(_positions(node, size, window) for size, window in pairs)]
+
+
+def trims_of(node: Node) -> list[tuple[int, int]]:
+    """What a ConvTranspose cuts from both ends of its full result, on each axis. A negative amount adds zeros."""
+    windows, auto_pad = declared_windows(node), node.attr("auto_pad")
+    extras, wanted = node.ints("output_padding") or [0] * len(windows), node.ints("output_shape")[-len(windows) :]
+    trims = []
+    for axis, (window, extra) in enumerate(zip(windows, extras, strict=True)):
+        before, after = window.before, window.after
+        if wanted or auto_pad.startswith("SAME"):
+            total = window.extent + extra - window.stride
+            if wanted:
+                total += node.inputs[0].size(axis + 2) * window.stride - wanted[axis]
+            else:
+                total = max(total, 0)
+            before = max(total // 2 if auto_pad == "SAME_UPPER" else total - total // 2, 0)
+            after = total - before
+        trims.append((before, after - extra))
+    return trims
 
 
 @shape_rule("ConvTranspose")
@@ -75,10 +94,11 @@ def transposed_shape(node: Node) -> Partial:
     leading = [batch, node.inputs[1].dims[1] * node.attr("group")]
     if given := node.ints("output_shape"):
         return [*leading, *given[-len(spatial) :]]
-    if node.attr("auto_pad", "NOTSET").startswith("SAME"):
+    windows = declared_windows(node)
+    if node.attr("auto_pad", "NOTSET").startswith("SAME") and any(w.extent < w.stride for w in windows):
         raise Unknown("runtimes disagree on automatic padding here")
-    rows = zip(spatial, _declared_windows(node), node.ints("output_padding") or [0] * len(spatial), strict=True)
-    return [*leading, *((size - 1) * w.stride + w.extent - w.before - w.after + extra for size, w, extra in rows)]
+    rows = zip(spatial, windows, trims_of(node), strict=True)
+    return [*leading, *((size - 1) * w.stride + w.extent - sum(trims) for size, w, trims in rows)]
 
 
 @shape_rule("GlobalAveragePool GlobalLpPool GlobalMaxPool")

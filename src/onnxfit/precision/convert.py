@@ -15,8 +15,8 @@ from onnxfit.graph.model import Model
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.tensor import Tensor
 from onnxfit.graph.value import Value
+from onnxfit.legality.element_types import accepts_type
 from onnxfit.ops.generate import RANDOM, fill_value
-from onnxfit.targets.limits import limits_of
 from onnxfit.targets.releases import Target
 
 MOVING = (SELECTING - {"MaxPool", "ReduceMax", "ReduceMin"}) | {"Concat"}
@@ -33,8 +33,11 @@ def key_of(node: Node) -> str:
 
 def half_inputs(node: Node, target: Target) -> list[int]:
     """The FLOAT inputs that may become half. Empty if the node cannot run in half."""
-    refused = any(node.op in limit.ops and FLOAT16 in limit.types for limit in limits_of(target).values())
-    if node.schema is None or node.subgraphs or node.op in _NEVER or refused or node.domain:
+    if node.schema is None or node.subgraphs or node.op in _NEVER or node.domain or not node.inputs:
+        return []
+    # A parameter that the target misreads in half, such as a Clip's bound, is left to the lowering that follows.
+    data = next((position for position, value in enumerate(node.inputs) if value.dtype == FLOAT), 0)
+    if not accepts_type(node, data, FLOAT16, target):
         return []
     if any(value.container is not None for value in (*node.inputs, *node.outputs)):
         return []

@@ -60,8 +60,9 @@ class Planner:
         self.reasons: dict[str, str] = {}
         for pattern in request.keep:
             self._keep([(node, "--keep-fp32") for node in self._matching(pattern)])
+        known = {key_of(node) for node in self.graph.walk()}
         for entry in request.plan.kept if request.plan else ():
-            if entry.tensor not in self.nodes:
+            if entry.tensor not in known:  # A node that is no candidate stays float32 in any case.
                 raise UsageError(
                     f"the plan keeps '{entry.tensor}', which this model lacks; it is for another model or target"
                 )

@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from onnxfit.graph import dtypes
-from onnxfit.graph.dim import INT32_MAX
+from onnxfit.graph.dim import INT32_MAX, INT32_MIN
 from onnxfit.graph.value import Value
+from onnxfit.legality.mismatch import Aspect, Severity
 from onnxfit.rewrite.emitter import Emitter
 from onnxfit.rewrite.rule import Refusal
 
@@ -75,7 +76,7 @@ class Builder(Emitter):
         return self.Slice(x, self.vector([start]), self.vector([end]), [axis], [step])
 
     def reverse(self, x: Value, axis: int) -> Value:
-        return self.slice(x, axis, -1, -INT32_MAX, -1)
+        return self.slice(x, axis, -1, INT32_MIN, -1)
 
     def take(self, x: Value, axis: int, indices: Sequence[int]) -> Value:
         """Constant positions along an axis: a Slice where they are evenly spaced, and otherwise a Gather."""
@@ -107,7 +108,18 @@ class Builder(Emitter):
         """Indices with the negative ones counted from the end."""
         if indices.is_constant and isinstance(length, int):
             return self.constant(np.where(indices.array < 0, indices.array + length, indices.array), indices.dtype)
+        if indices.is_constant:  # With no Where, which would need a BOOL constant.
+            is_negative = self.constant(indices.array < 0, indices.dtype)
+            wrapped = self.Add(indices, self.Mul(is_negative, self.number(length, indices.dtype)))
+            wrapped.span = 0, INT32_MAX
+            return wrapped
         return self.Where(self.Less(indices, 0), self.Add(indices, self.number(length, indices.dtype)), indices)
+
+    def is_accepted(self, value: Value) -> bool:
+        """Whether the target takes the node that makes a value. One that is tried and not used is dropped."""
+        assert value.producer
+        found = self.context.mismatches(value.producer)
+        return not any(m.severity is Severity.ERROR or m.aspect is Aspect.UNSPELLABLE for m in found)
 
     def afford(self, elements: int = 0, nodes: int = 0) -> None:
         """Refuse a rewrite that would be too large to be of use."""

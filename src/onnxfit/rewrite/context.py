@@ -1,20 +1,21 @@
 """What a rule can ask about the job in hand."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
 from onnxfit.analysis.infer import Inference
+from onnxfit.analysis.roles import shape_tensors
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.model import Model
 from onnxfit.graph.node import Node
 from onnxfit.graph.schema import schema_of
 from onnxfit.graph.tensor import Tensor
 from onnxfit.graph.value import Unknown, Value
+from onnxfit.legality.mismatch import Aspect, Mismatch, Severity
+from onnxfit.legality.verdict import imports, mismatches_of
 from onnxfit.rewrite import spelling
 from onnxfit.rewrite.available import Available
-from onnxfit.rewrite.rule import Finding, Fix, Severity
-from onnxfit.targets.limits import Limit, limits_of, missing_operator
+from onnxfit.targets.limits import Limit, limits_of
 from onnxfit.targets.releases import Target
 
 ORIGINAL_IS_WRONG = "at some sizes the original runs and computes something else"
@@ -31,6 +32,7 @@ class Context:
     inference: Inference = field(default_factory=Inference)
     available: Available = field(default_factory=Available)
     learned: set[str] = field(default_factory=set)  # What one finding tells the rules about the rest of the model.
+    shape_tensors: set[Value] = field(default_factory=set)
     _constants: dict[Hashable, list[Value]] = field(default_factory=dict)
 
     def limit(self, key: str) -> Limit | None:
@@ -39,7 +41,7 @@ class Context:
     def has_op(self, op_type: str) -> bool:
         """Whether a rule may bring in this standard operator."""
         schema = schema_of(op_type, self.opset)
-        return schema is not None and self._imports(op_type, schema.has_body)
+        return schema is not None and imports(self.target, op_type, schema.has_body)
 
     def is_ahead(self, node: Node) -> bool:
         """Whether the driver has yet to reach a node, in the graph that it is sweeping."""
@@ -49,15 +51,6 @@ class Context:
         if node.op_type in self.plugins or node.op in self.plugins:
             return self.target.loads_plugins
         return node.schema is None and node.op_type in self.target.plugins
-
-    def accepts(self, node: Node) -> bool:
-        """Whether the target has an importer for the operator."""
-        if node.domain and self.target.is_tensorrt:  # The parser looks at the name alone.
-            return self.is_plugin(node)
-        return self.is_plugin(node) or self._imports(node.op, node.schema is not None and node.schema.has_body)
-
-    def _imports(self, op: str, expands: bool) -> bool:
-        return op in self.target.operators or (expands and not self.target.is_tensorrt)
 
     def is_in_opset(self, node: Node) -> bool:
         if node.domain or node.opset == self.opset or node.schema is None:
@@ -74,25 +67,21 @@ class Context:
             return str(reason)
         return None
 
-    def violation(self, conditions: Mapping[str, object], fix: Fix | None = None, **details: Any) -> Finding | None:
-        """A finding for the first of these limits that holds on the target and whose condition is met."""
-        for key, met in conditions.items():
-            if met and (limit := self.limit(key)):
-                return Finding(limit.summary, fix, limit, **details)
-        return None
-
-    def obstacle(self, node: Node, fix: Fix | None, conditions: Mapping[str, object] | None = None) -> Finding | None:
-        """A finding if the target lacks the operator, a limit is violated, or the opset cannot express the node."""
+    def mismatches(self, node: Node) -> list[Mismatch]:
+        """How a node differs from what the target and the result's opset accept."""
         if self.is_plugin(node):
-            return None
-        if not self.accepts(node):
-            limit = missing_operator(node.op, self.target)
-            return Finding(limit.summary, fix, limit)
-        if finding := self.violation(conditions or {}, fix):
-            return finding
+            return []
+        found = list(mismatches_of(node, self.target, self.shape_tensors))
         if reason := self.why_unspellable(node):
-            return Finding(f"it cannot be written in opset {self.opset}: {reason}", fix, severity=Severity.WARNING)
-        return None
+            if imports(self.target, node.op, node.schema is not None and node.schema.has_body):
+                found.append(Mismatch(Aspect.UNSPELLABLE, str(self.opset), reason, severity=Severity.WARNING))
+        elif not self.is_in_opset(node):
+            found.append(Mismatch(Aspect.OPSET, found=node.opset, severity=Severity.NOTE))
+        return found
+
+    def find_shape_tensors(self) -> None:
+        nodes = self.model.graph.walk() if self.target.is_tensorrt else ()
+        self.shape_tensors = shape_tensors(nodes, self.target.fetches_shapes)
 
     def constant(self, array: Array, name: str = "const") -> Value:
         return self.shared(Value(name, Tensor.of(array, self.model.vault), generated=True))

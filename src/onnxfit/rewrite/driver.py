@@ -1,9 +1,9 @@
 """Applies rules until none has anything to propose."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, partial
 
+from onnxfit.analysis.roles import shape_tensors
 from onnxfit.errors import OnnxfitError
 from onnxfit.graph import edit
 from onnxfit.graph.node import Graph, Node
@@ -12,9 +12,9 @@ from onnxfit.rewrite.available import Available
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.journal import Journal, Observation
-from onnxfit.rewrite.rule import ANY, RULES, Effect, Finding, Refusal, Results, Rule, Severity, Stage
+from onnxfit.rewrite.rule import RULES, Effect, Refusal, Rule, Stage
+from onnxfit.rewrite.rule_set import FITTING, INTERNAL_ERROR, RuleSet
 
-INTERNAL_ERROR = "internal error"
 _MOST_SWEEPS = 25
 _MOST_NESTED_REWRITES = 200
 
@@ -30,13 +30,13 @@ class Driver:
         self.context = context
         self.journal = Journal()
         self._disabled = skip | {rule.name for rule in RULES.values() if rule.effect is Effect.GUESS} - apply
-        self._rules_for = cache(partial(_rules_for, [*RULES.values(), *extra]))
+        self._rules = RuleSet(context, extra)
         self._only: Callable[[Node], bool] | None = None
 
     def repair_model(self, stage: Stage) -> list[Observation]:
         """Run the rules about the whole model, and return what they could not repair."""
         remaining = []
-        for rule in self._rules_for("", (stage,)):
+        for rule in self._rules.of("", (stage,)):
             for finding in list(rule.function(self.context)):
                 observation = Observation(rule, finding, finding.node)
                 if finding.repair is None or rule.name in self._disabled:
@@ -54,6 +54,7 @@ class Driver:
         self._only = only
         for _ in range(_MOST_SWEEPS):
             done = len(self.journal.applied)
+            self.context.find_shape_tensors()
             self._sweep(self.context.model.graph, stages, None)
             if len(self.journal.applied) == done:
                 break
@@ -72,15 +73,15 @@ class Driver:
         """What the rules find in the model as it stands. Nothing changes."""
         graph = self.context.model.graph
         self.context.inference.graph(graph)
-        found = [
-            Observation(rule, finding, finding.node)
-            for rule in self._rules_for("", stages)
-            if rule.stage is Stage.LOWER
-            for finding in rule.function(self.context)
-        ]
+        found = []
+        if Stage.LOWER in stages:
+            self.context.find_shape_tensors()
+            for rule in self._rules.of("", FITTING):
+                findings = () if rule.cures else rule.function(self.context)
+                found += [Observation(rule, finding, finding.node) for finding in findings]
         for node in graph.walk():
             causes: dict[str, Observation] = {}
-            for rule, finding in self._findings(node, stages):
+            for rule, finding in self._rules.findings(node, stages):
                 cause = finding.limit.key if finding.limit else finding.message
                 # Several rules may see one obstacle. The first that has a way around it speaks for them.
                 if cause not in causes or (finding.fix and not causes[cause].finding.fix):  # type: ignore[union-attr]
@@ -130,13 +131,16 @@ class Driver:
     def _rewrite(self, node: Node, stages: tuple[Stage, ...]) -> list[Node] | None:
         if node.depth > _MOST_NESTED_REWRITES or (self._only and not self._only(node)):
             return None
-        builder = Builder(self.context, node)
-        for rule in self._rules_for(node.op, stages):
-            if rule.name in self._disabled:
+        builder, mismatches = Builder(self.context, node), None
+        for rule in self._rules.of(node.op, stages):
+            if rule.name in self._disabled or rule.refuses:
                 continue
             if builder.nodes or builder.replacements or builder.remarks:
                 builder = Builder(self.context, node)
             try:
+                if rule.cures:
+                    mismatches = self.context.mismatches(node) if mismatches is None else mismatches
+                    builder.mismatches = [found for found in mismatches if self._rules.answers(rule, found, node)]
                 if self._try(rule, node, builder):
                     return builder.nodes
             except (Unknown, Refusal) as reason:
@@ -150,43 +154,38 @@ class Driver:
         return None
 
     def _try(self, rule: Rule, node: Node, builder: Builder) -> bool:
-        if rule.stage is Stage.SIMPLIFY:
+        if rule.stage in (Stage.SIMPLIFY, Stage.SPELL) or (rule.cures and builder.mismatches):
             results = rule.function(node, builder)
-            # Inlining a branch moves nodes that were there already.
-            if results is None or not (node.subgraphs or all(map(self._is_legal, builder.nodes))):
+            if results is None:
                 return False
-            self._commit(rule, node, builder, results)
-            return True
-        finding = rule.function(node, self.context)
-        if finding is None or finding.fix is None:
+        elif not rule.cures and (finding := rule.function(node, self.context)) and finding.fix:
+            results = finding.fix(builder)
+        else:
             return False
-        self._commit(rule, node, builder, finding.fix(builder))
+        values = [results] if isinstance(results, Value) else list(results)
+        if not self._take_roles(node, builder, values, must_fit=rule.stage is Stage.SIMPLIFY):
+            return False
+        self._commit(rule, node, builder, values)
         if rule.stage is Stage.VALIDITY:
             self.journal.repaired.append(Observation(rule, finding, node))
         return True
 
-    def _is_legal(self, node: Node) -> bool:
-        """Simplification never brings in what lowering would have to take out again."""
-        if all(value.is_constant for value in node.outputs):
-            return True
-        findings = self._findings(node, (Stage.USER, Stage.LOWER))
-        return all(finding.in_place or finding.severity is Severity.NOTE for _, finding in findings)
+    def _take_roles(self, node: Node, builder: Builder, values: Sequence[Value | None], must_fit: bool) -> bool:
+        """What replaces a shape tensor is one. False, with nothing changed, if a proposal that must fit does not."""
+        known, fresh = self.context.shape_tensors, set[Value]()
+        if self.context.target.is_tensorrt:
+            pairs = [*zip(node.outputs, values), *builder.replacements]
+            heirs = [new for old, new in pairs if new and old in known]
+            fresh = shape_tensors(builder.nodes, self.context.target.fetches_shapes, heirs, known)
+            known |= fresh
+        touched = {*builder.nodes, *(value.producer for value in fresh if value.producer)}
+        # Inlining a branch moves nodes that were there already.
+        if must_fit and not node.subgraphs and not all(map(self._rules.may_bring_in, touched)):
+            known -= fresh
+            return False
+        return True
 
-    def _findings(self, node: Node, stages: tuple[Stage, ...]) -> Iterator[tuple[Rule, Finding]]:
-        for rule in self._rules_for(node.op, stages):
-            try:
-                finding = rule.function(node, self.context)
-            except Unknown as reason:
-                finding = Finding(f"it could not be checked: {reason}", severity=Severity.NOTE)
-            except OnnxfitError:
-                raise
-            except Exception as error:
-                finding = Finding(f"it looks malformed ({INTERNAL_ERROR}: {type(error).__name__}: {error})")
-            if finding is not None:
-                yield rule, finding
-
-    def _commit(self, rule: Rule, node: Node, builder: Builder, results: Results) -> None:
-        values: Sequence[Value | None] = [results] if isinstance(results, Value) else results
+    def _commit(self, rule: Rule, node: Node, builder: Builder, values: Sequence[Value | None]) -> None:
         leaving = {old.producer for old, _ in builder.replacements}
         for index, old in enumerate(node.outputs):
             if (index >= len(values) or not values[index]) and not leaving.issuperset(old.consumers):
@@ -197,6 +196,8 @@ class Driver:
                 _require_agreement(old, new, Refusal if rule.stage is Stage.USER else AssertionError)
         for emitted in builder.nodes:
             edit.attach(emitted)
+            for body in emitted.subgraphs:
+                edit.prune(body)
         for old, new in pairs:
             _inherit(old, new, builder, keep_shape=rule.stage is not Stage.VALIDITY)
             edit.redirect(old, new)
@@ -205,13 +206,6 @@ class Driver:
                 edit.remove_if_unused(dead)
         self.journal.applied.append((rule, node.origin))
         self.journal.remarks.update(dict.fromkeys((rule.name, text) for text in builder.remarks))
-
-
-def _rules_for(rules: list[Rule], op: str, stages: tuple[Stage, ...]) -> list[Rule]:
-    """The rules for an operator, or for the whole model if `op` is empty."""
-    chosen = [rule for rule in rules if (op in rule.ops or ANY in rule.ops if op else not rule.ops)]
-    chosen = [rule for rule in chosen if rule.stage in stages]
-    return sorted(chosen, key=lambda rule: (stages.index(rule.stage), rule.rank, rule.name))
 
 
 def _require_agreement(old: Value, new: Value, failure: type[Exception]) -> None:

@@ -5,11 +5,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import GraphProto
 
+from onnxfit.files.encode import describe
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.schema import NEWEST_OPSET, Schema, schema_of
 from onnxfit.graph.value import ABSENT, Unknown, Value
+from onnxfit.legality.mismatch import Mismatch
 from onnxfit.rewrite import spelling
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.respellings import Call, Unspellable, is_present
@@ -21,6 +24,7 @@ class Emitter:
     def __init__(self, context: Context, root: Node) -> None:
         self.context = context
         self.root = root
+        self.mismatches: list[Mismatch] = []  # What the rewrite is to cure.
         self.nodes: list[Node] = []
         self.replacements: list[tuple[Value, Value]] = []
         self.remarks: list[str] = []
@@ -105,6 +109,22 @@ class Emitter:
     def replay(self, node: Node, mapping: dict[Value, Value]) -> Node:
         """Emit a copy of a node on substituted values, and add its outputs to the substitution."""
         return self._copy_node(node, mapping, self.nodes)
+
+    def subgraph(self, like: Sequence[Value], build: Callable[..., Sequence[Value]]) -> Graph:
+        """A body or a branch. `build` gets inputs with the types and shapes of `like`, and returns the outputs."""
+        graph = Graph(GraphProto(name="body"))
+        for model in like:
+            value = self._value("input")
+            value.dtype, value.shape = model.dtype, model.shape
+            value.declared = describe(value)
+            graph.inputs.append(value)
+        outer, self.nodes = self.nodes, graph.nodes
+        try:
+            graph.sink.inputs = list(build(*graph.inputs))
+        finally:
+            self.nodes = outer
+        graph.declared_outputs = [describe(value) for value in graph.outputs]
+        return graph
 
     def also_replace(self, old: Value, new: Value) -> None:
         """Replace a value of a later node as well."""

@@ -21,7 +21,7 @@ def finalize(model: Model, opset: int) -> None:
         _give_outputs_their_own_nodes(graph, opset, is_main=graph is model.graph)
     _place_constants(graphs)
     _name_values(graphs)
-    _name_nodes(model.graph.walk())
+    name_nodes(model.graph.walk())
     for graph in graphs:
         _declare(graph, is_main=graph is model.graph)
     _set_versions(model, opset)
@@ -88,11 +88,12 @@ def _name_values(graphs: list[Graph]) -> None:
     _make_unique(sorted(values, key=lambda value: value.generated), {*sparse, *(value.name for value in bindings)})
 
 
-def _name_nodes(nodes: Iterable[Node]) -> None:
-    _make_unique(sorted((node for node in nodes if node.name), key=lambda node: node.proto is None), set())
+def name_nodes(nodes: Iterable[Node]) -> None:
+    """With a dot before the number, since TensorRT 7 numbers a node's layers with an underscore."""
+    _make_unique(sorted((node for node in nodes if node.name), key=lambda node: node.proto is None), set(), ".")
 
 
-def _make_unique(items: Iterable[Value | Node], taken: set[str]) -> None:
+def _make_unique(items: Iterable[Value | Node], taken: set[str], separator: str = "_") -> None:
     clashing = []
     for item in items:
         if item.name in taken:
@@ -103,7 +104,7 @@ def _make_unique(items: Iterable[Value | Node], taken: set[str]) -> None:
         base = item.name
         while item.name in taken:
             counts[base] = counts.get(base, 0) + 1
-            item.name = f"{base}_{counts[base]}"
+            item.name = f"{base}{separator}{counts[base]}"
         taken.add(item.name)
 
 

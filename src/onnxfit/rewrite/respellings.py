@@ -146,6 +146,14 @@ def _group_norm_down(call: Call, opset: int) -> None:
     _require(opset >= 21, "its scale and bias are per group there")
 
 
+def _dropout_up(call: Call, node: Node) -> None:
+    _require(node.since >= 12 or not any(mask.uses for mask in node.outputs[1:]), "its mask is defined from opset 12")
+
+
+def _dropout_down(call: Call, opset: int) -> None:
+    _require(opset >= 12 or call.outputs == 1, "its mask is not defined there")
+
+
 def _scan_up(call: Call, node: Node) -> None:
     _require(node.since >= 9, "it lost its batch axis at opset 9")
 
@@ -216,6 +224,7 @@ def _quantize_down(call: Call, opset: int) -> None:
 TO_NEWEST: dict[str, Callable[[Call, Node], None]] = {
     **dict.fromkeys(_SOFTMAXES, _softmax_up),
     "BatchNormalization": _batch_norm_up,
+    "Dropout": _dropout_up,
     "GridSample": _grid_sample_up,
     "GroupNormalization": _group_norm_up,
     "Resize": _resize_up,
@@ -230,6 +239,7 @@ TO_OLDER: dict[str, Callable[[Call, int], None]] = {
     **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _quantize_down),
     "Cast": _cast_down,
     "DFT": _dft_down,
+    "Dropout": _dropout_down,
     "Gemm": _gemm_down,
     "GridSample": _grid_sample_down,
     "GroupNormalization": _group_norm_down,

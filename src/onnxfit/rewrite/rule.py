@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
+from onnxfit.legality.mismatch import Mismatch
+from onnxfit.legality.mismatch import Severity as Severity
 from onnxfit.targets.limits import Limit
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ ANY = "*"
 
 Results: TypeAlias = Value | Sequence[Value | None]  # In the order of the node's outputs; None for an unused one.
 Fix: TypeAlias = Callable[["Builder"], Results]
+Guard: TypeAlias = Callable[[Node, "Context"], bool]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -30,6 +33,7 @@ class Stage(StrEnum):
     SIMPLIFY = "simplify"
     GROWTH = "growth"  # Simplification that costs bytes, weighed once the rest is done.
     LOWER = "lower"
+    SPELL = "spell"  # The last pass, after which nothing folds or fuses.
     USER = "user"  # From --rules. They go before the simplifications, and hold with no target too.
 
 
@@ -37,12 +41,6 @@ class Effect(StrEnum):
     EXACT = "exact"
     ROUNDING = "rounding"
     GUESS = "guess"  # Changes what a runnable model computes, so it is applied only on request.
-
-
-class Severity(StrEnum):
-    ERROR = "error"
-    WARNING = "warning"
-    NOTE = "note"
 
 
 class Refusal(Exception):
@@ -56,7 +54,7 @@ class Finding:
     limit: Limit | None = None
     severity: Severity = Severity.ERROR
     advice: str = ""
-    in_place: bool = False  # The fix adds no node, so a simplification may leave this to be put right later.
+    mismatch: Mismatch | None = None
 
 
 @dataclass(slots=True)
@@ -79,6 +77,10 @@ class Rule:
     ops: tuple[str, ...]  # Empty for a rule about the whole model.
     function: Callable[..., Any]
     rank: int  # Among the rules for one node, lower goes first.
+    cures: frozenset[str] = frozenset()  # Limits and aspects. With any, the forms say when the rule is tried.
+    applies: Guard | None = None  # For a rewrite that can do only some nodes.
+    in_place: bool = False  # It adds no node, so a simplification may leave its mismatch to be cured later.
+    refuses: bool = False  # It only explains why there is no cure.
 
     @property
     def doc(self) -> str:
@@ -89,11 +91,12 @@ RULES: dict[str, Rule] = {}
 
 
 def _registrar(
-    name: str, stage: Stage, effect: Effect, ops: str | Iterable[str], rank: int
+    name: str, stage: Stage, effect: Effect, ops: str | Iterable[str], rank: int, cures: str = "", **details: Any
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         assert name not in RULES, name
-        RULES[name] = Rule(name, stage, effect, tuple(ops.split() if isinstance(ops, str) else ops), function, rank)
+        listed = tuple(ops.split() if isinstance(ops, str) else ops)
+        RULES[name] = Rule(name, stage, effect, listed, function, rank, frozenset(cures.split()), **details)
         return function
 
     return register
@@ -106,9 +109,9 @@ def rule(
     return _registrar(name, stage, effect, ops, rank)
 
 
-def model_rule(name: str, stage: Stage, rank: int = 0) -> Callable[[Function], Function]:
-    """Register `(context) -> Iterable[ModelFinding]`."""
-    return _registrar(name, stage, Effect.EXACT, (), rank)
+def model_rule(name: str, stage: Stage, rank: int = 0, cures: str = "") -> Callable[[Function], Function]:
+    """Register `(context) -> Iterable[ModelFinding]`. With `cures`, the forms report what it repairs."""
+    return _registrar(name, stage, Effect.EXACT, (), rank, cures, in_place=True)
 
 
 def simplification(
@@ -118,15 +121,39 @@ def simplification(
     return _registrar(name, Stage.SIMPLIFY, effect, ops, rank)
 
 
-def decomposition(name: str, ops: str | Iterable[str], effect: Effect = Effect.EXACT) -> Callable[[Function], Function]:
-    """Register `(node, op) -> Results`, for use wherever the target or its opset lacks the operator."""
+def lowering(
+    name: str,
+    ops: str | Iterable[str],
+    cures: str,
+    effect: Effect = Effect.EXACT,
+    rank: int = 0,
+    applies: Guard | None = None,
+    in_place: bool = False,
+) -> Callable[[Function], Function]:
+    """Register `(node, op) -> Results`, for a node whose mismatch has one of the limits or aspects in `cures`."""
+    return _registrar(name, Stage.LOWER, effect, ops, rank, cures, applies=applies, in_place=in_place)
 
-    def register(function: Function) -> Function:
-        def check(node: Node, context: Context) -> Finding | None:
-            return context.obstacle(node, lambda op: function(node, op))
 
-        check.__doc__ = function.__doc__
-        rule(name, ops, effect)(check)
-        return function
+def decomposition(
+    name: str,
+    ops: str | Iterable[str],
+    effect: Effect = Effect.EXACT,
+    rank: int = 1,
+    cures: str = "",
+    applies: Guard | None = None,
+) -> Callable[[Function], Function]:
+    """Register `(node, op) -> Results` that does without the operator, and so cures any mismatch of form.
 
-    return register
+    A type that is not taken is cured by computing in another, unless `cures` names its limit.
+    """
+    return _registrar(name, Stage.LOWER, effect, ops, rank, f"{ANY} {cures}", applies=applies)
+
+
+def spelling(name: str, ops: str | Iterable[str], cures: str, rank: int = 0) -> Callable[[Function], Function]:
+    """Register `(node, op) -> Results | None` for the last pass, which offers it every node."""
+    return _registrar(name, Stage.SPELL, Effect.EXACT, ops, rank, cures, in_place=True)
+
+
+def refusal(name: str, ops: str | Iterable[str], cures: str, rank: int = 8) -> Callable[[Function], Function]:
+    """Register `() -> None`, whose docstring explains a mismatch that no rule cures."""
+    return _registrar(name, Stage.LOWER, Effect.EXACT, ops, rank, cures, refuses=True)

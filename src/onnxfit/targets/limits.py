@@ -1,12 +1,14 @@
-"""Restrictions on the operators that a release does import."""
+"""Each operator's widest form, and the limits that narrow it. A release accepts what meets all of them."""
 
 import tomllib
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from onnxfit.graph import dtypes
+from onnxfit.targets.forms import Form, read_form
 from onnxfit.targets.releases import DATA, Target, releases
+
+EVERY_OPERATOR = "*"
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,43 +16,67 @@ class Limit:
     key: str
     summary: str
     releases: tuple[str, ...]  # Target names.
-    evidence: str
+    evidence: tuple[str, ...]
+    ops: frozenset[str] = frozenset()  # Empty for a limit on the whole model.
+    accepts: Form = field(default_factory=Form)
+    when: Form | None = None  # It concerns only the nodes that fit this,
+    unless: Form | None = None  # and not those that fit this.
     silent: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
     remedy: str = ""
-    ops: frozenset[str] = frozenset()  # With `types`: these operators do not take these element types.
-    types: frozenset[int] = frozenset()
-    constants: dict[str, list[str]] = field(default_factory=dict)  # For each operator, inputs that must be constant.
+    advice: str = ""
+    is_warning: bool = False
 
     def evidence_for(self, target: Target) -> str:
-        if self.evidence == "inferred" or (target.implicit_batch and self.releases[-1] not in ("trt-5.1", "trt-6.0")):
+        """A release whose parser was not run inherits the limits of its neighbours, which is `inferred`."""
+        member = next((member for member in target.members if member.name in self.releases), target.members[0])
+        if member.evidence == "run":
+            return "run" if "run" in self.evidence else "inferred"
+        was_tried = any(releases()[name].evidence == "parser" for name in self.releases)
+        if member.evidence != "parser" and was_tried and self.key != "operator":
             return "inferred"
-        if target.name == "trt-rtx":
-            return "run" if self.evidence == "run" else "inferred"
-        if target.is_tensorrt and target.evidence == "docs" and self.key != "operator":
-            return "inferred"  # The parser's source was read up to 10.1.
-        return "source" if self.evidence == "run" and target.is_tensorrt else self.evidence
+        return next((word for word in self.evidence if word != "run"), "inferred")
+
+
+@cache
+def _files() -> list[dict[str, Any]]:
+    return [tomllib.loads(path.read_text(encoding="utf-8")) for path in sorted((DATA / "forms").glob("*.toml"))]
+
+
+@cache
+def widest_forms() -> dict[str, Form]:
+    """By operator. An input, attribute or output that its form does not name is accepted by no release."""
+    forms: dict[str, Form] = {}
+    for row in (row for file in _files() for row in file.get("form", ())):
+        form = read_form({"outputs": "1"} | {key: value for key, value in row.items() if key != "ops"})
+        forms |= dict.fromkeys(row["ops"].split(), form)
+    return forms
 
 
 @cache
 def limits() -> dict[str, Limit]:
-    rows = tomllib.loads((DATA / "limits.toml").read_text(encoding="utf-8"))
-    return {key: _limit(key, row) for key, row in rows.items()}
+    return {key: _limit(key, row) for file in _files() for key, row in file.get("limit", {}).items()}
 
 
 @cache
 def limits_of(target: Target) -> dict[str, Limit]:
-    return (
-        {key: limit for key, limit in limits().items() if target.name in limit.releases} if target.is_tensorrt else {}
-    )
+    names = {member.name for member in target.members}
+    if not target.is_tensorrt:
+        return {}
+    return {key: limit for key, limit in limits().items() if names.intersection(limit.releases)}
+
+
+@cache
+def limits_on(op: str, target: Target) -> tuple[Limit, ...]:
+    return tuple(limit for limit in limits_of(target).values() if op in limit.ops or EVERY_OPERATOR in limit.ops)
 
 
 @cache
 def missing_operator(op: str, target: Target) -> Limit:
     if not target.is_tensorrt:
-        return Limit("operator", f"ONNX Runtime has no {op}", (target.name,), target.evidence)
+        return Limit("operator", f"ONNX Runtime has no {op}", (target.name,), (target.evidence,))
     lacking = tuple(name for name, release in releases().items() if op not in release.operators | release.plugins)
-    return Limit("operator", f"there is no importer for {op}", lacking, target.evidence)
+    return Limit("operator", f"there is no importer for {op}", lacking, (target.evidence,))
 
 
 def _limit(key: str, row: dict[str, Any]) -> Limit:
@@ -58,13 +84,16 @@ def _limit(key: str, row: dict[str, Any]) -> Limit:
         key=key,
         summary=row["summary"],
         releases=_expand(row["releases"]),
-        evidence=row["evidence"],
+        evidence=tuple(row["evidence"].split()),
+        ops=frozenset(row.get("ops", "").split()),
+        accepts=read_form(row.get("accepts", {})),
+        when=read_form(row["when"]) if "when" in row else None,
+        unless=read_form(row["unless"]) if "unless" in row else None,
         silent=_expand(row.get("silent", "")),
         errors=tuple(row.get("errors", ())),
         remedy=row.get("remedy", ""),
-        ops=frozenset(row.get("ops", "").split()),
-        types=frozenset(dtypes.BY_NAME[name] for name in row.get("types", "").split()),
-        constants={op: names.split() for op, names in row.get("constants", {}).items()},
+        advice=row.get("advice", ""),
+        is_warning=row.get("warning", False),
     )
 
 

@@ -2,11 +2,11 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from onnxfit.errors import UsageError
-from onnxfit.targets.releases import Target, onnxruntime, releases, table
+from onnxfit.targets.releases import Target, intersection, onnxruntime, releases, table
 
 _VERSIONED = re.compile(r"(trt|tensorrt|jetpack|jp|l4t)-?[vr]?(\d+(?:\.\d+)*)")
 _MAJOR_RELEASES = range(5, 12)
@@ -37,6 +37,15 @@ def resolve_target(given: str) -> Resolved:
     nearest = difflib.get_close_matches(name.replace("tensorrt", "trt"), target_names(), n=3, cutoff=0.5)
     hint = f"did you mean {' or '.join(nearest)}?" if nearest else "try trt-8.2, jetpack-4.6.1 or jetson-nano."
     raise UsageError(f"unknown target '{given}'; {hint} `onnxfit explain targets` lists them all")
+
+
+def resolve_targets(given: Sequence[str]) -> Resolved:
+    """One target that accepts what all of these do."""
+    if not given:
+        raise UsageError("name a target, such as trt-8.2, jetpack-4.6.1 or jetson-nano")
+    each = [resolve_target(name) for name in given]
+    notes = dict.fromkeys(resolved.note for resolved in each if resolved.note)
+    return Resolved(intersection(frozenset(resolved.target for resolved in each)), "; ".join(notes) or None)
 
 
 def release_number(given: str) -> str | None:

@@ -4,7 +4,7 @@ import json
 import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from onnxfit.graph.schema import NEWEST_OPSET
 
 DATA = Path(__file__).parent / "data"
 ROLES = ("input", "output", "weight")
+_SUPPORT = ("no", "quantized_only", "cast_only", "as_int32", "as_float32", "yes")  # From the least to the most.
 ONNXRUNTIME_IR_VERSION = 14
 _ONNXRUNTIME_OPSET = 28
 
@@ -28,18 +29,25 @@ class Target:
     plugins: frozenset[str] = frozenset()
     types: dict[int, dict[str, str]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    keeps_weights: frozenset[str] = frozenset()  # The operators that its parser applies to weights itself.
+    fetches_shapes: bool = False  # Its builder can take a shape from a tensor on the GPU.
+    parts: tuple["Target", ...] = ()  # Of several targets at once.
 
     @property
+    def members(self) -> tuple["Target", ...]:
+        return self.parts or (self,)
+
+    @cached_property
     def is_tensorrt(self) -> bool:
-        return self.name.startswith("trt-")
+        return any(member.name.startswith("trt-") for member in self.members)
 
     @property
     def implicit_batch(self) -> bool:
-        return self.name in ("trt-5.1", "trt-6.0")
+        return any(member.name in ("trt-5.1", "trt-6.0") for member in self.members)
 
     @property
     def loads_plugins(self) -> bool:
-        return bool(self.plugins) or not self.is_tensorrt
+        return all(member.plugins or not member.is_tensorrt for member in self.members)
 
     def type_support(self, dtype: int, role: str) -> str:
         """One of the words that releases.toml explains."""
@@ -57,14 +65,56 @@ def releases() -> dict[str, Target]:
     found: dict[str, Target] = {}
     operators, plugins = frozenset[str](), frozenset[str]()
     types: dict[int, dict[str, str]] = {}
+    fetches_shapes = False
     for number, row in table()["release"].items():
         operators = operators.union(row.get("adds", "").split()).difference(row.get("drops", "").split())
         plugins = plugins.union(row.get("adds_plugins", "").split()).difference(row.get("drops_plugins", "").split())
         types = types | {dtypes.BY_NAME[k]: dict(zip(ROLES, v.split())) for k, v in row.get("types", {}).items()}
+        fetches_shapes = row.get("fetches_shapes", fetches_shapes)
         title = "TensorRT-RTX" if number == "rtx" else f"TensorRT {number}"
-        facts = row["opset"], row["evidence"], row["read_from"], operators, plugins, types
-        found[f"trt-{number}"] = Target(f"trt-{number}", title, *facts, tuple(row.get("notes", ())))
+        found[f"trt-{number}"] = Target(
+            name=f"trt-{number}",
+            title=title,
+            opset=row["opset"],
+            evidence=row["evidence"],
+            read_from=row["read_from"],
+            operators=operators,
+            plugins=plugins,
+            types=types,
+            notes=tuple(row.get("notes", ())),
+            keeps_weights=frozenset(row.get("keeps_weights", "").split()),
+            fetches_shapes=fetches_shapes,
+        )
     return found
+
+
+@cache
+def intersection(targets: frozenset[Target]) -> Target:
+    """The target that accepts what all of these do."""
+    members = tuple(target for target in (*releases().values(), onnxruntime()) if target in targets)
+    if len(members) == 1:
+        return members[0]
+    parsers = [member for member in members if member.is_tensorrt]
+    types = {
+        dtype: {role: min((p.type_support(dtype, role) for p in parsers), key=_SUPPORT.index) for role in ROLES}
+        for dtype in parsers[0].types
+    }
+    return Target(
+        name="+".join(member.name for member in members),
+        title=f"{', '.join(member.title for member in members[:-1])} and {members[-1].title}",
+        opset=min(member.opset for member in members),
+        evidence=members[0].evidence,
+        read_from=members[0].read_from,
+        operators=frozenset.intersection(*(parser.operators for parser in parsers)),
+        plugins=frozenset.intersection(*(member.plugins for member in members)),
+        types=types,
+        fetches_shapes=all(parser.fetches_shapes for parser in parsers),
+        parts=members,
+    )
+
+
+def every_release() -> Target:
+    return intersection(frozenset(releases().values()))
 
 
 @cache

@@ -11,7 +11,7 @@ from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Effect, Finding, Results, decomposition, rule
+from onnxfit.rewrite.rule import Effect, Finding, Results, Severity, decomposition, lowering, rule
 
 
 @decomposition("hard-swish", "HardSwish", Effect.ROUNDING)
@@ -28,7 +28,7 @@ def prelu(node: Node, op: Builder) -> Results:
     return op.Sub(op.Relu(x), op.Mul(op.Relu(op.Neg(x)), slope))
 
 
-@decomposition("celu", "Celu", Effect.ROUNDING)
+@decomposition("celu", "Celu", Effect.ROUNDING, cures="half-celu")
 def celu(node: Node, op: Builder) -> Results:
     """Celu equals `alpha * Elu(x / alpha)`."""
     return op.Mul(op.Elu(op.Div(node.inputs[0], node.attr("alpha"))), node.attr("alpha"))
@@ -63,7 +63,7 @@ def comparison(node: Node, op: Builder) -> Results:
     )
 
 
-@decomposition("sign", "Sign")
+@decomposition("sign", "Sign", cures="integer-sign")
 def sign(node: Node, op: Builder) -> Results:
     """Sign picks 1, -1 or the input itself, which keeps zeros and NaN."""
     (x,) = node.inputs
@@ -94,26 +94,22 @@ def round_(node: Node, op: Builder) -> Results:
     return op.Where(goes_up, op.Add(low, 1), low)
 
 
-@rule("modulo", "Mod", Effect.ROUNDING)
-def modulo(node: Node, context: Context) -> Finding | None:
+@decomposition("modulo", "Mod", Effect.ROUNDING)
+def modulo(node: Node, op: Builder) -> Results:
     """Mod is `a - trunc(a / b) * b`, plus `b` where `fmod=0` and the signs differ."""
     a, b = node.inputs
-    is_float = a.dtype in dtypes.FLOATS
-
-    def fix(op: Builder) -> Results:
-        rest = _float_remainder(op, a, b) if is_float else op.Sub(a, op.Mul(op.Div(a, b), b))
-        if node.attr("fmod") or (bounds_of(a)[0] >= 0 and bounds_of(b)[0] >= 0):
-            return rest
-        opposed = op.Less(rest, 0)
-        if bounds_of(b)[0] < 0:
-            opposed = op.Or(op.And(opposed, op.Greater(b, 0)), op.And(op.Greater(rest, 0), op.Less(b, 0)))
-        return op.Where(opposed, op.Add(rest, b), rest)
-
-    return context.obstacle(node, fix, {"modulo-float": is_float and not node.attr("fmod")})
+    rest = _float_remainder(op, node) if a.dtype in dtypes.FLOATS else op.Sub(a, op.Mul(op.Div(a, b), b))
+    if node.attr("fmod") or (bounds_of(a)[0] >= 0 and bounds_of(b)[0] >= 0):
+        return rest
+    opposed = op.Less(rest, 0)
+    if bounds_of(b)[0] < 0:
+        opposed = op.Or(op.And(opposed, op.Greater(b, 0)), op.And(op.Greater(rest, 0), op.Less(b, 0)))
+    return op.Where(opposed, op.Add(rest, b), rest)
 
 
-def _float_remainder(op: Builder, a: Value, b: Value) -> Value:
-    if op.context.has_op("Mod"):
+def _float_remainder(op: Builder, node: Node) -> Value:
+    a, b = node.inputs
+    if op.context.has_op("Mod") and not node.attr("fmod"):
         return op.Mod(a, b, fmod=1)
     op.remark("a float Mod is computed through a division, which loses digits when the quotient is large")
     wide_a, wide_b = (x if x.dtype == dtypes.DOUBLE else op.cast(x, dtypes.FLOAT) for x in (a, b))
@@ -123,35 +119,62 @@ def _float_remainder(op: Builder, a: Value, b: Value) -> Value:
     return op.cast(op.Where(op.Less(wide_a, 0), op.Neg(rest), rest), a.dtype)
 
 
-@rule("integer-power", "Pow")
-def integer_power(node: Node, context: Context) -> Finding | None:
+def _has_a_whole_exponent(node: Node, context: Context) -> bool:
+    base, exponent = node.inputs
+    return base.dtype in dtypes.INTEGERS and exponent.is_constant and is_whole(exponent) and bounds_of(exponent)[0] >= 0
+
+
+@lowering("integer-power", "Pow", "integer-power shape-operator", applies=_has_a_whole_exponent)
+def integer_power(node: Node, op: Builder) -> Results:
     """An integer raised to a constant whole power is squared and multiplied, which unlike a float Pow is exact."""
     base, exponent = node.inputs
-    if (
-        base.dtype not in dtypes.INTEGERS
-        or not exponent.is_constant
-        or not is_whole(exponent)
-        or bounds_of(exponent)[0] < 0
-    ):
-        return None
+    powers, square = exponent.array.astype(np.int64), base
+    result = op.Where(op.constant(powers & 1 == 1), base, 1)
+    for bit in range(1, int(powers.max()).bit_length()):
+        square = op.Mul(square, square)
+        result = op.Mul(result, op.Where(op.constant(powers >> bit & 1 == 1), square, 1))
+    return result
+
+
+@decomposition("clip", "Clip", cures="half-bounds integer-unary")
+def clip(node: Node, op: Builder) -> Results:
+    """A Clip with bounds that are computed, crossed or not FLOAT becomes Max and Min."""
+    x = node.inputs[0]
+    low, high = (node.operand(name) or node.attr(name) for name in ("min", "max"))
+    if low is not None:
+        # ReLU6 keeps its Relu, which TensorRT fuses into the layer before it.
+        is_relu = isinstance(low, Value) and low.scalar == 0 and x.dtype in dtypes.FLOATS
+        x = op.Relu(x) if is_relu else op.Max(x, low)
+    return x if high is None else op.Min(x, high)
+
+
+def _is_on_signed_integers(node: Node, context: Context) -> bool:
+    return node.inputs[0].dtype in (dtypes.INT32, dtypes.INT64)
+
+
+@decomposition("integer-arithmetic", "Abs Max Min Neg Relu Sum", cures="type kernel", applies=_is_on_signed_integers)
+def integer_arithmetic(node: Node, op: Builder) -> Results:
+    """Where Abs, Neg, Relu, Sum, Max or Min take no integers, Add, Sub and Where do the same, and exactly."""
+    x = node.inputs[0]
+    if node.op == "Sum":
+        return reduce(op.Add, node.inputs)
+    if node.op == "Neg":
+        return op.Sub(0, x)
+    if node.op in ("Abs", "Relu"):
+        return op.Where(op.Less(x, 0), op.Sub(0, x) if node.op == "Abs" else op.constant(0, x.dtype), x)
+    beats = op.Greater if node.op == "Max" else op.Less
+    return reduce(lambda best, other: op.Where(beats(other, best), other, best), node.inputs)
+
+
+@rule("withdrawn-operator", "ImageScaler ParametricSoftplus ScaledTanh", Effect.ROUNDING)
+def withdrawn_operator(node: Node, context: Context) -> Finding | None:
+    """TensorRT still imports these, and ONNX withdrew them at opset 10. They become their formulas."""
+    x = node.inputs[0]
 
     def fix(op: Builder) -> Results:
-        powers, square = exponent.array.astype(np.int64), base
-        result = op.Where(op.constant(powers & 1 == 1), base, 1)
-        for bit in range(1, int(powers.max()).bit_length()):
-            square = op.Mul(square, square)
-            result = op.Mul(result, op.Where(op.constant(powers >> bit & 1 == 1), square, 1))
-        return result
+        if node.op == "ImageScaler":
+            return op.Add(op.Mul(x, node.attr("scale", 1.0)), np.reshape(node.attr("bias", 0.0), (-1, 1, 1)))
+        function = op.Tanh if node.op == "ScaledTanh" else op.Softplus
+        return op.Mul(function(op.Mul(x, node.attrs["beta"])), node.attrs["alpha"])
 
-    return context.violation({"integer-power": True}, fix)
-
-
-@rule("clip", "Clip", rank=-1)
-def clip(node: Node, context: Context) -> Finding | None:
-    """A Clip with bounds that are computed at run time becomes Max and Min."""
-    bounds = [(name, value) for name, value in (("Max", node.input(1)), ("Min", node.input(2))) if value]
-
-    def fix(op: Builder) -> Results:
-        return reduce(lambda x, bound: getattr(op, bound[0])(x, bound[1]), bounds, node.inputs[0])
-
-    return context.obstacle(node, fix, {"constant-clip": not all(value.is_constant for _, value in bounds)})
+    return Finding("it was withdrawn at opset 10", fix, severity=Severity.NOTE) if context.opset >= 10 else None

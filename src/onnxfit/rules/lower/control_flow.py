@@ -1,53 +1,89 @@
-"""If, Loop and the recurrent layers."""
+"""If, Dropout, and loops that can be unrolled."""
 
 from collections.abc import Sequence
 
-from onnxfit.analysis.dependence import sizing_inputs
-from onnxfit.graph.node import Node
+from onnxfit.graph.dim import INT32_MAX
+from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
 from onnxfit.ops.generate import is_random
 from onnxfit.rewrite.builder import MOST_NEW_NODES, Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Finding, Refusal, Results, Severity, rule
+from onnxfit.rewrite.rule import (
+    Finding,
+    Refusal,
+    Results,
+    Severity,
+    decomposition,
+    lowering,
+    rule,
+)
 
-_ITERATING = ("GRU", "LSTM", "Loop", "RNN", "Scan")
-_PIN = "if the condition depends on an input, pin it with --input-shape or --set-input"
 
-
-@rule("branches", "If")
-def branches(node: Node, context: Context) -> Finding | None:
+@lowering(
+    "branches",
+    "If",
+    "operator constant-condition decided-condition branch-bool branch-loop branch-select branch-sizes captured-type",
+)
+def branches(node: Node, op: Builder) -> Results:
     """TensorRT 7 needs a constant condition, and later releases need branches of one shape or at least one rank.
 
-    On 7, branches of one shape are both computed and a Where chooses.
+    Where an If is not taken, branches of one shape are both computed and a Where chooses.
     """
     then, otherwise = node.attrs["then_branch"], node.attrs["else_branch"]
-    if node.inputs[0].is_literal:
-        return None
-    pairs = [
-        (a.shape, b.shape)
-        for a, b in zip(then.outputs, otherwise.outputs)
-        if a.shape is not None and b.shape is not None
+    if node.inputs[0].is_constant:
+        return op.inline(then if node.inputs[0].array.item() else otherwise)
+    if any(a.shape is None or a.shape != b.shape for a, b in zip(then.outputs, otherwise.outputs)):
+        raise Refusal("its branches are not known to give the same shape")
+    condition = op.reshape(node.inputs[0], [])
+    return [op.Where(condition, a, b) for a, b in zip(op.inline(then), op.inline(otherwise))]
+
+
+def _has_an_empty_branch(node: Node, context: Context) -> bool:
+    return any(all(0 in value.dims for value in branch.outputs) for branch in node.subgraphs)
+
+
+@lowering(
+    "empty-branch", "If", "branch-broadcast branch-shapes constant-condition", rank=-1, applies=_has_an_empty_branch
+)
+def empty_branch(node: Node, op: Builder) -> Results:
+    """Branches cannot differ in shape. Where one gives empty tensors, the other's results are cut to nothing.
+
+    That is how torchvision guards its suppression against a picture without boxes.
+    """
+    then, otherwise = node.attrs["then_branch"], node.attrs["else_branch"]
+    then_is_empty = all(0 in value.dims for value in then.outputs)
+    empty, full = (then, otherwise) if then_is_empty else (otherwise, then)
+    op.remark("a branch that was skipped for an empty result now runs in any case, and its results are cut off")
+    results = []
+    for nothing, result in zip(empty.outputs, op.inline(full)):
+        axis = nothing.dims.index(0)
+        if [*result.dims[:axis], 0, *result.dims[axis + 1 :]] != list(nothing.dims):
+            raise Refusal("its empty result differs from the other on more than one axis")
+        ends = [op.constant([0]), op.constant([INT32_MAX])]
+        end = op.Where(op.reshape(node.inputs[0], [1]), *(ends if then_is_empty else ends[::-1]))
+        results.append(op.slice(result, axis, 0, end))
+    return results
+
+
+@lowering("one-result", "If", "branch-count")
+def one_result(node: Node, op: Builder) -> Results:
+    """TensorRT 8.6 hands out the results of an If in a chance order, so each gets an If of its own."""
+    if any(map(is_random, node.nested())):
+        raise Refusal("its branches draw random numbers, which the results have to share")
+    op.remark("each result of an If has an If of its own, so what they share in a branch is computed once for each")
+
+    def giving(name: str, index: int) -> Graph:
+        return op.subgraph([], lambda: op.inline(node.attrs[name])[index : index + 1])
+
+    return [
+        op.If(node.inputs[0], then_branch=giving("then_branch", index), else_branch=giving("else_branch", index))
+        if value.uses
+        else None
+        for index, value in enumerate(node.outputs)
     ]
-    ranks_differ = any(len(a) != len(b) for a, b in pairs)
-    sizes_differ = any(isinstance(x, int) and isinstance(y, int) and x != y for a, b in pairs for x, y in zip(a, b))
-
-    def fix(op: Builder) -> Results:
-        if len(pairs) < len(then.outputs) or any(a != b for a, b in pairs):
-            raise Refusal("its branches are not known to give the same shape")
-        condition = op.reshape(node.inputs[0], [])
-        return [op.Where(condition, a, b) for a, b in zip(op.inline(then), op.inline(otherwise))]
-
-    hopeless = {
-        "branch-ranks": ranks_differ,
-        "branch-shapes": ranks_differ or sizes_differ,
-        "branch-loop": any(inner.op in _ITERATING for inner in node.nested()),
-    }
-    return context.violation(hopeless, advice=_PIN) or context.violation(
-        {"constant-condition": not node.inputs[0].is_constant}, fix, advice=_PIN
-    )
 
 
-@rule("unroll-loop", "Loop")
+@rule("unroll-loop", "Loop", rank=-1)
 def unroll_loop(node: Node, context: Context) -> Finding | None:
     """A Loop with a constant trip count is unrolled, up to 5,000 nodes. TensorRT's own loops are narrow and slow."""
     trips, body = node.input(0).scalar, node.attrs["body"]
@@ -56,20 +92,18 @@ def unroll_loop(node: Node, context: Context) -> Finding | None:
     size = int(trips) * sum(1 for _ in body.walk())
 
     def fix(op: Builder) -> Results:
-        op.afford(nodes=size)
         condition, state = node.input(1) or op.constant(True), node.inputs[2:]
         history: list[list[Value]] = []
-        while len(history) < trips and (not node.input(1) or condition.array.item()):
+        while len(history) < trips and condition.array.item():
             condition, *results = op.inline(body, [op.constant(len(history)), condition, *state])
             state = results[: len(state)]
             history.append(results[len(state) :])
         return [*state, *(_stacked(op, steps, 0) for steps in zip(*history))]
 
-    optional = Finding("its trip count is constant", fix, severity=Severity.NOTE) if size <= MOST_NEW_NODES else None
-    return context.obstacle(node, fix) or optional
+    return Finding("its trip count is constant", fix, severity=Severity.NOTE) if size <= MOST_NEW_NODES else None
 
 
-@rule("unroll-scan", "Scan")
+@rule("unroll-scan", "Scan", rank=-1)
 def unroll_scan(node: Node, context: Context) -> Finding | None:
     """A Scan over a static axis is unrolled, up to 5,000 nodes. TensorRT-RTX fails to build some that are kept."""
     if not context.target.is_tensorrt or node.since < 9:
@@ -81,7 +115,6 @@ def unroll_scan(node: Node, context: Context) -> Finding | None:
 
     def fix(op: Builder) -> Results:
         steps, state, history = scanned[0].size(axes[0]), node.inputs[:-count], []
-        op.afford(nodes=size)
         directions = node.ints("scan_input_directions") or [0] * count
         for step in range(steps):
             items = [
@@ -97,59 +130,20 @@ def unroll_scan(node: Node, context: Context) -> Finding | None:
         )
         return [*state, *(_stacked(op, items[::-1] if back else items, axis) for items, axis, back in layouts)]
 
-    optional = Finding("its length is constant", fix, severity=Severity.NOTE) if size <= MOST_NEW_NODES else None
-    return context.obstacle(node, fix) or optional
+    return Finding("its length is constant", fix, severity=Severity.NOTE) if size <= MOST_NEW_NODES else None
 
 
 def _stacked(op: Builder, items: Sequence[Value], axis: int) -> Value:
     return op.concat([op.Unsqueeze(item, [axis]) for item in items], axis)
 
 
-@rule("loop-shapes", "Loop", rank=1)
-def loop_shapes(node: Node, context: Context) -> Finding | None:
-    """TensorRT fixes all shapes before a loop starts, so none can be computed from the iteration or the state."""
-    body = node.attrs["body"]
-    varying = set(body.inputs)
-    for inner in body.walk():
-        if any(x in varying for x in inner.inputs) and inner.op not in ("Shape", "Size"):
-            if varying.intersection(sizing_inputs(inner)):
-                return context.violation(
-                    {"loop-shapes": True}, advice="pin the trip count with --set-input or --input-shape"
-                )
-            varying.update(inner.outputs)
-    return None
+def _drops_nothing(node: Node, context: Context) -> bool:
+    return not is_random(node) or node.operand("ratio").scalar == 0
 
 
-@rule("batch-first-recurrence", "GRU LSTM RNN")
-def batch_first_recurrence(node: Node, context: Context) -> Finding | None:
-    """`layout=1` is not read by the parser, so the batch axis is moved around a time-first layer."""
-    if not node.attr("layout"):
-        return None
-
-    def fix(op: Builder) -> Results:
-        names = [name for name in ("X", "initial_h", "initial_c") if node.operand(name)]
-        sequence, *states = op.like(
-            node, layout=None, **{name: op.transpose(node.operand(name), [1, 0, 2]) for name in names}
-        )
-        return [
-            op.transpose(sequence, [2, 0, 1, 3]) if sequence else None,
-            *(op.transpose(x, [1, 0, 2]) if x else None for x in states),
-        ]
-
-    return context.obstacle(node, fix, {"recurrent-layout": True})
-
-
-@rule("dropout", "Dropout")
-def dropout(node: Node, context: Context) -> Finding | None:
+@decomposition("dropout", "Dropout", applies=_drops_nothing)
+def dropout(node: Node, op: Builder) -> Results:
     """Outside training, Dropout passes its input on, and its mask is a constant. In training it is refused."""
     x = node.inputs[0]
-    if is_random(node) and node.operand("ratio").scalar != 0:
-        return context.violation({"dropout-training": True}, advice="export after `model.eval()`")
-
-    def fix(op: Builder) -> Results:
-        # Before opset 12 the mask is undefined, and ONNX Runtime fills it with zeros.
-        return [x, *(op.filled(op.lengths(x), node.since >= 12, mask.dtype) for mask in node.outputs[1:])]
-
-    return context.obstacle(
-        node, fix, {"dropout-mask": len(node.outputs) > 1 and node.opset >= 10, "dropout-training": is_random(node)}
-    )
+    # Before opset 12 the mask is undefined, and ONNX Runtime fills it with zeros.
+    return [x, *(op.filled(op.lengths(x), node.since >= 12, mask.dtype) for mask in node.outputs[1:])]

@@ -5,25 +5,15 @@ import numpy as np
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
-from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Effect, Finding, Results, rule
+from onnxfit.rewrite.rule import Effect, Results, decomposition
 
 Labelled = tuple[Value, list[str]]
 
 
-@rule("einsum", "Einsum", Effect.ROUNDING)
-def einsum(node: Node, context: Context) -> Finding | None:
+@decomposition("einsum", "Einsum", Effect.ROUNDING)
+def einsum(node: Node, op: Builder) -> Results:
     """Einsum is absent before 8.2 and partial until 10.11. Operands are contracted in pairs, each by one MatMul."""
-    equation = node.attr("equation").replace(" ", "")
-    terms = equation.partition("->")[0].split(",")
-    unusual = (
-        "." in equation or equation != equation.lower() or len(terms) > 2 or any(len(set(t)) < len(t) for t in terms)
-    )
-    lengths = {(label, size) for term, x in zip(terms, node.inputs) for label, size in zip(term, x.shape or ())}
-    broadcasts = any(
-        size == 1 and (label, other) in lengths for label, size in lengths for _, other in lengths if other != 1
-    )
-    return context.obstacle(node, lambda op: _contracted(op, node, equation), {"einsum": unusual or broadcasts})
+    return _contracted(op, node, node.attr("equation").replace(" ", ""))
 
 
 def _labels(term: str, rank: int) -> list[str]:
@@ -97,13 +87,3 @@ def _product(op: Builder, first: Labelled, second: Labelled, needed: set[str]) -
     return op.reshape(
         product, [*[0] * len(batch), *(length[label] for label in rows + columns)]
     ), batch + rows + columns
-
-
-@rule("vector-product", "MatMul")
-def vector_product(node: Node, context: Context) -> Finding | None:
-    """A vector times a stack of matrices gets the wrong shape, so the vector becomes a row."""
-    a, b = node.inputs
-    affected = a.shape is not None and a.rank == 1 and any(size != 1 for size in (b.shape or ())[:-2])
-    return context.violation(
-        {"matmul-vector": affected}, lambda op: op.Squeeze(op.MatMul(op.Unsqueeze(a, [0]), b), [-2])
-    )

@@ -6,38 +6,25 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 
 from onnxfit.analysis.fallback import anonymous_proto, type_of
 from onnxfit.files.decode import decode_graph
-from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import ANY, Effect, Finding, Refusal, Results, rule
+from onnxfit.rewrite.rule import ANY, Effect, Refusal, Results, decomposition
 
 _UNHELPFUL = frozenset({"Range", "SequenceMap"})  # Their bodies are Loops.
-_FUSED_HEAD_SIZES = (16, 32, 64, 128)
 
 
-@rule("function-body", ANY, Effect.ROUNDING, rank=5)
-def function_body(node: Node, context: Context) -> Finding | None:
-    """A missing operator is replaced by the body that ONNX defines for it, which is then lowered in its turn.
+def _has_a_helpful_body(node: Node, context: Context) -> bool:
+    return node.schema is not None and node.schema.has_body and node.op not in _UNHELPFUL
+
+
+@decomposition("function-body", ANY, Effect.ROUNDING, rank=5, applies=_has_a_helpful_body)
+def function_body(node: Node, op: Builder) -> Results:
+    """An operator that is missing, or not accepted in this form, is replaced by the body that ONNX defines for it.
 
     This covers Attention, Gelu, Mish, the losses, CenterCropPad, AffineGrid, RotaryEmbedding and more.
     """
-    if node.schema is None or not node.schema.has_body or node.op in _UNHELPFUL:
-        return None
-    unfused = node.op == "Attention" and not _has_attention_kernel(node)
-    return context.obstacle(node, lambda op: expand(op, node), {"attention": unfused})
-
-
-def _has_attention_kernel(node: Node) -> bool:
-    query = node.inputs[0]
-    # One tensor in two roles crashes the builder.
-    plain = (
-        len(node.inputs) == len(set(node.inputs)) == 3
-        and len(node.outputs) == 1
-        and set(node.attrs) <= {"scale", "is_causal"}
-    )
-    alike = query.shape is not None and query.rank == 4 and all(x.shape == query.shape for x in node.inputs)
-    return plain and alike and query.dtype == dtypes.FLOAT16 and query.dims[-1] in _FUSED_HEAD_SIZES
+    return expand(op, node)
 
 
 def expand(op: Builder, node: Node) -> Results:

@@ -4,14 +4,17 @@ from functools import reduce
 
 import numpy as np
 
-from onnxfit.analysis.ranges import bounds_of, counts_from_the_front
 from onnxfit.graph import dtypes
 from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder, Length
-from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Finding, Results, Severity, decomposition, rule
+from onnxfit.rewrite.rule import (
+    Refusal,
+    Results,
+    decomposition,
+    lowering,
+)
 
 
 def flat_index(op: Builder, coordinates: list[Value], lengths: list[Length]) -> Value:
@@ -30,34 +33,35 @@ def index_columns(op: Builder, indices: Value, lengths: list[Length]) -> list[Va
     return [op.from_the_front(op.Gather(indices, k, axis=-1), length) for k, length in enumerate(lengths)]
 
 
-@rule("negative-index", "Gather")
-def negative_index(node: Node, context: Context) -> Finding | None:
-    """Up to 8.0, Gather does not count a negative index from the end. The axis length is added where one can occur."""
-    data, indices = node.inputs
-    if not context.limit("gather-negative") or counts_from_the_front(indices):
-        return None
+@lowering(
+    "negative-index",
+    "Gather GatherElements GatherND ScatterElements ScatterND",
+    "gather-negative gather-computed gather-negative-dynamic gather-computed-dynamic scatter-plugin-negative",
+)
+def negative_index(node: Node, op: Builder) -> Results:
+    """Up to 8.0, and later on a dynamic axis, a negative index is not counted from the end.
 
-    def fix(op: Builder) -> Results:
+    The axis length is added where one can occur.
+    """
+    data, indices = node.inputs[:2]
+    if not indices.is_constant and not op.context.has_op("Where"):
+        raise Refusal("this release has no Where")
+    if not node.op.endswith("ND"):
         return op.like(node, data, op.from_the_front(indices, op.length(data, node.attr("axis"))))
+    lengths = op.vector(op.lengths(data)[node.attr("batch_dims", 0) :][: indices.size(-1)])
+    wrapped = op.Where(op.Less(indices, 0), op.Add(indices, lengths), indices)
+    wrapped.span = 0, INT32_MAX
+    return op.like(node, data, wrapped)
 
-    if indices.is_constant:
-        return context.violation({"gather-negative": bounds_of(indices)[0] < 0}, fix)
-    can_wrap = context.has_op("Where")
-    return context.violation({"gather-negative": True}, fix if can_wrap else None, severity=Severity.WARNING)
 
-
-@rule("gather-elements", "GatherElements")
-def gather_elements(node: Node, context: Context) -> Finding | None:
+@decomposition("gather-elements", "GatherElements")
+def gather_elements(node: Node, op: Builder) -> Results:
     """GatherElements becomes a Gather from the flattened data."""
     data, indices = node.inputs
-
-    def fix(op: Builder) -> Results:
-        axis, lengths = data.axis(node.attr("axis")), op.lengths(data)
-        chosen = op.from_the_front(op.cast(indices, dtypes.INT64), lengths[axis])
-        coordinates = [chosen if k == axis else op.positions(indices, k) for k in range(data.rank)]
-        return op.Gather(op.Reshape(data, [-1]), flat_index(op, coordinates, lengths))
-
-    return context.obstacle(node, fix, {"gather-elements-dynamic": not (data.is_static and indices.is_static)})
+    axis, lengths = data.axis(node.attr("axis")), op.lengths(data)
+    chosen = op.from_the_front(op.cast(indices, dtypes.INT64), lengths[axis])
+    coordinates = [chosen if k == axis else op.positions(indices, k) for k in range(data.rank)]
+    return op.Gather(op.Reshape(data, [-1]), flat_index(op, coordinates, lengths))
 
 
 @decomposition("gather-nd", "GatherND")
@@ -75,11 +79,13 @@ def gather_nd(node: Node, op: Builder) -> Results:
 def one_hot(node: Node, op: Builder) -> Results:
     """OneHot compares its indices with a row of class numbers."""
     indices, depth, values = node.inputs
-    classes, rank = int(depth.array.item()), indices.rank + 1
+    classes = int(depth.array.item()) if depth.is_constant else op.reshape(op.cast(depth, dtypes.INT64), [])
+    rank = indices.rank + 1
     axis = node.attr("axis") % rank
+    numbers = op.constant(np.arange(classes)) if isinstance(classes, int) else op.Range(0, classes, 1)
     chosen = op.cast(indices, dtypes.INT64)
     chosen = op.from_the_front(chosen, classes) if node.since >= 11 else chosen
-    is_on = op.Equal(op.Unsqueeze(chosen, [axis]), np.arange(classes).reshape(-1, *[1] * (rank - axis - 1)))
+    is_on = op.Equal(op.Unsqueeze(chosen, [axis]), op.unsqueeze(numbers, range(1, rank - axis)))
     return op.Where(is_on, op.Gather(values, 1), op.Gather(values, 0))
 
 

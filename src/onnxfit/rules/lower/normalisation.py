@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Effect, Finding, Refusal, Results, decomposition, rule
+from onnxfit.rewrite.rule import Effect, Refusal, Results, decomposition, lowering
 
 
 def standardised(op: Builder, x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
@@ -27,71 +29,80 @@ def _per_channel(op: Builder, x: Value, scale: Value, bias: Value) -> Value:
     return op.Add(op.Mul(x, scale), bias)
 
 
-@rule("layer-norm", "LayerNormalization", Effect.ROUNDING)
-def layer_norm(node: Node, context: Context) -> Finding | None:
+@decomposition("layer-norm", "LayerNormalization", Effect.ROUNDING)
+def layer_norm(node: Node, op: Builder) -> Results:
     """LayerNormalization has no importer before 8.6, and none that returns its statistics."""
     x, scale, bias = node.inputs[0], node.inputs[1], node.input(2)
-
-    def fix(op: Builder) -> Results:
-        axis, epsilon = node.attr("axis"), node.attr("epsilon")
-        plain, mean, variance = standardised(op, x, range(axis, 0) if axis < 0 else range(axis, x.rank), epsilon)
-        scaled = op.Mul(plain, scale)
-        statistics = [
-            op.cast(value, dtypes.FLOAT) for value in (mean, op.Reciprocal(op.Sqrt(op.Add(variance, epsilon))))
-        ]
-        return [op.Add(scaled, bias) if bias else scaled, *statistics]
-
-    return context.obstacle(node, fix, {"layer-norm-outputs": any(node.outputs[1:])})
+    axis, epsilon = node.attr("axis"), node.attr("epsilon")
+    plain, mean, variance = standardised(op, x, range(axis, 0) if axis < 0 else range(axis, x.rank), epsilon)
+    scaled = op.Mul(plain, scale)
+    statistics = [op.cast(value, dtypes.FLOAT) for value in (mean, op.Reciprocal(op.Sqrt(op.Add(variance, epsilon))))]
+    return [op.Add(scaled, bias) if bias else scaled, *statistics]
 
 
-@rule("group-norm", "GroupNormalization", Effect.ROUNDING)
-def group_norm(node: Node, context: Context) -> Finding | None:
+@lowering("layer-norm-bias", "LayerNormalization", "layer-norm-bias", in_place=True)
+def layer_norm_bias(node: Node, op: Builder) -> Results | None:
+    """The normalisation layer wants a bias in the shape of its scale, so a missing one is written as zeros."""
+    scale = node.inputs[1]
+    return None if node.input(2) else op.like(node, B=op.constant(np.zeros(scale.sizes), scale.dtype))
+
+
+@decomposition("group-norm", "GroupNormalization", Effect.ROUNDING, cures="group-norm-21")
+def group_norm(node: Node, op: Builder) -> Results:
     """GroupNormalization becomes a Reshape to groups, a normalisation and a Reshape back."""
     x, scale, bias = node.inputs
-
-    def fix(op: Builder) -> Results:
-        plain, _, _ = standardised(op, op.Reshape(x, [0, node.attr("num_groups"), -1]), [2], node.attr("epsilon"))
-        if node.since < 21 and scale.size(0) == node.attr("num_groups"):
-            return op.Reshape(_per_channel(op, plain, scale, bias), op.Shape(x))
-        return _per_channel(op, op.Reshape(plain, op.Shape(x)), scale, bias)
-
-    return context.obstacle(node, fix, {"group-norm-21": node.since >= 21})
+    plain, _, _ = standardised(op, op.Reshape(x, [0, node.attr("num_groups"), -1]), [2], node.attr("epsilon"))
+    if node.since < 21 and scale.size(0) == node.attr("num_groups"):
+        return op.Reshape(_per_channel(op, plain, scale, bias), op.Shape(x))
+    return _per_channel(op, op.Reshape(plain, op.Shape(x)), scale, bias)
 
 
-@rule("instance-norm", "InstanceNormalization", Effect.ROUNDING)
-def instance_norm(node: Node, context: Context) -> Finding | None:
+@decomposition("instance-norm", "InstanceNormalization", Effect.ROUNDING)
+def instance_norm(node: Node, op: Builder) -> Results:
     """The plugin behind InstanceNormalization needs constant parameters, and in 7 static 4-D shapes."""
     x, scale, bias = node.inputs
-
-    def fix(op: Builder) -> Results:
-        return _per_channel(op, standardised(op, x, range(2, x.rank), node.attr("epsilon"))[0], scale, bias)
-
-    conditions = {
-        "constant-instance-norm": not (scale.is_constant and bias.is_constant),
-        "instance-norm-dynamic": not x.is_static and not context.target.implicit_batch,
-        "instance-norm-rank": len(x.shape or ()) > 4,
-    }
-    return context.obstacle(node, fix, conditions)
+    return _per_channel(op, standardised(op, x, range(2, x.rank), node.attr("epsilon"))[0], scale, bias)
 
 
-@rule("batch-norm-training", "BatchNormalization", Effect.ROUNDING)
-def batch_norm_training(node: Node, context: Context) -> Finding | None:
+@lowering("batch-norm-training", "BatchNormalization", "batch-norm-training", Effect.ROUNDING)
+def batch_norm_training(node: Node, op: Builder) -> Results:
     """In training mode BatchNormalization uses the batch's own statistics, which are computed in the graph."""
     x, scale, bias, *running = node.inputs
+    if not node.attr("spatial", 1):
+        raise Refusal("its parameters are per element")
+    op.remark("a BatchNormalization is in training mode; if that is a slip, export after `model.eval()`")
+    plain, *statistics = standardised(op, x, [0, *range(2, x.rank)], node.attr("epsilon"))
+    momentum = node.attr("momentum")
+    updated = [
+        op.Add(op.Mul(old, momentum), op.Mul(op.cast(op.Reshape(new, [-1]), old.dtype), 1 - momentum))
+        for old, new in zip(running, statistics)
+    ]
+    return [_per_channel(op, plain, scale, bias), *updated]
 
-    def fix(op: Builder) -> Results:
-        if not node.attr("spatial", 1):
-            raise Refusal("its parameters are per element")
-        op.remark("a BatchNormalization is in training mode; if that is a slip, export after `model.eval()`")
-        plain, *statistics = standardised(op, x, [0, *range(2, x.rank)], node.attr("epsilon"))
-        momentum = node.attr("momentum")
-        updated = [
-            op.Add(op.Mul(old, momentum), op.Mul(op.cast(op.Reshape(new, [-1]), old.dtype), 1 - momentum))
-            for old, new in zip(running, statistics)
-        ]
-        return [_per_channel(op, plain, scale, bias), *updated]
 
-    return context.obstacle(node, fix, {"batch-norm-training": node.attr("training_mode") or any(node.outputs[1:])})
+def _is_for_inference(node: Node, context: Context) -> bool:
+    return not node.attr("training_mode") and not any(node.outputs[1:])
+
+
+@decomposition("batch-norm", "BatchNormalization", Effect.ROUNDING, applies=_is_for_inference)
+def batch_norm(node: Node, op: Builder) -> Results:
+    """A BatchNormalization that no layer takes becomes a scale and an offset for each channel."""
+    if not node.attr("spatial", 1):
+        raise Refusal("its parameters are per element")
+    scale, bias, mean, variance = (op.cast(value, dtypes.FLOAT) for value in node.inputs[1:])
+    gain = op.Div(scale, op.Sqrt(op.Add(variance, node.attr("epsilon"))))
+    return _per_channel(op, node.inputs[0], gain, op.Sub(bias, op.Mul(mean, gain)))
+
+
+@decomposition("lrn", "LRN", Effect.ROUNDING)
+def lrn(node: Node, op: Builder) -> Results:
+    """LRN takes only odd windows up to 15. For any other, a Conv of ones sums the squares across the channels."""
+    x, size = node.inputs[0], node.attr("size")
+    wide = op.cast(x, dtypes.FLOAT)
+    rows = op.Unsqueeze(op.Reshape(op.Mul(wide, wide), [0, 0, -1]), [1])
+    kernel = np.full((1, 1, size, 1), node.attr("alpha") / size, np.float32)
+    total = op.Conv(rows, kernel, [node.attr("bias")], pads=[(size - 1) // 2, 0, size // 2, 0])
+    return op.cast(op.Div(wide, op.Pow(op.reshape(total, op.lengths(x)), node.attr("beta"))), x.dtype)
 
 
 @decomposition("lp-norm", "LpNormalization", Effect.ROUNDING)

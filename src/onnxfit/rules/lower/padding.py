@@ -2,44 +2,54 @@
 
 import numpy as np
 
+from onnxfit.graph import dim, dtypes
 from onnxfit.graph.node import Node
-from onnxfit.graph.value import Unknown, Value
-from onnxfit.ops.layout import fixed_pad_amounts
-from onnxfit.rewrite.builder import Builder
-from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Finding, Results, rule
+from onnxfit.graph.value import Value
+from onnxfit.ops.layout import fixed_pad_amounts, pad_amounts
+from onnxfit.rewrite.builder import Builder, Length
+from onnxfit.rewrite.rule import Results, decomposition
+from onnxfit.rules.carriers import carried
 
 
-@rule("pad", "Pad")
-def pad(node: Node, context: Context) -> Finding | None:
+@decomposition("pad", "Pad", cures="pad-axes")
+def pad(node: Node, op: Builder) -> Results:
     """Up to 8.0 only zeros can be padded, and only on the last two axes. Other pads become Slice and Concat."""
     x, mode, fill = node.inputs[0], node.attr("mode"), node.operand("constant_value")
-    try:
-        amounts = fixed_pad_amounts(node)
-    except Unknown:
-        amounts = []
-    conditions = {
-        "pad-wrap": mode == "wrap",
-        "pad-mode": mode != "constant" or (fill.scalar if fill else node.attr("value")) not in (0, None),
-        "pad-axes-input": node.operand("axes"),
-        "pad-axes": any(map(any, amounts[:-2])) or (amounts and x.rank != 4),
-        "pad-negative": any(min(pair) < 0 for pair in amounts),
-        "constant-pad": fill and not fill.is_constant,
-    }
-    return context.obstacle(node, lambda op: _lowered(op, node), conditions)
-
-
-def _lowered(op: Builder, node: Node) -> Results:
-    x, mode, amounts = node.inputs[0], node.attr("mode"), fixed_pad_amounts(node)
+    if fill and fill.scalar == 0:
+        return op.like(node, constant_value=None)
+    if fill.is_literal and not node.operand("pads").is_constant and fill.dtype != dtypes.FLOAT:
+        return carried(op, node, {"T": dtypes.FLOAT})
     if node.operand("axes"):
-        return op.like(node, pads=[pair[side] for side in (0, 1) for pair in amounts], axes=None)
+        axes = [x.axis(axis) for axis in node.ints("axes")]
+        places = [
+            side * len(axes) + axes.index(k) if k in axes else 2 * len(axes) for side in (0, 1) for k in range(x.rank)
+        ]
+        return op.like(node, pads=op.Gather(op.concat([node.inputs[1], op.constant([0])], 0), places), axes=None)
+    if mode == "constant" and node.since >= 11 and not node.inputs[1].is_constant:
+        return _by_computed_amounts(op, node)
+    amounts = fixed_pad_amounts(node)
     added = [(max(before, 0), max(after, 0)) for before, after in amounts]
     if mode == "constant":  # A crop may reach into the padding of the other side.
-        return _cropped(op, _grown(op, node, x, added), amounts)
-    return _grown(op, node, _cropped(op, x, amounts), added)
+        return cropped(op, _grown(op, node, x, added), amounts)
+    return _grown(op, node, cropped(op, x, amounts), added)
 
 
-def _cropped(op: Builder, x: Value, amounts: list[tuple[int, int]]) -> Value:
+def _by_computed_amounts(op: Builder, node: Node) -> Value:
+    x, pads, fill = node.inputs[0], node.inputs[1], node.operand("constant_value") or 0
+    for axis, known in enumerate(pad_amounts(node)):
+        if known == (0, 0):
+            continue
+        before, after = (op.Gather(pads, [axis + side * x.rank]) for side in (0, 1))
+        if all(amount is not None and dim.at_least(amount, 0) for amount in known):
+            x = padded_with(op, x, axis, before, after, fill)
+            continue
+        x = padded_with(op, x, axis, op.Max(before, 0), op.Max(after, 0), fill)
+        end = op.Add(op.Min(after, 0), op.length(x, axis))
+        x = op.slice(x, axis, op.Max(op.Sub(0, before), 0), end)
+    return x
+
+
+def cropped(op: Builder, x: Value, amounts: list[tuple[int, int]]) -> Value:
     for axis, (before, after) in enumerate(amounts):
         if before < 0 or after < 0:
             x = op.slice(x, axis, max(-before, 0), *([after] if after < 0 else []))
@@ -48,8 +58,9 @@ def _cropped(op: Builder, x: Value, amounts: list[tuple[int, int]]) -> Value:
 
 def _grown(op: Builder, node: Node, x: Value, amounts: list[tuple[int, int]]) -> Value:
     mode, fill = node.attr("mode"), node.operand("constant_value") or node.attr("value", 0)
-    if not op.context.limit("pad-mode") and mode != "wrap":
-        return op.like(node, x, pads=[pair[side] for side in (0, 1) for pair in amounts])[0]
+    (plain,) = op.like(node, x, pads=[pair[side] for side in (0, 1) for pair in amounts])
+    if op.is_accepted(plain):
+        return plain
     for axis, (before, after) in enumerate(amounts):
         if before or after:
             x = (
@@ -60,7 +71,7 @@ def _grown(op: Builder, node: Node, x: Value, amounts: list[tuple[int, int]]) ->
     return x
 
 
-def padded_with(op: Builder, x: Value, axis: int, before: int, after: int, fill: Value | float) -> Value:
+def padded_with(op: Builder, x: Value, axis: int, before: Length, after: Length, fill: Value | float) -> Value:
     lengths = op.lengths(x)
     sides = [
         [op.filled([*lengths[:axis], count, *lengths[axis + 1 :]], fill, x.dtype)] if count else []

@@ -1,4 +1,4 @@
-"""Pools and convolutions in the forms that a release does not take."""
+"""Pools in the forms that a release does not take."""
 
 import math
 from collections.abc import Callable
@@ -11,25 +11,63 @@ from onnxfit.graph import dtypes
 from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
+from onnxfit.legality.predicates.windows import LARGEST_WINDOW
 from onnxfit.ops.windows import POOLS, Window, windows_of
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Effect, Finding, Refusal, Results, Severity, decomposition, rule
+from onnxfit.rewrite.rule import (
+    Effect,
+    Finding,
+    Refusal,
+    Results,
+    Severity,
+    decomposition,
+    lowering,
+    rule,
+)
 from onnxfit.rules.lower.padding import padded_with
 
 
-@rule("pool", POOLS, Effect.ROUNDING)
-def pool(node: Node, context: Context) -> Finding | None:
+def _gives_only_values(node: Node, context: Context) -> bool:
+    return not any(node.outputs[1:])
+
+
+@decomposition("pool", POOLS, Effect.ROUNDING, applies=_gives_only_values)
+def pool(node: Node, op: Builder) -> Results:
     """A dilated or unevenly padded pool becomes the maximum or the sum of strided Slices, one axis at a time."""
-    if any(node.outputs[1:]):
-        return None
-    pads = node.ints("pads") if node.op == "AveragePool" else []
-    conditions = {
-        "pool-dilation": set(node.ints("dilations")) - {1},
-        "pool-padding": any(after - before not in (0, 1) for before, after in zip(pads, pads[len(pads) // 2 :])),
-        "pool-power": node.op == "LpPool" and node.attr("p") not in (1, 2),
-    }
-    return context.obstacle(node, lambda op: _pooled(op, node), conditions)
+    return _pooled(op, node)
+
+
+@lowering("last-window", "AveragePool MaxPool", "pool-window-in-padding", applies=_gives_only_values)
+def last_window(node: Node, op: Builder) -> Results:
+    """With `ceil_mode`, TensorRT keeps a last window that starts beyond the data. Padding gives ONNX's windows."""
+    x, windows = node.inputs[0], windows_of(node)
+    befores, ends = [w.before for w in windows], [min(w.after + w.stride, w.extent) - 1 for w in windows]
+    if not node.attr("count_include_pad"):
+        return op.like(node, ceil_mode=None, auto_pad=None, pads=befores + ends)
+    # The stated padding counts in the average, and the overhang does not.
+    padded = op.Pad(x, [0, 0, *befores, 0, 0, *(min(w.after, end) for w, end in zip(windows, ends))])
+    overhangs = [max(end - w.after, 0) for w, end in zip(windows, ends)]
+    return op.like(node, padded, ceil_mode=None, auto_pad=None, count_include_pad=0, pads=[0] * len(ends) + overhangs)
+
+
+@lowering("large-window", "AveragePool MaxPool", "window-volume", Effect.ROUNDING, applies=_gives_only_values)
+def large_window(node: Node, op: Builder) -> Results:
+    """A pool over 100,000 elements or more is done axis by axis: by a reduction where it covers all of one."""
+    x, windows = node.inputs[0], windows_of(node)
+    reduce_over = op.ReduceMax if node.op == "MaxPool" else op.ReduceMean
+    for index, window in enumerate(windows):
+        if (window.kernel, window.dilation, window.before, window.after) == (x.dims[index + 2], 1, 0, 0):
+            x = reduce_over(x, [index + 2])
+            continue
+        if window.kernel > LARGEST_WINDOW:
+            raise Refusal("its window is that large on one axis alone")
+        alone = [window if k == index else Window(1, 1, 1, 0, 0) for k in range(len(windows))]
+        kernel, strides, dilations, befores, afters = map(list, zip(*alone))
+        (x,) = op.like(
+            node, x, kernel_shape=kernel, strides=strides, dilations=dilations, pads=befores + afters, auto_pad=None
+        )
+    return x
 
 
 @rule("ceil-mode", POOLS, rank=-10)
@@ -113,33 +151,31 @@ def _slide(
     return x
 
 
-@rule("pool-indices", "MaxPool")
-def pool_indices(node: Node, context: Context) -> Finding | None:
+def _gives_indices(node: Node, context: Context) -> bool:
+    return any(node.outputs[1:])
+
+
+@decomposition("pool-indices", "MaxPool", applies=_gives_indices)
+def pool_indices(node: Node, op: Builder) -> Results:
     """No release returns MaxPool's indices. They are found by comparing each window's places; the first wins a tie."""
-    if not any(node.outputs[1:]):
-        return None
-
-    def fix(op: Builder) -> Results:
-        x, windows = node.inputs[0], windows_of(node)
-        op.afford(nodes=4 * math.prod(window.kernel for window in windows))
-        sizes = [x.size(axis) for axis in range(2, x.rank)]
-        strides = [math.prod(sizes[:k] if node.attr("storage_order") else sizes[k + 1 :]) for k in range(len(sizes))]
-        taps = [x]
-        for axis, window in enumerate(windows, start=2):
-            taps = [tap for part in taps for tap in _taps(op, node, part, axis, window, _lowest(x), _lowest(x))]
-        places = product(*(range(0, window.extent, window.dilation) for window in windows))
-        best, offset = taps[0], op.constant(0)
-        for tap, place in list(zip(taps, places))[1:]:
-            better = op.Greater(tap, best)
-            best, offset = op.Where(better, tap, best), op.Where(better, int(np.dot(place, strides)), offset)
-        corners = [
-            op.Mul(op.Sub(op.Mul(op.positions(best, axis), window.stride), window.before), stride)
-            for axis, (window, stride) in enumerate(zip(windows, strides), start=2)
-        ]
-        planes = op.Add(op.Mul(op.positions(x, 0), op.number(op.length(x, 1), dtypes.INT64)), op.positions(x, 1))
-        return [best, op.Add(reduce(op.Add, corners, op.Mul(planes, math.prod(sizes))), offset)]
-
-    return context.obstacle(node, fix, {"pool-indices": True})
+    x, windows = node.inputs[0], windows_of(node)
+    op.afford(nodes=4 * math.prod(window.kernel for window in windows))
+    sizes = [x.size(axis) for axis in range(2, x.rank)]
+    strides = [math.prod(sizes[:k] if node.attr("storage_order") else sizes[k + 1 :]) for k in range(len(sizes))]
+    taps = [x]
+    for axis, window in enumerate(windows, start=2):
+        taps = [tap for part in taps for tap in _taps(op, node, part, axis, window, _lowest(x), _lowest(x))]
+    places = product(*(range(0, window.extent, window.dilation) for window in windows))
+    best, offset = taps[0], op.constant(0)
+    for tap, place in list(zip(taps, places))[1:]:
+        better = op.Greater(tap, best)
+        best, offset = op.Where(better, tap, best), op.Where(better, int(np.dot(place, strides)), offset)
+    corners = [
+        op.Mul(op.Sub(op.Mul(op.positions(best, axis), window.stride), window.before), stride)
+        for axis, (window, stride) in enumerate(zip(windows, strides), start=2)
+    ]
+    planes = op.Add(op.Mul(op.positions(x, 0), op.number(op.length(x, 1), dtypes.INT64)), op.positions(x, 1))
+    return [best, op.Add(reduce(op.Add, corners, op.Mul(planes, math.prod(sizes))), offset)]
 
 
 @decomposition("unpool", "MaxUnpool")
@@ -163,35 +199,3 @@ def global_lp_pool(node: Node, op: Builder) -> Results:
     x = node.inputs[0]
     power = op.constant(node.attr("p"), x.dtype)
     return op.Pow(op.ReduceSum(op.Pow(op.Abs(x), power), list(range(2, x.rank))), op.Reciprocal(power))
-
-
-@rule("dilated-deconvolution", "ConvTranspose")
-def dilated_deconvolution(node: Node, context: Context) -> Finding | None:
-    """Up to 7.0 a ConvTranspose cannot be dilated, so zeros go between the taps of its kernel."""
-    dilations = node.ints("dilations")
-
-    def fix(op: Builder) -> Results:
-        weights = node.inputs[1].array
-        extents = [(size - 1) * dilation + 1 for size, dilation in zip(weights.shape[2:], dilations)]
-        spread = np.zeros((*weights.shape[:2], *extents), weights.dtype)
-        spread[tuple(slice(None, None, step) for step in (1, 1, *dilations))] = weights
-        return op.like(
-            node, node.inputs[0], op.constant(spread, name=node.inputs[1].name), dilations=None, kernel_shape=extents
-        )
-
-    return context.violation({"deconvolution-dilation": set(dilations) - {1}}, fix)
-
-
-@rule("computed-bias", "Conv ConvTranspose", rank=-1)
-def computed_bias(node: Node, context: Context) -> Finding | None:
-    """Up to 8.4 a convolution's bias has to be a constant, so one that is computed is added separately."""
-    bias = node.input(2)
-    if not bias or bias.is_constant:
-        return None
-
-    def fix(op: Builder) -> Results:
-        if node.inputs[1].shape is None:
-            raise Refusal("the rank of its kernel is not known")
-        return op.Add(op.like(node, B=None)[0], op.unsqueeze(bias, range(1, node.inputs[1].rank - 1)))
-
-    return context.violation({"constant-bias": True}, fix)

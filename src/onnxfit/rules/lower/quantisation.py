@@ -3,11 +3,11 @@
 import numpy as np
 
 from onnxfit.graph import dtypes
-from onnxfit.graph.node import OUTPUTS, Node
+from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
+from onnxfit.legality.predicates.quantisation import quantised_type
 from onnxfit.rewrite.builder import Builder
-from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Effect, Finding, Refusal, Results, decomposition, rule
+from onnxfit.rewrite.rule import Effect, Refusal, Results, decomposition
 
 _COST = (
     "quantised arithmetic now runs in float: the rounding is kept, the speed of INT8 is lost, and 8-bit weights "
@@ -43,42 +43,16 @@ def _centred(op: Builder, x: Value, zero: Value | None) -> Value:
     return op.Sub(_as_float(op, x), zero) if zero else _as_float(op, x)
 
 
-def _is_native(dtype: int, context: Context) -> bool:
-    if dtype == dtypes.UINT8:
-        return context.target.name == "trt-rtx"
-    return dtype == dtypes.INT8 or context.target.type_support(dtype, "weight") == "quantized_only"
-
-
-@rule("quantisation", "QuantizeLinear DequantizeLinear", Effect.ROUNDING)
-def quantisation(node: Node, context: Context) -> Finding | None:
+@decomposition("quantisation", "QuantizeLinear DequantizeLinear", Effect.ROUNDING, cures="dequantize-int32")
+def quantisation(node: Node, op: Builder) -> Results:
     """TensorRT takes Q/DQ pairs that are signed and symmetric. Others become Div, Round, Clip and Mul in float."""
     x, scale, zero = node.inputs[0], node.inputs[1], node.input(2)
-    rounds = node.op == "QuantizeLinear"
-    dtype = node.output.dtype if rounds else x.dtype
-    if rounds:
-        paired = all(reader.op in ("DequantizeLinear", OUTPUTS) for reader in node.output.consumers)
-    else:
-        paired = x.producer is None or x.is_constant or bool(x.made_by("QuantizeLinear"))
-    symmetric = not zero or (zero.is_constant and not zero.array.astype(np.float32).any())
-
-    def fix(op: Builder) -> Results:
-        step, offset = _spread(op, scale, x, node), _spread(op, zero, x, node) if zero else None
-        if dtype != dtypes.INT32:
-            op.remark(_COST)
-        if rounds:
-            return _quantised(op, x, step, offset, dtype)
-        return op.cast(op.Mul(_centred(op, x, offset), step), node.output.dtype)
-
-    conditions = {
-        "dequantize-int32": dtype == dtypes.INT32,
-        "zero-point": not symmetric or not _is_native(dtype, context),
-        "inner-type": not paired,
-    }
-    if finding := context.obstacle(node, fix, conditions):
-        return finding
-    return context.violation(
-        {"zero-point-missing": not zero}, lambda op: op.like(node, x, scale, op.constant(np.zeros(scale.sizes), dtype))
-    )
+    step, offset = _spread(op, scale, x, node), _spread(op, zero, x, node) if zero else None
+    if quantised_type(node) != dtypes.INT32:
+        op.remark(_COST)
+    if node.op == "QuantizeLinear":
+        return _quantised(op, x, step, offset, node.output.dtype)
+    return op.cast(op.Mul(_centred(op, x, offset), step), node.output.dtype)
 
 
 @decomposition("dynamic-quantisation", "DynamicQuantizeLinear", Effect.ROUNDING)

@@ -5,28 +5,27 @@ import numpy as np
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Unknown, Value
+from onnxfit.legality.predicates.indexing import LARGEST_K
+from onnxfit.legality.predicates.layout import names_its_axes
 from onnxfit.ops.indexing import fixed_cuts_of
+from onnxfit.ops.reduction import reduced_axes
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Finding, Refusal, Results, decomposition, rule
-
-_LARGEST_K = 3840
+from onnxfit.rewrite.rule import Effect, Refusal, Results, decomposition, lowering
 
 
-@rule("softmax-axis", "Softmax LogSoftmax Hardmax", rank=-1)
-def softmax_axis(node: Node, context: Context) -> Finding | None:
+def _changes_meaning(node: Node, context: Context) -> bool:
+    return context.has_op(node.op) and context.why_unspellable(node) is not None
+
+
+@lowering("softmax-axis", "Softmax LogSoftmax Hardmax", "unspellable softmax-axis", rank=-1, applies=_changes_meaning)
+def softmax_axis(node: Node, op: Builder) -> Results:
     """Opset 13 changed `axis` from "all axes from here on" to "this axis". A Transpose or Reshape bridges the two."""
     x, axis = node.inputs[0], node.attr("axis")
-    if not context.accepts(node) or not context.why_unspellable(node):
-        return None
-
-    def fix(op: Builder) -> Results:
-        function = getattr(op, node.op)
-        if node.since < 13:
-            return op.Reshape(function(op.Flatten(x, axis=axis), axis=-1), op.Shape(x))
-        return op.move_axis(function(op.move_axis(x, axis, -1), axis=-1), -1, axis)
-
-    return context.obstacle(node, fix, {"softmax-axis": node.since >= 13})
+    function = getattr(op, node.op)
+    if node.since < 13:
+        return op.Reshape(function(op.Flatten(x, axis=axis), axis=-1), op.Shape(x))
+    return op.move_axis(function(op.move_axis(x, axis, -1), axis=-1), -1, axis)
 
 
 @decomposition("hardmax", "Hardmax")
@@ -38,54 +37,53 @@ def hardmax(node: Node, op: Builder) -> Results:
     return chosen if rows is x else op.Reshape(chosen, op.Shape(x))
 
 
-@rule("arg-last", "ArgMax ArgMin")
-def arg_last(node: Node, context: Context) -> Finding | None:
+@lowering("ranking-axis", "ArgMax ArgMin TopK", "ranking-axis")
+def ranking_axis(node: Node, op: Builder) -> Results:
+    """TopK, ArgMax and ArgMin work only on the last four axes, so an earlier one is moved to the end and back."""
+    x, axis = node.inputs[0], node.attr("axis")
+    results = op.like(node, op.move_axis(x, axis, -1), axis=-1)
+    return [op.move_axis(result, -1, axis) if result.rank == x.rank else result for result in results]
+
+
+@lowering("ranking-vector", "ArgMax ArgMin Hardmax LogSoftmax Softmax", "arg-vector ranking-vector")
+def ranking_vector(node: Node, op: Builder) -> Results:
+    """TensorRT 8.4 and RTX do not build these for a vector, so it becomes a row."""
+    return op.Squeeze(op.like(node, op.Unsqueeze(node.inputs[0], [0]), axis=1)[0], [0])
+
+
+@lowering("arg-last", "ArgMax ArgMin", "arg-last arg-last-dynamic unspellable")
+def arg_last(node: Node, op: Builder) -> Results:
     """`select_last_index` is the first index of the reversed axis, counted back."""
     x, axis = node.inputs[0], node.attr("axis")
-
-    def fix(op: Builder) -> Results:
-        (first,) = op.like(node, op.reverse(x, axis), select_last_index=None)
-        return op.Sub(op.Sub(op.number(op.length(x, axis), dtypes.INT64), 1), first)
-
-    return context.obstacle(node, fix, {"arg-last": node.attr("select_last_index")})
+    (first,) = op.like(node, op.reverse(x, axis), select_last_index=None)
+    return op.Sub(op.Sub(op.number(op.length(x, axis), dtypes.INT64), 1), first)
 
 
-@rule("top-k-smallest", "TopK")
-def top_k_smallest(node: Node, context: Context) -> Finding | None:
+def _keeps_the_smallest(node: Node, context: Context) -> bool:
+    return not node.attr("largest", 1)
+
+
+@lowering("top-k-smallest", "TopK", "top-k-smallest unspellable", applies=_keeps_the_smallest)
+def top_k_smallest(node: Node, op: Builder) -> Results:
     """Up to 8.4, `largest=0` is ignored. The smallest are the largest of the negated data."""
-    if node.attr("largest", 1):
-        return None
-
-    def fix(op: Builder) -> Results:
-        x = node.inputs[0]
-        signed = op.cast(x, dtypes.INT64) if x.dtype in dtypes.UNSIGNED else x
-        values, indices = op.like(node, op.Neg(signed), largest=None)
-        return [op.cast(op.Neg(values), x.dtype), indices]
-
-    return context.obstacle(node, fix, {"top-k-smallest": True})
+    x = node.inputs[0]
+    signed = op.cast(x, dtypes.INT64) if x.dtype in dtypes.UNSIGNED else x
+    values, indices = op.like(node, op.Neg(signed), largest=None)
+    return [op.cast(op.Neg(values), x.dtype), indices]
 
 
-@rule("top-k-size", "TopK")
-def top_k_size(node: Node, context: Context) -> Finding | None:
+@lowering("top-k-size", "TopK", "top-k-size")
+def top_k_size(node: Node, op: Builder) -> Results:
     """K cannot exceed 3840. A full sort of which only the head is read becomes a TopK of that head."""
-    size = node.output.shape and node.output.dims[node.attr("axis")]
-    if not isinstance(size, int) or size <= _LARGEST_K:
-        return None
-
-    def fix(op: Builder) -> Results:
-        axis = node.output.axis(node.attr("axis"))
-        readers = [reader for value in node.outputs for reader in value.consumers]
-        needed = max(_head_read_by(reader, axis, node) for reader in readers)
-        if needed > _LARGEST_K or not node.attr("sorted", 1):
-            raise Refusal(f"{needed} of the {size} results are used")
-        shorter = dict(zip(node.outputs, op.like(node, K=[max(needed, 1)])))
-        for reader in readers:
-            op.also_replace(reader.output, op.like(reader, shorter[reader.inputs[0]])[0])
-        return [None, None]
-
-    return context.violation(
-        {"top-k-size": True}, fix, advice=f"keep at most {_LARGEST_K} candidates in the model's source"
-    )
+    axis = node.output.axis(node.attr("axis"))
+    readers = [reader for value in node.outputs for reader in value.consumers]
+    needed = max(_head_read_by(reader, axis, node) for reader in readers)
+    if needed > LARGEST_K or not node.attr("sorted", 1):
+        raise Refusal(f"{needed} of the {node.output.size(axis)} results are used")
+    shorter = dict(zip(node.outputs, op.like(node, K=[max(needed, 1)])))
+    for reader in readers:
+        op.also_replace(reader.output, op.like(reader, shorter[reader.inputs[0]])[0])
+    return [None, None]
 
 
 def _head_read_by(reader: Node, axis: int, sort: Node) -> int:
@@ -104,7 +102,28 @@ def _head_read_by(reader: Node, axis: int, sort: Node) -> int:
     return everything
 
 
-@rule("suppression", "NonMaxSuppression")
-def suppression(node: Node, context: Context) -> Finding | None:
-    """From 8.0 to 8.4 NonMaxSuppression loads, and pads its output to a fixed length with no count beside it."""
-    return context.violation({"suppression": True})
+@lowering("suppression-order", "NonMaxSuppression", "suppression-order")
+def suppression_order(node: Node, op: Builder) -> Results:
+    """TensorRT orders an image's boxes by score, and ONNX Runtime by class. Each class becomes an image of its own."""
+    boxes, scores = node.inputs[:2]
+    batch, classes, count = op.lengths(scores)
+    images = op.times(batch, classes)
+    copies = op.reshape(op.Expand(op.Unsqueeze(boxes, [1]), op.vector([1, classes, 1, 1])), [images, count, 4])
+    (rows,) = op.like(node, copies, op.reshape(scores, [images, 1, count]))
+    merged, divisor = op.slice(rows, 1, 0, 1), op.number(classes, dtypes.INT64)
+    image = op.Div(merged, divisor)
+    return op.concat([image, op.Sub(merged, op.Mul(image, divisor)), op.slice(rows, 1, 2, 3)], 1)
+
+
+def _names_axes(node: Node, context: Context) -> bool:
+    return names_its_axes(node) and node.inputs[0].dtype in dtypes.FLOATS
+
+
+@decomposition("log-sum-exp", "ReduceLogSumExp", Effect.ROUNDING, applies=_names_axes)
+def log_sum_exp(node: Node, op: Builder) -> Results:
+    """ReduceLogSumExp from ReduceMax, Exp, ReduceSum and Log. Taking off the maximum keeps Exp from overflowing."""
+    x, axes = node.inputs[0], reduced_axes(node)
+    top = op.ReduceMax(x, axes)
+    shift = op.Where(op.Less(op.Abs(top), np.inf), top, 0)
+    total = op.Add(op.Log(op.ReduceSum(op.Exp(op.Sub(x, shift)), axes)), shift)
+    return total if node.attr("keepdims") else op.squeeze(total, axes)

@@ -1,5 +1,7 @@
 """Resize, in the modes that a release refuses or misreads."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from onnxfit.graph import dtypes
@@ -9,47 +11,56 @@ from onnxfit.ops import resize
 from onnxfit.ops.resampling import Taps, taps_of
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Effect, Finding, Results, rule
+from onnxfit.rewrite.rule import Effect, Results, decomposition, lowering
+from onnxfit.rules.lower.dynamic_resize import resampled
 
-_HALF_PIXEL = ("half_pixel", "pytorch_half_pixel")
 _MOST_GATHERS = 4
 
 
-@rule("resize", "Resize Upsample", Effect.ROUNDING)
-def resize_(node: Node, context: Context) -> Finding | None:
+@decomposition("resize", "Resize Upsample", Effect.ROUNDING, cures="resize-fraction-dynamic")
+def resize_(node: Node, op: Builder) -> Results:
     """A Resize that the release cannot do is restated in a mode that it can, or else computed axis by axis.
 
     Whole-number nearest upscaling is the same in most modes. Any other nearest resize is a Gather on each axis.
-    Linear, cubic and antialiased ones are weighted Gathers or a MatMul, which needs the resized axes static.
+    Linear, cubic and antialiased ones are weighted Gathers or a MatMul. On a dynamic axis the positions are computed
+    at run time, which is not done for antialiasing or cropping.
     """
-    x, mode, coordinates = node.inputs[0], node.attr("mode"), resize.coordinate_mode(node)
-    by_sizes = resize.is_given(node.operand("sizes"))
-    floors = mode != "nearest" or node.attr("nearest_mode", "floor") == "floor"
-    changed = [axis - x.rank for axis in range(x.rank) if _changes(node, axis)] if x.shape else []
-    safe_on_7 = (coordinates == "asymmetric" and not by_sizes) or (
-        mode == "linear" and (coordinates in _HALF_PIXEL or (coordinates == "align_corners" and by_sizes))
-    )
-    conditions = {
-        "resize-options": node.attr("antialias") or node.attr("keep_aspect_ratio_policy", "stretch") != "stretch",
-        "resize-axes": "axes" in node.attrs,
-        "resize-coordinates": coordinates in ("tf_crop_and_resize", "half_pixel_symmetric"),
-        "resize-cubic": mode == "cubic",
-        "resize-nearest-only": mode != "nearest" or len(x.shape or ()) != 4 or min(changed, default=0) < -2,
-        "resize-rounding": not floors,
-        "resize-asymmetric": coordinates != "asymmetric",
-        "resize-safe-set": not safe_on_7,
-        "resize-linear-axes": mode == "linear" and min(changed, default=0) < -3,
-        "resize-cubic-axes": mode == "cubic" and min(changed, default=0) < -2,
-    }
-    return context.obstacle(node, lambda op: _restated(op, node) or _axis_by_axis(op, node), conditions)
+    with suppress(Unknown):
+        return _restated(op, node) or _axis_by_axis(op, node)
+    return resampled(op, node)
 
 
-def _changes(node: Node, axis: int) -> bool:
-    """Whether an axis is known to be resized."""
-    try:
-        return resize.scales_of(node)[axis] != 1
-    except Unknown:
-        return axis >= 2 and node.output.shape is not None and node.output.dims[axis] != node.inputs[0].dims[axis]
+def _shrinks_by_whole_factors(node: Node, context: Context) -> bool:
+    is_plain = node.attr("mode") != "cubic" and not node.attr("antialias") and node.attr("nearest_mode") != "ceil"
+    are_whole = all(scale.is_integer() or (1 / scale).is_integer() for scale in resize.scales_of(node))
+    return is_plain and are_whole and resize.coordinate_mode(node) in ("asymmetric", *resize.HALF_PIXEL)
+
+
+@lowering(
+    "resize-remainder", "Resize Upsample", "resize-fraction resize-fraction-dynamic", applies=_shrinks_by_whole_factors
+)
+def resize_remainder(node: Node, op: Builder) -> Results:
+    """Shrinking by a whole factor never reads the remainder of an axis. It is cut off, so that the ratio is exact."""
+    x, scales = node.inputs[0], resize.scales_of(node)
+    factors = {axis: 1 / scale for axis, scale in enumerate(scales) if not scale.is_integer()}
+    lengths = [op.times(length, int(scale)) for length, scale in zip(op.lengths(x), scales)]
+    for axis, factor in factors.items():
+        length = op.length(x, axis)
+        lengths[axis] = length // int(factor) if isinstance(length, int) else op.Div(length, int(factor))
+        x = op.slice(x, axis, 0, op.times(lengths[axis], int(factor)))
+    return op.like(node, x, scales=None, sizes=op.vector(lengths), axes=None)
+
+
+@lowering("resize-to-one", "Resize", "resize-to-one")
+def resize_to_one(node: Node, op: Builder) -> Results:
+    """With pytorch_half_pixel, an axis that is resized to length 1 keeps its first element. A Slice picks that."""
+    x = node.inputs[0]
+    axes = [axis for axis, size in enumerate(node.output.dims) if size == 1 and x.dims[axis] != 1]
+    first = op.Slice(x, [0] * len(axes), [1] * len(axes), axes)
+    if resize.is_given(node.operand("sizes")):
+        return op.like(node, first)
+    scales = [1.0 if axis in axes else scale for axis, scale in enumerate(resize.scales_of(node))]
+    return op.like(node, first, scales=scales, axes=None)
 
 
 def _restated(op: Builder, node: Node) -> Results | None:
@@ -74,7 +85,7 @@ def _restated(op: Builder, node: Node) -> Results | None:
     if mode == "linear" and coordinates == "align_corners" and whole and not by_sizes and op.context.opset >= 11:
         return op.like(node, scales=None, sizes=op.Mul(op.Shape(x), [int(scale) for scale in scales]))
     rounding = resize.nearest_mode(node) if mode == "nearest" else ""
-    repeats = (coordinates in _HALF_PIXEL and rounding.startswith("round")) or (
+    repeats = (coordinates in resize.HALF_PIXEL and rounding.startswith("round")) or (
         coordinates == "asymmetric" and rounding == "floor"
     )
     if (

@@ -10,30 +10,19 @@ from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
-from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Effect, Finding, Results, decomposition, rule
-
-_CUBIC = -0.75
+from onnxfit.rewrite.rule import Effect, Results, decomposition
 
 Tap = tuple[Value, Value | None]  # A whole-number position, and its weight unless that is 1.
 
 
-@rule("grid-sample", "GridSample", Effect.ROUNDING)
-def grid_sample(node: Node, context: Context) -> Finding | None:
+@decomposition("grid-sample", "GridSample", Effect.ROUNDING)
+def grid_sample(node: Node, op: Builder) -> Results:
     """GridSample becomes one weighted Gather for each neighbour. Its opset 20 mode names are misread up to 10."""
-    x = node.inputs[0]
-    conditions = {
-        "grid-sample-names": node.since >= 20 and node.attrs.get("mode") in ("linear", "cubic"),
-        "grid-sample-volume": x.shape is not None and x.rank != 4,
-    }
-
-    def fix(op: Builder) -> Results:
-        if context.accepts(node) and x.rank == 4 and node.attr("mode") == "linear":
-            attrs = {name: value for name, value in node.attrs.items() if name != "mode"}
-            return op.GridSample(*node.inputs, **attrs)  # The default is linear under either name.
-        return _sampled_grid(op, node)
-
-    return context.obstacle(node, fix, conditions)
+    if node.attrs.get("mode") == "linear":
+        (unnamed,) = op.like(node, mode=None)  # The default is linear under either name.
+        if op.is_accepted(unnamed):
+            return unnamed
+    return _sampled_grid(op, node)
 
 
 def _sampled_grid(op: Builder, node: Node) -> Value:
@@ -44,14 +33,14 @@ def _sampled_grid(op: Builder, node: Node) -> Value:
         size = op.number(op.length(x, axis), dtypes.FLOAT)
         unit = op.Add(op.Gather(grid, x.rank - 1 - axis, axis=-1), 1)
         position = op.Mul(op.Mul(unit, 0.5), op.Sub(size, 1)) if aligned else op.Mul(op.Sub(op.Mul(unit, size), 1), 0.5)
-        neighbours = _neighbours(op, position, mode)
+        near = neighbours(op, position, mode)
         if padding == "reflection":
-            neighbours = [(_reflected(op, index, size, aligned), weight) for index, weight in neighbours]
-        taps.append(neighbours)
+            near = [(_reflected(op, index, size, aligned), weight) for index, weight in near]
+        taps.append(near)
     return op.move_axis(_gathered(op, x, taps, zeros_outside=padding == "zeros"), -1, 1)
 
 
-def _neighbours(op: Builder, position: Value, mode: str) -> list[Tap]:
+def neighbours(op: Builder, position: Value, mode: str, cubic: float = -0.75) -> list[Tap]:
     if mode == "nearest":
         return [(op.Round(position), None)]
     low = op.Floor(position)
@@ -61,10 +50,10 @@ def _neighbours(op: Builder, position: Value, mode: str) -> list[Tap]:
         return [(low, behind), (op.Add(low, 1), ahead)]
 
     def near(t: Value) -> Value:
-        return op.Add(op.Mul(op.Mul(op.Sub(op.Mul(t, _CUBIC + 2), _CUBIC + 3), t), t), 1)
+        return op.Add(op.Mul(op.Mul(op.Sub(op.Mul(t, cubic + 2), cubic + 3), t), t), 1)
 
     def far(t: Value, rest: Value) -> Value:
-        return op.Mul(op.Mul(op.Mul(t, _CUBIC), rest), rest)
+        return op.Mul(op.Mul(op.Mul(t, cubic), rest), rest)
 
     weights = [far(ahead, behind), near(ahead), near(behind), far(behind, ahead)]
     return [(op.Add(low, step), weight) for step, weight in zip(range(-1, 3), weights)]
@@ -83,11 +72,11 @@ def _gathered(op: Builder, x: Value, taps: list[list[Tap]], zeros_outside: bool)
     lengths, rank = op.lengths(x), taps[0][0][0].rank
     batch = op.Mul(op.positions(x, 0, rank=rank), op.number(op.times(*lengths[2:]), dtypes.INT64))
     placed: list[list[Tap]] = []
-    for axis, neighbours in enumerate(taps, start=2):
+    for axis, near in enumerate(taps, start=2):
         last = op.Sub(op.number(lengths[axis], dtypes.FLOAT), 1)
         stride = op.number(op.times(*lengths[axis + 1 :]), dtypes.INT64)
         placed.append([])
-        for index, weight in neighbours:
+        for index, weight in near:
             clamped = op.Min(op.Max(index, 0), last)
             if zeros_outside:
                 weight = op.Where(op.Equal(clamped, index), weight or op.constant(1.0), 0)
@@ -119,7 +108,7 @@ def deformable_convolution(node: Node, op: Builder) -> Results:
     for k in range(rank):
         in_kernel = np.indices(kernel)[k].reshape(places, *[1] * rank) * dilations[k]
         base = in_kernel + np.indices(spatial, sparse=True)[k] * strides[k] - pads[k]
-        taps.append(_neighbours(op, op.Add(op.Gather(shifts, k, axis=2), base), "linear"))
+        taps.append(neighbours(op, op.Add(op.Gather(shifts, k, axis=2), base), "linear"))
     columns = op.move_axis(_gathered(op, images, taps, zeros_outside=True), -1, 1)
     if mask:
         columns = op.Mul(columns, op.reshape(mask, [-1, 1, places, *spatial]))

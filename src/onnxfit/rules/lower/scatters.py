@@ -12,8 +12,7 @@ from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.ops.windows import Window
 from onnxfit.rewrite.builder import Builder
-from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Effect, Finding, Refusal, Results, decomposition, rule
+from onnxfit.rewrite.rule import Effect, Refusal, Results, decomposition, lowering
 from onnxfit.rules.lower.gathers import flat_index, index_columns
 from onnxfit.rules.lower.padding import padded_with
 from onnxfit.rules.lower.slice_assignment import Run, Selection, assigned
@@ -34,18 +33,23 @@ def _neutral(op: Builder, reduction: str, dtype: int) -> float:
     return low if reduction == "max" else high
 
 
-@rule("scatter", "ScatterND ScatterElements Scatter", Effect.ROUNDING)
-def scatter(node: Node, context: Context) -> Finding | None:
+@lowering("many-indices", "ScatterElements Scatter", "scatter-many-indices")
+def many_indices(node: Node, op: Builder) -> Results:
+    """A parser refuses more indices than the data is long. The data is padded, scattered into, and cut back."""
+    (data, indices, _), axis = node.inputs, node.inputs[0].axis(node.attr("axis"))
+    length = data.size(axis)
+    padded = padded_with(op, data, axis, 0, indices.size(axis) - length, 0)
+    return op.slice(op.like(node, padded, op.from_the_front(indices, length))[0], axis, 0, length)
+
+
+@decomposition("scatter", "ScatterND ScatterElements Scatter", Effect.ROUNDING, rank=2)
+def scatter(node: Node, op: Builder) -> Results:
     """Constant indices become a Gather through a table. Run-time ones are compared with every position.
 
     The second form needs memory for positions times updates, and is refused when that is too much.
     """
-    reduction = node.attr("reduction", "none")
-    specific = "scatter-nd-reduction" if node.op == "ScatterND" else "scatter-elements-reduction"
     lower = _scatter_nd if node.op == "ScatterND" else _scatter_elements
-    return context.obstacle(
-        node, lambda op: lower(op, node, reduction), dict.fromkeys(("scatter-reduction", specific), reduction != "none")
-    )
+    return lower(op, node, node.attr("reduction", "none"))
 
 
 def _scatter_nd(op: Builder, node: Node, reduction: str) -> Value:
@@ -127,23 +131,18 @@ def _by_comparison(op: Builder, data: Value, targets: Value, updates: Value, axi
     return op.Where(op.Greater(last, 0), written, data)
 
 
-@rule("tensor-scatter", "TensorScatter")
-def tensor_scatter(node: Node, context: Context) -> Finding | None:
+@decomposition("tensor-scatter", "TensorScatter")
+def tensor_scatter(node: Node, op: Builder) -> Results:
     """TensorScatter becomes a Where between the cache and the update, gathered to the cache's length."""
     cache, update, starts = node.inputs[0], node.inputs[1], node.input(2)
-
-    def fix(op: Builder) -> Results:
-        axis = cache.axis(node.attr("axis"))
-        room, count = (op.number(op.length(x, axis), dtypes.INT64) for x in (cache, update))
-        step = op.positions(cache, axis)
-        step = op.Sub(step, op.unsqueeze(starts, range(1, cache.rank))) if starts else step
-        step = op.Mod(step, room) if node.attr("mode") == "circular" else step
-        written = op.And(op.Greater(step, -1), op.Less(step, count))
-        source = op.Expand(op.Where(written, step, 0), op.Shape(cache))
-        return op.Where(written, op.GatherElements(update, source, axis=axis), cache)
-
-    plain = node.attr("mode") == "linear" and len(cache.shape or ()) == 4 and not cache.producer
-    return context.obstacle(node, fix, {"tensor-scatter": not plain or update.is_constant or starts.is_constant})
+    axis = cache.axis(node.attr("axis"))
+    room, count = (op.number(op.length(x, axis), dtypes.INT64) for x in (cache, update))
+    step = op.positions(cache, axis)
+    step = op.Sub(step, op.unsqueeze(starts, range(1, cache.rank))) if starts else step
+    step = op.Mod(step, room) if node.attr("mode") == "circular" else step
+    written = op.And(op.Greater(step, -1), op.Less(step, count))
+    source = op.Expand(op.Where(written, step, 0), op.Shape(cache))
+    return op.Where(written, op.GatherElements(update, source, axis=axis), cache)
 
 
 @decomposition("col2im", "Col2Im", Effect.ROUNDING)

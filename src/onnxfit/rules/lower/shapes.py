@@ -2,110 +2,100 @@
 
 import numpy as np
 
-from onnxfit.analysis.dependence import SIZED_BY_ALL_INPUTS, SIZED_BY_LATER_INPUTS, reads_data, sizing_inputs
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
+from onnxfit.legality.predicates.layout import names_its_axes
 from onnxfit.ops.generate import fill_value
 from onnxfit.ops.indexing import Cut, fixed_cuts_of, resolve_cut
 from onnxfit.ops.layout import squeezed_axes
 from onnxfit.ops.reduction import REDUCTIONS
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Effect, Finding, Refusal, Results, Severity, decomposition, rule
+from onnxfit.rewrite.rule import (
+    Effect,
+    Refusal,
+    Results,
+    decomposition,
+    lowering,
+)
 
-_UNARY_ON_FLOATS = "Round Sqrt Exp Log Reciprocal Erf Sin Cos"
 
-
-@rule("shape-window", "Shape")
-def shape_window(node: Node, context: Context) -> Finding | None:
+@lowering("shape-window", "Shape", "shape-window unspellable")
+def shape_window(node: Node, op: Builder) -> Results:
     """Up to 8.6, Shape ignores `start` and `end`. It becomes the whole shape and a Slice."""
-
-    def fix(op: Builder) -> Results:
-        start, end = node.attr("start", 0), node.attr("end")
-        return op.slice(op.Shape(node.inputs[0]), 0, start, *([] if end is None else [end]))
-
-    return context.obstacle(node, fix, {"shape-window": node.attr("start") or "end" in node.attrs})
+    start, end = node.attr("start", 0), node.attr("end")
+    return op.slice(op.Shape(node.inputs[0]), 0, start, *([] if end is None else [end]))
 
 
-@rule("squeeze-axes", "Squeeze")
-def squeeze_axes(node: Node, context: Context) -> Finding | None:
+@lowering("squeeze-axes", "Squeeze", "squeeze-all squeeze-unnamed")
+def squeeze_axes(node: Node, op: Builder) -> Results:
     """A Squeeze without axes needs them named in 7, and static shapes after that."""
-    if node.input(1) or "axes" in node.attrs or (node.inputs[0].is_static and context.target.opset > 11):
-        return None
-    return context.violation({"squeeze-all": True}, lambda op: op.squeeze(node.inputs[0], squeezed_axes(node)))
+    return op.squeeze(node.inputs[0], squeezed_axes(node))
 
 
-@rule("reduce-nothing", REDUCTIONS, rank=-1)
-def reduce_nothing(node: Node, context: Context) -> Finding | None:
-    """A reduction over no axes still applies its function to each element: it is one over a new axis of length 1."""
-    axes = node.input(1)
-    if not node.attr("noop_with_empty_axes") or (axes and axes.shape != (0,)):
-        return None
-
-    def fix(op: Builder) -> Results:
-        return getattr(op, node.op)(op.Unsqueeze(node.inputs[0], [-1]), [-1], keepdims=0)
-
-    return context.obstacle(node, fix, {"reduce-nothing": True})
+@decomposition("flatten", "Flatten")
+def flatten(node: Node, op: Builder) -> Results:
+    """Up to 8.4, Flatten does nothing to a tensor of up to two axes. It becomes a Reshape."""
+    x = node.inputs[0]
+    lengths, axis = op.lengths(x), x.axis(node.attr("axis"))
+    return op.reshape(x, [op.times(*lengths[:axis]), op.times(*lengths[axis:])])
 
 
-@rule("expand-shape", "Expand")
-def expand_shape(node: Node, context: Context) -> Finding | None:
+def _names_no_axes(node: Node, context: Context) -> bool:
+    return not names_its_axes(node)
+
+
+@lowering(
+    "reduce-nothing",
+    REDUCTIONS,
+    "reduce-nothing reduce-as-identity reduce-empty-axes reduce-scalar unspellable",
+    rank=-1,
+    applies=_names_no_axes,
+)
+def reduce_nothing(node: Node, op: Builder) -> Results:
+    """An empty list of axes means all of them, and is left out.
+
+    With `noop_with_empty_axes` it means none, and the function is still applied to each element: that is a
+    reduction over a new axis of length 1, and so is that of a scalar.
+    """
+    if not node.attr("noop_with_empty_axes") and node.inputs[0].shape != ():
+        return op.like(node, axes=None)
+    return getattr(op, node.op)(op.Unsqueeze(node.inputs[0], [-1]), [-1], keepdims=0)
+
+
+@lowering("expand-shape", "Expand", "expand-shape")
+def expand_shape(node: Node, op: Builder) -> Results:
     """The shape of an Expand has to be 1-D."""
-    x, shape = node.inputs
-    return context.violation(
-        {"expand-shape": len(shape.shape or (0,)) != 1 or shape.shape == ()},
-        lambda op: op.Expand(x, op.Reshape(shape, [-1])),
-    )
+    return op.Expand(node.inputs[0], op.Reshape(node.inputs[1], [-1]))
 
 
-@rule("float-range", "Range", Effect.ROUNDING)
-def float_range(node: Node, context: Context) -> Finding | None:
+@lowering("range-operands", "Range", "range-operands", rank=-1)
+def range_operands(node: Node, op: Builder) -> Results:
+    """The operands of a Range have to be scalars, and not vectors of one element."""
+    return op.Range(*(op.reshape(value, []) for value in node.inputs))
+
+
+@lowering("range-start", "Range", "range-start")
+def range_start(node: Node, op: Builder) -> Results:
+    """Up to 8.0 a Range with a constant step needs a constant start. It counts from 0, and the start is added."""
+    start, limit, delta = node.inputs
+    return op.Add(op.Range(0, op.Sub(limit, start), delta), start)
+
+
+@lowering("float-range", "Range", "range-float", Effect.ROUNDING)
+def float_range(node: Node, op: Builder) -> Results:
     """A Range of run-time floats becomes `start + delta * Cast(Range(count))`."""
     start, limit, delta = node.inputs
-    if start.dtype not in dtypes.FLOATS or all(value.is_constant for value in node.inputs):
-        return None
-
-    def fix(op: Builder) -> Results:
-        whole = [value.made_by("Cast") for value in node.inputs if not value.is_constant]
-        if all(cast and cast.inputs[0].dtype in dtypes.INTEGERS for cast in whole) and _whole_constants(node):
-            return op.cast(op.Range(*(op.cast(value, dtypes.INT64) for value in node.inputs)), start.dtype)
-        count = op.cast(op.Ceil(op.Div(op.Sub(limit, start), delta)), dtypes.INT64)
-        return op.Add(op.Mul(op.cast(op.Range(0, count, 1), start.dtype), delta), start)
-
-    return context.violation({"range-float": True}, fix)
+    whole = [value.made_by("Cast") for value in node.inputs if not value.is_constant]
+    if all(cast and cast.inputs[0].dtype in dtypes.INTEGERS for cast in whole) and _whole_constants(node):
+        return op.cast(op.Range(*(op.cast(value, dtypes.INT64) for value in node.inputs)), start.dtype)
+    count = op.cast(op.Ceil(op.Div(op.Sub(limit, start), delta)), dtypes.INT64)
+    return op.Add(op.Mul(op.cast(op.Range(0, count, 1), start.dtype), delta), start)
 
 
 def _whole_constants(node: Node) -> bool:
     return all(float(value.array.item()).is_integer() for value in node.inputs if value.is_constant)
-
-
-@rule("data-dependent-shape", (*SIZED_BY_ALL_INPUTS, *SIZED_BY_LATER_INPUTS), rank=7)
-def data_dependent_shape(node: Node, context: Context) -> Finding | None:
-    """A shape that is computed from the data, such as a predicted length, has no equivalent with fixed shapes."""
-    if not context.target.is_tensorrt or not reads_data(sizing_inputs(node)):
-        return None
-    advice = "cut the model there, or pin the input that decides it with --set-input"
-    return context.violation({"data-shapes": True}, advice=advice) or context.violation(
-        {"data-shapes-later": True}, severity=Severity.WARNING
-    )
-
-
-@rule("shape-unary", _UNARY_ON_FLOATS)
-def shape_unary(node: Node, context: Context) -> Finding | None:
-    """From 8.2 to 8.5 a shape cannot be computed through Round or another unary function."""
-    if not context.limit("shape-unary") or node.output.shape is None or node.output.rank > 1:
-        return None
-    return context.violation({"shape-unary": _sets_a_shape(node.output, 6)}, advice="pin the inputs with --input-shape")
-
-
-def _sets_a_shape(value: Value, depth: int) -> bool:
-    for node in value.consumers:
-        if value in sizing_inputs(node):
-            return True
-        if depth and node.outputs and len(node.output.shape or ()) <= 1 and _sets_a_shape(node.output, depth - 1):
-            return True
-    return False
 
 
 @decomposition("uneven-split", "Split")
@@ -120,21 +110,7 @@ def uneven_split(node: Node, op: Builder) -> Results:
     return [op.slice(x, axis, ends[part - 1] if part else 0, ends[part]) for part in range(parts)]
 
 
-@decomposition("strided-slice", "Slice")
-def strided_slice(node: Node, op: Builder) -> Results:
-    """Before opset 10 a Slice has no steps, so a strided one becomes a Gather."""
-    x = node.inputs[0]
-    for axis, (start, end, step) in fixed_cuts_of(node).items():
-        if step == 1:
-            x = op.slice(x, axis, start, end)
-            continue
-        first, count = resolve_cut(Cut(start, end, step), x.size(axis)) or (None, None)
-        assert isinstance(first, int) and isinstance(count, int)
-        x = op.Gather(x, first + step * np.arange(count), axis=axis)
-    return x
-
-
-@decomposition("empty-reshape", "Reshape")
+@lowering("empty-reshape", "Reshape", "unspellable allowzero-ignored")
 def empty_reshape(node: Node, op: Builder) -> Results:
     """A Reshape with `allowzero` and a zero in its shape gives an empty tensor."""
     if 0 not in node.output.sizes:
@@ -142,7 +118,7 @@ def empty_reshape(node: Node, op: Builder) -> Results:
     return op.constant(np.zeros(node.output.sizes), node.output.dtype)
 
 
-@decomposition("repeat", "Expand Tile")
+@lowering("repeat", "Expand Tile", "operator")
 def repeat(node: Node, op: Builder) -> Results:
     """Before 7.0 there is no Expand or Tile. Copies are concatenated."""
     x = node.inputs[0]
@@ -165,7 +141,7 @@ def generated_tensor(node: Node, op: Builder) -> Results:
     return op.cast(op.Equal(op.Add(op.positions(x, 0), node.attr("k")), op.positions(x, 1)), node.output.dtype)
 
 
-@decomposition("trilu", "Trilu")
+@decomposition("trilu", "Trilu", cures="trilu-floats")
 def trilu(node: Node, op: Builder) -> Results:
     """Trilu is a Where on a mask made from row and column numbers."""
     x = node.inputs[0]
@@ -215,3 +191,17 @@ def running_total(node: Node, op: Builder) -> Results:
     for power in range((x.size(axis) - 1).bit_length()):
         total = (op.Add if node.op == "CumSum" else op.Mul)(total, delayed(total, 2**power))
     return total
+
+
+@lowering("strided-slice", "Slice", "unspellable")
+def strided_slice(node: Node, op: Builder) -> Results:
+    """Before opset 10 a Slice has no steps, so a strided one becomes a Gather."""
+    x = node.inputs[0]
+    for axis, (start, end, step) in fixed_cuts_of(node).items():
+        if step == 1:
+            x = op.slice(x, axis, start, end)
+            continue
+        first, count = resolve_cut(Cut(start, end, step), x.size(axis)) or (None, None)
+        assert isinstance(first, int) and isinstance(count, int)
+        x = op.Gather(x, first + step * np.arange(count), axis=axis)
+    return x

@@ -15,7 +15,7 @@ from onnxfit.ops.layout import RESHAPING
 from onnxfit.ops.registry import elements_of
 from onnxfit.rewrite.builder import Builder, Length
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Finding, Results, rule
+from onnxfit.rewrite.rule import Results, decomposition
 
 _MOST_RUNS = 8
 
@@ -31,30 +31,28 @@ class Run(NamedTuple):
 Selection = list[int] | Run | Value  # A Value lists distinct positions at run time.
 
 
-@rule("slice-assignment", "ScatterND", rank=-1)
-def slice_assignment(node: Node, context: Context) -> Finding | None:
+def _overwrites(node: Node, context: Context) -> bool:
+    return node.attr("reduction", "none") == "none"
+
+
+@decomposition("slice-assignment", "ScatterND", applies=_overwrites)
+def slice_assignment(node: Node, op: Builder) -> Results:
     """PyTorch exports an in-place slice assignment as ScatterND with a full grid of indices.
 
     TensorRT 7 has no ScatterND. The grid is recognised, on dynamic axes too, and the node becomes Slice and Concat,
     so no table of indices ends up in the file.
     """
-    if node.attr("reduction", "none") != "none":
-        return None
-
-    def fix(op: Builder) -> Results:
-        data, indices, updates = node.inputs
-        selections, grid_axes = (
-            _constant_grid(indices.array, data.dims) if indices.is_constant else _traced_grid(indices, data)
-        )
-        varying = [axis for axis in grid_axes if axis is not None]
-        if sorted(varying) != [axis for axis, size in enumerate(indices.dims[:-1]) if size != 1]:
-            raise Unknown("its indices are not a grid")
-        still = [axis for axis in range(indices.rank - 1) if axis not in varying]
-        ordered = op.transpose(updates, [*still, *varying, *range(indices.rank - 1, updates.rank)])
-        single = [axis for axis, source in enumerate(grid_axes) if source is None]
-        return assigned(op, data, op.unsqueeze(op.squeeze(ordered, range(len(still))), single), selections)
-
-    return context.obstacle(node, fix)
+    data, indices, updates = node.inputs
+    selections, grid_axes = (
+        _constant_grid(indices.array, data.dims) if indices.is_constant else _traced_grid(indices, data)
+    )
+    varying = [axis for axis in grid_axes if axis is not None]
+    if sorted(varying) != [axis for axis, size in enumerate(indices.dims[:-1]) if size != 1]:
+        raise Unknown("its indices are not a grid")
+    still = [axis for axis in range(indices.rank - 1) if axis not in varying]
+    ordered = op.transpose(updates, [*still, *varying, *range(indices.rank - 1, updates.rank)])
+    single = [axis for axis, source in enumerate(grid_axes) if source is None]
+    return assigned(op, data, op.unsqueeze(op.squeeze(ordered, range(len(still))), single), selections)
 
 
 def _constant_grid(indices: Array, dims: Shape) -> tuple[list[Selection], list[int | None]]:

@@ -1,0 +1,28 @@
+"""Conditions on operators that work on each element."""
+
+import numpy as np
+
+from onnxfit.graph import dtypes
+from onnxfit.graph.node import Node
+from onnxfit.legality.predicates import predicate
+from onnxfit.ops.generate import is_random
+
+
+@predicate
+def has_ordered_bounds(node: Node) -> bool:
+    """A constant minimum is not above a constant maximum."""
+    low, high = (node.operand(name).scalar if node.operand(name) else node.attr(name) for name in ("min", "max"))
+    return low is None or high is None or low <= high
+
+
+@predicate
+def has_a_finite_divisor(node: Node) -> bool:
+    """A constant divisor holds no infinity."""
+    divisor = node.inputs[1]
+    return not (divisor.is_constant and divisor.dtype in dtypes.FLOATS and np.isinf(divisor.array).any())
+
+
+@predicate
+def is_for_inference(node: Node) -> bool:
+    """`training_mode` is left out, or is a constant false."""
+    return not is_random(node)

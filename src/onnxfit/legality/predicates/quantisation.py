@@ -1,0 +1,71 @@
+"""Conditions on Q/DQ nodes."""
+
+import numpy as np
+
+from onnxfit.graph import dtypes
+from onnxfit.graph.node import OUTPUTS, Node
+from onnxfit.legality.predicates import predicate
+from onnxfit.targets.forms import TYPE_WORDS
+
+
+def quantised_type(node: Node) -> int:
+    return node.output.dtype if node.op == "QuantizeLinear" else node.inputs[0].dtype
+
+
+@predicate
+def is_symmetric(node: Node) -> bool:
+    """Its zero point is left out, or is a constant 0."""
+    zero = node.input(2)
+    return not zero or (zero.is_constant and not zero.array.astype(np.float32).any())
+
+
+@predicate
+def is_int8(node: Node) -> bool:
+    """The quantised type is INT8."""
+    return quantised_type(node) == dtypes.INT8
+
+
+@predicate
+def is_narrow(node: Node) -> bool:
+    """The quantised type is INT8, UINT8, FP8 E4M3, INT4 or FP4."""
+    return quantised_type(node) in TYPE_WORDS["quantised"]
+
+
+@predicate
+def is_signed_and_narrow(node: Node) -> bool:
+    """The quantised type is INT8, FP8 E4M3, INT4 or FP4."""
+    return is_narrow(node) and quantised_type(node) != dtypes.UINT8
+
+
+@predicate
+def is_paired(node: Node) -> bool:
+    """Its quantised side is a Q/DQ node, a constant, an input or an output."""
+    if node.op == "QuantizeLinear":
+        return all(reader.op in ("DequantizeLinear", OUTPUTS) for reader in node.output.consumers)
+    x = node.inputs[0]
+    return x.producer is None or x.is_constant or x.made_by("QuantizeLinear") is not None
+
+
+@predicate
+def has_positive_scales(node: Node) -> bool:
+    """Its scales are constants above 0."""
+    scale = node.inputs[1]
+    return scale.is_constant and bool((scale.array.astype(np.float32) > 0).all())
+
+
+@predicate
+def has_one_scale(node: Node) -> bool:
+    """It has one scale for the whole tensor."""
+    return node.inputs[1].shape in ((), (1,))
+
+
+@predicate
+def follows_a_quantize(node: Node) -> bool:
+    """Its data comes from a QuantizeLinear."""
+    return node.inputs[0].made_by("QuantizeLinear") is not None
+
+
+@predicate
+def scales_a_static_axis(node: Node) -> bool:
+    """`axis` has a fixed length."""
+    return isinstance(node.inputs[0].dims[node.attr("axis", 1)], int)

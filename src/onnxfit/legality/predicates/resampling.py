@@ -1,0 +1,102 @@
+"""Conditions on Resize and GridSample."""
+
+from fractions import Fraction
+
+from onnxfit.graph import dim
+from onnxfit.graph.dim import Dim
+from onnxfit.graph.node import Node
+from onnxfit.graph.value import Unknown
+from onnxfit.legality.predicates import predicate
+from onnxfit.ops import resize
+
+
+def _changed_axes(node: Node) -> list[int]:
+    """The axes that are known to be resized, counted from the end."""
+    x = node.inputs[0]
+    try:
+        return [axis - x.rank for axis, scale in enumerate(resize.scales_of(node)) if scale != 1]
+    except Unknown:
+        pairs = list(enumerate(zip(x.dims, node.output.dims)))
+        return [
+            axis - x.rank
+            for axis, (old, new) in pairs
+            if old != new and (axis >= 2 or (isinstance(old, int) and isinstance(new, int)))
+        ]
+
+
+@predicate
+def resizes_the_last_two_axes(node: Node) -> bool:
+    """No axis before the last two is resized."""
+    return min(_changed_axes(node), default=0) >= -2
+
+
+@predicate
+def resizes_the_last_three_axes(node: Node) -> bool:
+    """No axis before the last three is resized."""
+    return min(_changed_axes(node), default=0) >= -3
+
+
+@predicate
+def has_a_setting_of_the_old_layer(node: Node) -> bool:
+    """It is asymmetric with scales, or linear and either half-pixel or corner-aligned with sizes."""
+    coordinates, by_sizes = resize.coordinate_mode(node), resize.is_given(node.operand("sizes"))
+    if node.attr("mode") != "linear":
+        return coordinates == "asymmetric" and not by_sizes
+    if node.op == "Upsample":
+        return False
+    return coordinates in (*resize.HALF_PIXEL, "align_corners" if by_sizes else "asymmetric")
+
+
+@predicate
+def shrinks_no_axis_to_one(node: Node) -> bool:
+    """No axis is known to be resized to length 1."""
+    return all(new != 1 or old == 1 for old, new in zip(node.inputs[0].dims, node.output.dims))
+
+
+@predicate
+def keeps_dynamic_axes_above_one(node: Node) -> bool:
+    """No axis can shrink to length 1 at run time."""
+    pairs = zip(node.inputs[0].dims, node.output.dims)
+    return all(isinstance(new, int) or dim.at_least(new, 2) or dim.at_least(new, old) for old, new in pairs)
+
+
+@predicate
+def only_enlarges(node: Node) -> bool:
+    """No constant scale is below 1."""
+    scales = node.operand("scales")
+    return not scales.is_constant or scales.array.min(initial=1) >= 1
+
+
+@predicate
+def uses_the_old_mode_names(node: Node) -> bool:
+    """`mode` is left out, or is spelled as before opset 20."""
+    return node.attrs.get("mode") not in ("linear", "cubic")
+
+
+def _fractional_axes(node: Node) -> list[Dim]:
+    """The lengths that a constant scale does not take to a whole number."""
+    scales = node.operand("scales")
+    if resize.is_given(node.operand("sizes")) or (scales and not scales.is_constant):
+        return []
+    is_only_measured = all(reader.op == "Shape" for reader in node.output.consumers)
+    if is_only_measured or resize.coordinate_mode(node) == "align_corners":  # That goes by the lengths in ONNX too.
+        return []
+    pairs = zip(node.inputs[0].dims, node.output.dims, resize.scales_of(node))
+    return [old for old, new, scale in pairs if not scale.is_integer() and not _is_in_ratio(old, new, scale)]
+
+
+def _is_in_ratio(old: Dim, new: Dim, scale: float) -> bool:
+    ratio = Fraction(scale).limit_denominator(4096)
+    return old * ratio.numerator == new * ratio.denominator
+
+
+@predicate
+def scales_to_whole_lengths(node: Node) -> bool:
+    """On each static axis, the scale times the length is whole."""
+    return not any(isinstance(length, int) for length in _fractional_axes(node))
+
+
+@predicate
+def scales_dynamic_axes_to_whole_lengths(node: Node) -> bool:
+    """On each dynamic axis, the scale times the length is provably whole."""
+    return all(isinstance(length, int) for length in _fractional_axes(node))

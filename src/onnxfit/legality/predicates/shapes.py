@@ -1,0 +1,40 @@
+"""Conditions on the nodes that compute a shape, and on those that it sizes."""
+
+from onnxfit.analysis.dependence import reads_data, sizing_inputs
+from onnxfit.analysis.roles import shape_tensors
+from onnxfit.graph import dtypes
+from onnxfit.graph.node import Node
+from onnxfit.legality.predicates import predicate
+
+
+@predicate
+def has_sizes_of_fixed_length(node: Node) -> bool:
+    """Each input that decides a shape has a known number of elements."""
+    return all(value.is_static or value.shape is None for value in sizing_inputs(node))
+
+
+@predicate
+def reads_no_bool_weight(node: Node) -> bool:
+    """It reads no BOOL constant, and fills nothing with one."""
+    if node.op == "ConstantOfShape":
+        return node.output.dtype != dtypes.BOOL
+    return not any(value.dtype == dtypes.BOOL and value.is_literal for value in node.inputs)
+
+
+@predicate
+def is_sized_without_data(node: Node) -> bool:
+    """The shape of its output follows from the inputs' shapes, and not from their elements."""
+    return not reads_data(sizing_inputs(node))
+
+
+@predicate
+def gives_64_elements_at_most(node: Node) -> bool:
+    """Its results are static, and have 64 elements at most."""
+    return all(value.is_static and value.count <= 64 for value in node.outputs if value.shape is not None)
+
+
+@predicate
+def is_sized_by_no_float_input(node: Node) -> bool:
+    """Plain arithmetic leads from no input of floats to the shape of its output."""
+    sources = (value for value in shape_tensors([node], fetches=True) if value.producer is None)
+    return all(value.is_constant or value.dtype not in dtypes.FLOATS for value in sources)

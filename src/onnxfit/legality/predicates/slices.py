@@ -1,0 +1,87 @@
+"""Conditions on the bounds of a Slice, which old parsers clamp in their own way. They hold at every length."""
+
+from onnxfit.analysis.ranges import bounds_of
+from onnxfit.graph import dim
+from onnxfit.graph.dim import INT32_MAX, INT32_MIN, Dim
+from onnxfit.graph.node import Node
+from onnxfit.legality.predicates import predicate
+from onnxfit.ops.indexing import Cut, cuts_of
+
+
+@predicate
+def slices_every_axis(node: Node) -> bool:
+    """It has a start for each axis of its data."""
+    return node.since < 10 or node.inputs[1].shape == (len(node.inputs[0].shape or ()),)
+
+
+@predicate
+def cuts_one_axis_or_all_in_order(node: Node) -> bool:
+    """It cuts one axis, or every axis in order."""
+    axes = list(cuts_of(node))
+    return len(axes) == 1 or axes == list(range(node.inputs[0].rank))
+
+
+@predicate
+def steps_back_within_bounds(node: Node) -> bool:
+    """A negative step starts inside the axis, and ends inside it or, for a step of -1, at the least INT32."""
+    steps = node.operand("steps")
+    if not steps or bounds_of(steps)[0] > 0:
+        return True
+    return all(_is_forward(cut) or _is_within(cut, node.inputs[0].dims[axis]) for axis, cut in cuts_of(node).items())
+
+
+def _is_forward(cut: Cut) -> bool:
+    return cut.step is not None and dim.at_least(cut.step, 0)
+
+
+def _is_within(cut: Cut, size: Dim) -> bool:
+    start, end, step = cut
+    if start is None or end is None:
+        return False
+    starts_inside = dim.at_least(-1, start) or dim.at_least(size - 1, start)
+    if isinstance(end, int) and end <= INT32_MIN:
+        return starts_inside and step == -1
+    return starts_inside and dim.at_least(end + size, 0)
+
+
+@predicate
+def ends_after_its_start(node: Node) -> bool:
+    """On each axis, the end provably does not come before the start."""
+    starts, axes, steps = (node.operand(name) for name in ("starts", "axes", "steps"))
+    if (axes and not axes.is_constant) or (steps and not steps.is_constant):
+        return True  # Limits of their own, or beyond any rewrite.
+    if starts and bounds_of(starts) == (0, 0) and min(node.ints("steps"), default=1) > 0:
+        return True
+    return all(is_ordered(cut, node.inputs[0].dims[axis]) for axis, cut in cuts_of(node).items())
+
+
+def is_ordered(cut: Cut, size: Dim) -> bool:
+    start, end, step = cut
+    assert isinstance(step, int)
+    if step < 0:  # Going back is going forward on the reversed axis, if the end is not clamped from above.
+        if end is None or not (dim.at_least(-1, end) or dim.at_least(size - 1, end)):
+            return False
+        start, end = (None if bound is None else -1 - bound for bound in (start, end))
+    if start == 0 or (isinstance(end, int) and end >= INT32_MAX - 1):
+        return True
+    if start is None or end is None:
+        return False
+    from_front = [dim.at_least(bound, 0) for bound in (start, end)]
+    from_end = [dim.at_least(-1, bound) for bound in (start, end)]
+    if all(from_front) or all(from_end):
+        return dim.at_least(end, start) or dim.at_least(end, size) or dim.at_least(0, start + size)
+    if from_front[0] and from_end[1]:
+        return dim.at_least(end + size, start)
+    return from_end[0] and from_front[1] and dim.at_least(end, start + size)
+
+
+@predicate
+def hides_no_fixed_length(node: Node) -> bool:
+    """No computed bounds give a fixed length, unless only Reshapes to constant shapes read the result."""
+    readers, axes = node.output.consumers, node.operand("axes")
+    if node.output.shape is None or (axes and not axes.is_constant) or not node.inputs[1].is_static:
+        return True
+    if all(reader.op == "Reshape" and reader.inputs[1].is_literal for reader in readers):
+        return True
+    computed = [axis for axis, cut in cuts_of(node).items() if not all(isinstance(bound, int) for bound in cut)]
+    return not any(isinstance(size := node.output.dims[axis], int) and size > 0 for axis in computed)

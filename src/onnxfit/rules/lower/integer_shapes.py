@@ -1,0 +1,104 @@
+"""Shapes for the releases that compute them only on vectors of integers, with few kinds of layer."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from onnxfit.graph import dtypes
+from onnxfit.graph.dtypes import Array
+from onnxfit.graph.node import Node
+from onnxfit.graph.value import Value
+from onnxfit.ops.elementwise import BROADCASTING
+from onnxfit.ops.reduction import reduced_axes
+from onnxfit.ops.registry import KERNELS
+from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.context import Context
+from onnxfit.rewrite.rule import ANY, Effect, Refusal, Results, lowering
+from onnxfit.rules.lower.ratios import COMPARISONS, MOVING, Ratios
+
+_ON_EACH_ELEMENT = frozenset({*BROADCASTING.split(), "Abs", "Cast", "Ceil", "Floor", "Neg", "Not"})
+
+
+def _leaves_the_floats(node: Node, context: Context) -> bool:
+    return node.inputs[0].dtype in dtypes.FLOATS and node.output.dtype not in dtypes.FLOATS
+
+
+@lowering("integer-shapes", ("Cast", *COMPARISONS), "float-shape shape-comparison", rank=-2, applies=_leaves_the_floats)
+def integer_shapes(node: Node, op: Builder) -> Results:
+    """Up to 8.2, every step of computing a shape is retyped to INT32, so `int(height * 0.5)` comes out as 0.
+
+    The floats become ratios of integers. That is done only where it gives the very numbers that float rounding does.
+    """
+    ratios = Ratios(op)
+    if node.op in COMPARISONS:
+        return getattr(op, node.op)(*ratios.compared(*node.inputs))
+    if node.output.dtype == dtypes.BOOL:
+        return op.cast(ratios.of(node.inputs[0]).numerator, dtypes.BOOL)
+    return op.cast(ratios.truncated(ratios.of(node.inputs[0])), node.output.dtype)
+
+
+def _is_on_integers(node: Node, context: Context) -> bool:
+    return node.inputs[0].dtype not in dtypes.FLOATS
+
+
+@lowering(
+    "shape-layers",
+    "Cast Not Range ReduceL1 ReduceMean",
+    "shape-operator shape-layer shape-mean shape-range shape-cast",
+    applies=_is_on_integers,
+)
+def shape_layers(node: Node, op: Builder) -> Results:
+    """Up to 8.2 a shape cannot go through Not, a mean or a Cast of BOOL, nor in 7 through Range. Arithmetic can."""
+    x = node.inputs[0]
+    if node.op == "Cast":
+        return op.Where(x, op.constant(1, node.output.dtype), 0)
+    if node.op == "Not":
+        return op.Less(op.Where(x, op.constant(1), 0), 1)
+    if node.op == "Range":
+        return op.Add(op.Mul(op.constant(np.arange(node.output.count), x.dtype), node.inputs[2]), x)
+    axes = reduced_axes(node)
+    total = op.ReduceSum(op.Abs(x) if node.op == "ReduceL1" else x, axes, keepdims=node.attr("keepdims"))
+    return total if node.op == "ReduceL1" else op.Div(total, math.prod(map(x.size, axes)))
+
+
+@lowering("shape-reciprocal", "Reciprocal", "shape-layer shape-unary", Effect.ROUNDING)
+def shape_reciprocal(node: Node, op: Builder) -> Results:
+    """A Reciprocal cannot take part in computing a shape on 8.4 and 8.5, and a Div can."""
+    return op.Div(1, node.inputs[0])
+
+
+def _gives_vectors(node: Node, context: Context) -> bool:
+    return all(len(value.shape or ()) <= 1 for value in node.outputs)
+
+
+@lowering("flat-shapes", ANY, "matrix-shape", rank=-3, applies=_gives_vectors)
+def flat_shapes(node: Node, op: Builder) -> Results:
+    """Up to 8.4 a shape tensor has one axis at most, and PyTorch arranges padding in a matrix.
+
+    The same elements are gathered from vectors.
+    """
+
+    @cache
+    def flat(value: Value) -> Value:
+        maker = value.producer
+        if value.is_constant:
+            return op.constant(value.array.reshape(-1))
+        if value.rank <= 1 and maker is not node:
+            return op.reshape(value, [value.count])
+        if maker is not None and maker.op in _ON_EACH_ELEMENT:
+            spread = [op.Gather(flat(x), np.broadcast_to(_places(x), value.sizes).reshape(-1)) for x in maker.inputs]
+            return op.with_inputs(maker, spread)[0]
+        if maker is None or maker.op not in MOVING:
+            raise Refusal(f"'{value.name}' is not made by only moving and combining lengths")
+        sources = list(dict.fromkeys(maker.inputs if maker.op == "Concat" else maker.inputs[:1]))
+        starts = dict(zip(sources, np.cumsum([0, *(x.count for x in sources)])))
+        moved = KERNELS[maker.op](maker, lambda x: starts[x] + _places(x) if x in starts else x.array)
+        places = moved[maker.outputs.index(value)] if isinstance(moved, list) else moved
+        return op.Gather(op.concat([flat(x) for x in sources], 0), np.reshape(places, -1))
+
+    return [op.reshape(flat(value), value.sizes) for value in node.outputs]
+
+
+def _places(value: Value) -> Array:
+    return np.arange(value.count).reshape(value.sizes)

@@ -1,0 +1,99 @@
+"""LSTM, GRU and RNN with options that parsers refuse or misread."""
+
+from onnxfit.graph import dtypes
+from onnxfit.graph.node import Node
+from onnxfit.graph.value import Value
+from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.context import Context
+from onnxfit.rewrite.rule import Effect, Results, decomposition, lowering
+from onnxfit.rules.lower.cells import Activation, Cell, activations_of
+
+_PER_DIRECTION = ("W", "R", "B", "initial_h", "initial_c", "P")
+
+
+def _is_batch_first(node: Node, context: Context) -> bool:
+    return bool(node.attr("layout"))
+
+
+@decomposition("batch-first-recurrence", "GRU LSTM RNN", rank=-1, applies=_is_batch_first)
+def batch_first_recurrence(node: Node, op: Builder) -> Results:
+    """`layout=1` is not read by the parser, so the batch axis is moved around a time-first layer."""
+    names = [name for name in ("X", "initial_h", "initial_c") if node.operand(name)]
+    sequence, *states = op.like(
+        node, layout=None, **{name: op.transpose(node.operand(name), [1, 0, 2]) for name in names}
+    )
+    return [
+        op.transpose(sequence, [2, 0, 1, 3]) if sequence else None,
+        *(op.transpose(x, [1, 0, 2]) if x else None for x in states),
+    ]
+
+
+@lowering("coupled-gates", "LSTM", "coupled-gates")
+def coupled_gates(node: Node, op: Builder) -> Results | None:
+    """With `input_forget` the forget gate is 1 minus the input gate: for a Sigmoid, that gate with negated weights."""
+    if any(gates[0].name != "Sigmoid" for gates in activations_of(node)):
+        return None
+    hidden = node.inputs[2].size(2)
+
+    def coupled(x: Value) -> Value:
+        """The gates come as input, output, forget and cell, and twice in the bias."""
+        gates = [op.slice(x, 1, start, start + hidden) for start in range(0, x.size(1), hidden)]
+        return op.concat([op.Neg(gates[k - 2]) if k % 4 == 2 else gate for k, gate in enumerate(gates)], 1)
+
+    changed = {name: coupled(node.operand(name)) for name in ("W", "R", "B", "P") if node.operand(name)}
+    return op.like(node, input_forget=None, **changed)
+
+
+@decomposition("recurrence", "GRU LSTM RNN", Effect.ROUNDING, cures="half-sequence-lengths")
+def recurrence(node: Node, op: Builder) -> Results:
+    """Unlike directions become two layers. Other options that parsers misread are spelled out as a Scan."""
+    activations = activations_of(node)
+    if len(activations) == 1:
+        return _scanned(op, node, activations[0])
+    halves = [_one_direction(op, node, index, entries) for index, entries in enumerate(activations)]
+    return [op.concat(pair, 0 if index else 1) if pair[0] else None for index, pair in enumerate(zip(*halves))]
+
+
+def _one_direction(op: Builder, node: Node, index: int, activations: list[Activation]) -> list[Value]:
+    operands = {name: op.take(node.operand(name), 0, [index]) for name in _PER_DIRECTION if node.operand(name)}
+    alphas, betas = ([entry.parameters[k] for entry in activations if len(entry.parameters) > k] for k in (0, 1))
+    return op.like(
+        node,
+        direction="reverse" if index else "forward",
+        activations=[entry.name for entry in activations],
+        activation_alpha=alphas or None,
+        activation_beta=betas or None,
+        **operands,
+    )
+
+
+def _scanned(op: Builder, node: Node, activations: list[Activation]) -> Results:
+    x, lengths, cell = node.inputs[0], node.operand("sequence_lens"), Cell(op, node, activations)
+    zeros = op.filled([op.length(x, 1), cell.hidden], 0, x.dtype)
+    given = [node.operand(name) for name in ("initial_h", "initial_c")[: 2 if node.op == "LSTM" else 1]]
+    first = [op.Squeeze(value, [0]) if value else zeros for value in given]
+    scanned = [cell.fed(x)]
+    if lengths:
+        in_sequence = op.Less(op.positions(x, 0), op.Unsqueeze(op.cast(lengths, dtypes.INT64), [1]))
+        scanned.append(op.cast(in_sequence, x.dtype))
+
+    def step(*arguments: Value) -> list[Value]:
+        state, (fed, *mask) = arguments[: len(first)], arguments[len(first) :]
+        new = cell.step(fed, *state)
+        if not mask:
+            return [*new, new[0]]
+        is_live = op.Greater(mask[0], 0)
+        return [*(op.Where(is_live, *pair) for pair in zip(new, state)), op.Where(is_live, new[0], 0)]
+
+    backward = int(node.attr("direction") == "reverse")
+    *last, history = op.several(
+        "Scan",
+        len(first) + 1,
+        *first,
+        *scanned,
+        body=op.subgraph([*first, *(op.Gather(value, 0) for value in scanned)], step),
+        num_scan_inputs=len(scanned),
+        scan_input_directions=[backward] * len(scanned),
+        scan_output_directions=[backward],
+    )
+    return [op.Unsqueeze(history, [1]), *(op.Unsqueeze(value, [0]) for value in last)][: len(node.outputs)]

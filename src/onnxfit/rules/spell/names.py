@@ -1,0 +1,150 @@
+"""Outputs and names, as the engine will have them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
+
+import numpy as np
+
+from onnxfit.analysis.roles import is_weight
+from onnxfit.graph import edit
+from onnxfit.graph.node import Graph, Node
+from onnxfit.graph.value import Value
+from onnxfit.legality.element_types import flowing_types
+from onnxfit.legality.predicates.control_flow import ends_with_its_results_in_order
+from onnxfit.legality.predicates.model import is_empty_constant, is_misread_bool
+from onnxfit.rewrite.context import Context
+from onnxfit.rewrite.finalize import name_nodes
+from onnxfit.rewrite.rule import ModelFinding, Severity, Stage, model_rule
+from onnxfit.targets.limits import Limit
+
+# TensorRT 7 gives these several layers, and numbers them `name`, `name_1` and so on.
+_SEVERAL_LAYERS = frozenset(["GRU", "LSTM", "RNN", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "Split"])
+_ONE_FOR_EACH_PAIR = frozenset({"Max", "Mean", "Min", "Sum"})
+_BRANCH_LIMITS = "branch-layers branch-names branch-results"
+
+
+def _copy_output(context: Context, graph: Graph, index: int, name: str = "") -> None:
+    source = graph.outputs[index]
+    copy = Node("Identity", [source], [Value(name or f"{source.name}/Identity", generated=True)], {}, context.opset)
+    copy.name = name
+    _end_with(context, graph, index, copy)
+
+
+def _end_with(context: Context, graph: Graph, index: int, node: Node) -> None:
+    edit.attach(node)
+    context.inference.node(node)
+    graph.nodes.append(node)
+    edit.set_input(graph.sink, index, node.output)
+
+
+def _cast_from_floats(context: Context, index: int) -> None:
+    graph = context.model.graph
+    old = graph.outputs[index]
+    floats = context.constant(old.array.astype(np.float32), old.name)
+    _end_with(
+        context,
+        graph,
+        index,
+        Node("Cast", [floats], [Value(old.name, generated=True)], {"to": old.dtype}, context.opset),
+    )
+
+
+def _limit_on_output(context: Context, value: Value, is_bound: bool) -> Limit | None:
+    """Behind an Identity, a constant that is misread is spelled like any other."""
+    limit = context.limit("constant-output")
+    if limit and is_bound and any(is_weight(value, release) for release in context.target.members):
+        return limit
+    if is_empty_constant(value):
+        return context.limit("empty-constant")
+    return context.limit("bool-constant") if is_misread_bool(value) else None
+
+
+@model_rule("constant-output", Stage.SPELL)
+def constant_output(context: Context) -> Iterator[ModelFinding]:
+    """An old parser cannot mark a constant as an output, so an Identity stands between them."""
+    main = context.model.graph
+    for index, (name, value) in enumerate(main.named_outputs.items()):
+        if value.is_literal and value.dtype not in flowing_types(context.target):
+            repair = partial(_cast_from_floats, context, index)
+            yield ModelFinding(
+                f"the output '{name}' is a constant of a narrow type", repair, limit=context.limit("weight-type")
+            )
+    for graph in main.graphs():
+        for index, value in enumerate(graph.outputs):
+            if limit := _limit_on_output(context, value, graph is main):
+                message = f"the output '{graph.declared_outputs[index].name}' is a constant"
+                yield ModelFinding(message, partial(_copy_output, context, graph, index), limit=limit)
+
+
+@model_rule("input-as-output", Stage.SPELL)
+def input_as_output(context: Context) -> Iterator[ModelFinding]:
+    """An engine cannot have an input and an output of one name, so the parser renames the input."""
+    graph, limit = context.model.graph, context.limit("input-as-output")
+    inputs = {value.name for value in graph.inputs if not value.tensor}
+    for name in graph.named_outputs:
+        if limit and name in inputs:
+            yield ModelFinding(f"'{name}': {limit.summary}", limit=limit, advice=limit.advice)
+
+
+@model_rule("branch-results", Stage.SPELL, rank=1, cures=_BRANCH_LIMITS)
+def branch_results(context: Context) -> Iterator[ModelFinding]:
+    """TensorRT 8 finds a branch's results by the names and the order of its layers, and not by its outputs.
+
+    Each branch ends with one Identity for each result, in order, under names that begin no other name.
+    """
+    is_needed = any(map(context.limit, _BRANCH_LIMITS.split()))
+    for node in context.model.graph.walk() if is_needed else ():
+        results = [value for branch in node.subgraphs for value in branch.outputs]
+        if node.op == "If" and not (
+            all(x.made_by("Identity") for x in results) and ends_with_its_results_in_order(node)
+        ):
+            yield ModelFinding("its results are not in order", partial(_end_branches, context, node), node)
+
+
+def _end_branches(context: Context, node: Node) -> None:
+    taken = [name for other in context.model.graph.walk() for name in (other.name, *(x.name for x in other.outputs))]
+    candidates = (f"result/{n}/" for n in count())
+    free = (name for name in candidates if not any(other.startswith(name) for other in taken))
+    for branch in node.subgraphs:
+        for index in range(len(branch.outputs)):
+            _copy_output(context, branch, index, next(free))
+
+
+@model_rule("layer-names", Stage.SPELL, rank=2)
+def layer_names(context: Context) -> Iterator[ModelFinding]:
+    """TensorRT 7 names the layers of node `a` as `a`, `a_1` and so on, which the builder refuses beside a node `a_1`.
+
+    The node with several layers is renamed.
+    """
+    limit, nodes = context.limit("layer-name"), list(context.model.graph.walk())
+    severity = Severity.ERROR if limit else Severity.NOTE
+    names = Counter(node.name for node in nodes if node.name)
+    if any(number > 1 for number in names.values()):
+        yield ModelFinding("nodes share a name", partial(name_nodes, nodes), severity=Severity.NOTE)
+    for op in ("QuantizeLinear", "DequantizeLinear") if limit else ():
+        for node in [node for node in nodes if node.op == op and not node.name][1:]:
+            yield ModelFinding(
+                f"two {op} nodes without a name give layers of one name", partial(_rename, node, names), node, limit
+            )
+    names.update(node.inputs[1].name for node in nodes if node.op == "Gemm" and node.inputs[1].is_literal)
+    numbered = {match[1] for name in names if (match := re.fullmatch(r"(.*)_\d+", name, re.DOTALL))}
+    for node in nodes:
+        weights = node.inputs[1] if node.op == "Gemm" and node.inputs[1].is_literal else None
+        if weights and weights.name in numbered and names[weights.name] > 1:
+            yield ModelFinding(_clash(weights.name), partial(_rename, weights, names), node, limit, severity)
+        several = node.op in _SEVERAL_LAYERS or (node.op in _ONE_FOR_EACH_PAIR and len(node.inputs) > 2)
+        if node.name in numbered and (several or names[node.name] > 1):
+            yield ModelFinding(_clash(node.name), partial(_rename, node, names), node, limit, severity)
+
+
+def _clash(name: str) -> str:
+    return f"a layer named after '{name}' would take another node's name"
+
+
+def _rename(item: Node | Value, taken: Counter[str]) -> None:
+    candidates = (f"{item.name or 'node'}.{n}" for n in count(1))
+    item.name = next(name for name in candidates if not any(other.startswith(name) for other in taken))
+    taken[item.name] += 1

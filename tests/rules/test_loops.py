@@ -1,0 +1,139 @@
+"""Loops and recurrent layers that stay what they are, in the forms that parsers read."""
+
+import numpy as np
+import pytest
+from support import assert_same, errors, fitted, model, nodes, ops, refusal, untouched, weights
+
+STEP = "<body = b (int64 i, bool go, float[{0}] s) => (bool on, float[{0}] t{1}) {{ {2} }}>"
+CONSTANTS = {"yes": True, "limit": 4.0, "one": 1.0}
+
+
+def loop(arguments, steps, state="2", collects=False):
+    body = STEP.format(state, ", float[2] u" if collects else "", steps)
+    outputs = f"float[{state}] y" + (", float[?,2] z" if collects else "")
+    return model("float[2] x, float[N] like", f"n = Size(like) {'y, z' if collects else 'y'} = Loop({arguments}, x) {body}", outputs=outputs, **CONSTANTS)  # fmt: skip
+
+
+def body_of(proto):
+    return next(node for node in nodes(proto) if node.op_type == "Loop").attribute[0].g
+
+
+def is_read(body, position):
+    return any(body.input[position].name in node.input for node in nodes(body))
+
+
+COUNTING = "f = Cast<to=1>(i) t = Add(s, f) "
+UNTIL_LARGE = "top = ReduceMax<keepdims=0>(t) on = Less(top, limit)"
+
+
+@pytest.mark.parametrize(
+    ("target", "arguments", "ending"),
+    [
+        ("trt-7.1", "n, yes", "on = Identity(go)"),
+        ("trt-8.5", "n, yes", UNTIL_LARGE),
+        ("trt-10.3", '"", yes', UNTIL_LARGE),
+    ],
+)
+def test_a_counter_is_carried(target, arguments, ending):
+    proto = loop(arguments, COUNTING + ending)
+    result = fitted(proto, target, "loop-counter")
+    assert len(body_of(result).input) == 4 and not is_read(body_of(result), 0)
+    assert_same(proto, result, N=7)
+
+
+def test_a_counter_that_the_parser_binds_stays():
+    assert is_read(body_of(fitted(loop("n, yes", COUNTING + UNTIL_LARGE), "trt-8.6")), 0)
+
+
+def test_a_loop_without_a_condition_is_given_one():
+    proto = loop('n, ""', "t = Add(s, one) on = Identity(go)")
+    result = fitted(proto, "trt-8.2", "loop-without-condition")
+    assert all(next(node for node in nodes(result) if node.op_type == "Loop").input)
+
+
+def test_on_7_a_flag_holds_the_state_once_the_condition_fails():
+    proto = loop("n, yes", "t = Add(s, one) " + UNTIL_LARGE)
+    result = fitted(proto, "trt-7.1", "loop-condition")
+    for trips in (1, 3, 12):
+        assert_same(proto, result, N=trips)
+    assert "Where" not in ops(fitted(proto, "trt-8.2"))
+    assert "trip limit" in refusal(loop('"", yes', "t = Add(s, one) " + UNTIL_LARGE), "trt-7.1")
+
+
+@pytest.mark.parametrize("target", ["trt-8.5", "trt-rtx"])
+def test_loops_with_no_equivalent_are_refused(target):
+    early = loop("n, yes", "t = Add(s, one) u = Neg(t) " + UNTIL_LARGE, collects=True)
+    growing = loop("n, yes", "t = Concat<axis=0>(s, x) on = Identity(go)", state="?")
+    for proto in (early, growing):
+        assert [(f.rule, f.fixed) for f in errors(proto, target)] == [("loop-shapes", False)]
+    assert errors(loop("n, yes", "t = Add(s, one) u = Neg(t) on = Identity(go)", collects=True), target) == []
+
+
+def test_a_scan_gets_a_state_and_axes_from_the_front():
+    scan = "y = Scan(x) <num_scan_inputs=1, scan_input_axes=[-1], scan_output_axes=[-2], body = b (float[2] s) => (float[2] t) { t = Neg(s) }>"
+    result = fitted(model("float[2,N] x", scan), "trt-8.2")
+    (node,) = (node for node in nodes(result) if node.op_type == "Scan")
+    assert len(node.input) == 2 and {a.name: list(a.ints) for a in node.attribute if a.ints} == {"scan_input_axes": [1], "scan_output_axes": [0]}  # fmt: skip
+
+
+def recurrent(op, attributes, directions=1, length="N"):
+    width = {"RNN": 2, "GRU": 6, "LSTM": 8}[op]
+    peepholes = ", h, p" if op == "LSTM" else ""
+    constants = {
+        "w": weights(directions, width, 3), "r": weights(directions, width, 2, seed=1), "b": weights(directions, 2 * width, seed=2),
+        "h": weights(directions, 2, 2, seed=3), "p": weights(directions, 6, seed=4), "lengths": np.int32([3, 2]),
+    }  # fmt: skip
+    body = f"y, z = {op}<hidden_size=2, {attributes}>(x, w, r, b, lengths, h{peepholes})"
+    return model(f"float[{length},2,3] x", body, outputs="y, z", **constants)
+
+
+FEEDS = {"x": weights(4, 2, 3)}
+
+
+def test_coupled_gates_become_negated_weights():
+    assert ops(fitted(recurrent("LSTM", "input_forget=1"), "trt-8.2", "coupled-gates", feeds=FEEDS)) == {"LSTM": 1}
+    untouched(recurrent("LSTM", "input_forget=0", length=4), "trt-8.2")
+
+
+def test_unlike_directions_become_two_layers():
+    unlike = recurrent("GRU", 'direction="bidirectional", activations=["Sigmoid","Tanh","Sigmoid","Relu"]', 2)
+    assert ops(fitted(unlike, "trt-8.2", "recurrence", feeds=FEEDS)) == {"GRU": 2, "Concat": 2}
+    untouched(
+        recurrent("GRU", 'direction="bidirectional", activations=["Sigmoid","Relu","Sigmoid","Relu"]', 2, 4), "trt-8.2"
+    )
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse"])
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [
+        ("LSTM", "clip=0.7"),
+        (
+            "LSTM",
+            'input_forget=1, activations=["HardSigmoid","Softplus","Tanh"], activation_alpha=[0.3], activation_beta=[0.4]',
+        ),
+        ("GRU", 'activations=["Sigmoid","Affine"], activation_alpha=[0.5], activation_beta=[0.1]'),
+        ("GRU", 'linear_before_reset=1, activations=["Sigmoid","LeakyRelu"], activation_alpha=[0.3]'),
+        ("RNN", 'activations=["ScaledTanh"], activation_alpha=[1.5], activation_beta=[0.5]'),
+    ],
+)
+def test_other_options_are_spelled_out_as_a_scan(op, attributes, direction):
+    result = fitted(recurrent(op, f'direction="{direction}", {attributes}'), "trt-8.2", "recurrence", feeds=FEEDS)
+    assert op not in ops(result) and ops(result)["Scan"] == 1
+
+
+def test_an_idle_trip_reads_nothing_out_of_range():
+    steps = "v = Gather(table, i) t = Add(s, v) on = Less(i, last)"
+    proto = model("float[2] x, float[N] like", f"n = Size(like) y = Loop(n, yes, x) {STEP.format(2, '', steps)}", outputs="float[2] y", table=weights(4), last=3, yes=True)  # fmt: skip
+    assert_same(proto, fitted(proto, "trt-7.1", "loop-condition"), N=9)
+
+
+def test_a_condition_that_only_the_body_has_still_ends_the_loop():
+    proto = loop('n, ""', "t = Add(s, one) " + UNTIL_LARGE)
+    for target in ("trt-7.1", "trt-8.2"):
+        assert_same(proto, fitted(proto, target, "loop-without-condition"), N=12)
+
+
+def test_growth_is_seen_behind_other_nodes():
+    proto = loop("n, yes", "c = Concat<axis=0>(s, s) t = Relu(c) on = Identity(go)", state="?")
+    assert [f.rule for f in errors(proto, "trt-10.3")] == ["loop-shapes"]

@@ -1,0 +1,111 @@
+"""Shapes on the releases that compute them only in vectors of integers."""
+
+import numpy as np
+import pytest
+from support import assert_same, constant, errors, fitted, model, nodes, ops, refusal, untouched
+
+HEAD = "s = Shape(x) n = Gather(s, one) f = Cast<to=1>(n) "
+TAIL = " end = Cast<to=7>(g) y = Slice(x, zero, end, one)"
+CONSTANTS = {"zero": [0], "one": [1], "half": 0.5, "three": 3.0, "most": 0.75, "tenth": 0.1, "two": 2.0, "odd": 0.61803}
+
+
+def cut_by(arithmetic):
+    return model("float[2,N] x", HEAD + arithmetic + TAIL, **CONSTANTS)
+
+
+@pytest.mark.parametrize("target", ["trt-7.1", "trt-8.2"])
+@pytest.mark.parametrize(
+    "arithmetic",
+    [
+        "g = Mul(f, most)",
+        "h = Mul(f, half) g = Ceil(h)",
+        "h = Mul(f, half) g = Round(h)",
+        "h = Div(f, three) k = Ceil(h) g = Mul(k, two)",
+        "h = Sub(three, f) k = Div(h, two) m = Floor(k) g = Add(m, f)",
+        "h = Div(f, three) k = Add(h, half) g = Floor(k)",
+        "h = Mul(f, half) g = Max(h, three)",
+        "h = Add(f, three) k = Mul(f, f) g = Div(k, h)",
+        "h = Mul(f, half) c = Greater(h, three) g = Where(c, h, two)",
+    ],
+)
+def test_float_arithmetic_on_a_length_becomes_integer_arithmetic(arithmetic, target):
+    proto = cut_by(arithmetic)
+    assert "integer-shapes" in {finding.rule for finding in errors(proto, target)}
+    result = fitted(proto, target, "integer-shapes")
+    assert not any(node.op_type == "Cast" and node.attribute[0].i == 1 for node in nodes(result))
+    for length in [*range(1, 20), 640, 1001]:
+        assert_same(proto, result, N=length)
+
+
+def test_floats_stay_where_the_release_takes_them_or_they_size_nothing():
+    untouched(cut_by("g = Mul(f, most)"), "trt-8.4")
+    untouched(model("float[2,N] x", HEAD + "g = Sqrt(f) y = Div(x, g)", **CONSTANTS), "trt-7.1")
+
+
+@pytest.mark.parametrize("arithmetic", ["g = Sqrt(f)", "g = Mul(f, odd)", "h = Div(f, three) g = Mul(h, three)"])
+def test_what_integers_cannot_repeat_is_refused(arithmetic):
+    assert "--input-shape" in refusal(cut_by(arithmetic), "trt-8.2")
+    assert ops(fitted(cut_by(arithmetic), "trt-8.2", input_shapes={"x": "2x9"}, feeds=None, reference=model("float[2,9] x", HEAD + arithmetic + TAIL, **CONSTANTS))).keys() <= {"Slice", "Identity"}  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("steps", "gone"),
+    [
+        ("d = Sub(n, five) end = Abs(d)", "Abs"),
+        ("d = Sub(n, five) end = Neg(d)", "Neg"),
+        ("c = Less(n, five) d = Not(c) e = Cast<to=7>(d) end = Add(e, one)", "Not"),
+        ("end = ReduceMean(s)", "ReduceMean"),
+    ],
+)
+def test_a_layer_that_cannot_give_a_shape_becomes_one_that_can(steps, gone):
+    proto = model(
+        "float[2,N] x", f"s = Shape(x) n = Gather(s, one) {steps} y = Slice(x, zero, end, one)", five=[5], **CONSTANTS
+    )
+    result = fitted(proto, "trt-8.2")
+    assert gone not in ops(result)
+    for length in range(1, 9):
+        assert_same(proto, result, N=length)
+
+
+def test_padding_that_pytorch_arranges_in_a_matrix_is_gathered_from_a_vector():
+    body = """
+        s = Shape(x) n = Gather(s, one) rest = Mod(n, four) extra = Add(rest, more) listed = Concat<axis=0>(one, extra, zero, zero)
+        pairs = Reshape(listed, matrix) flipped = Slice(pairs, back, least, zero, back)
+        sides = Transpose(flipped) pads = Reshape(sides, back) y = Pad(x, pads)
+    """
+    proto = model("float[2,N] x, int64[1] more", body, four=[4], matrix=[-1, 2], back=[-1], least=[-99], **CONSTANTS)
+    feeds = {"more": np.array([1])}
+    result = fitted(proto, "trt-8.2", "flat-shapes", feeds=feeds)
+    assert "Transpose" not in ops(result)
+    for target in ("trt-8.2", "trt-7.1"):
+        for length in (4, 7):
+            assert_same(proto, fitted(proto, target, feeds=feeds), feeds, N=length)
+    assert "Transpose" in ops(fitted(proto, "trt-8.6", feeds=feeds))
+
+
+def test_a_float_input_cannot_decide_a_shape_on_8_6():
+    proto = model("float[2,9] x, float[1] g", TAIL, **CONSTANTS)
+    assert "--set-input" in refusal(proto, "trt-8.6")
+    untouched(model("float[2,9] x, int64[1] end", "y = Slice(x, zero, end, one)", **CONSTANTS), "trt-8.6")
+
+
+def test_a_reciprocal_in_a_shape_becomes_a_division():
+    proto = cut_by("h = Reciprocal(f) k = Mul(h, two) g = Add(k, two)")
+    assert "Reciprocal" not in ops(fitted(proto, "trt-8.5", "shape-reciprocal"))
+    untouched(proto, "trt-8.6")
+
+
+def test_a_size_from_the_data_is_the_only_finding():
+    body = "r = Sigmoid(x) t = ReduceSum<keepdims=0>(r) g = Unsqueeze(t, zero)" + TAIL
+    assert [(f.rule, f.op_type) for f in errors(model("float[2,99] x", body, **CONSTANTS), "trt-8.2")] == [("data-dependent-shape", "Slice")]  # fmt: skip
+
+
+def test_a_chain_of_floats_is_one_finding():
+    (finding,) = errors(cut_by("h = Mul(f, odd) g = Floor(h)"), "trt-8.2")
+    assert (finding.op_type, finding.fixed) == ("Cast", False)
+
+
+def test_factors_cancel_so_that_32_bits_are_enough():
+    body = HEAD + "h = Mul(f, to) g = Div(h, rate)" + TAIL
+    result = fitted(model("float[2,N] x", body, to=8000.0, rate=16000.0, **CONSTANTS), "trt-8.2", "integer-shapes")
+    assert "Mul" not in ops(result) and constant(result, "Div", 1) == 2

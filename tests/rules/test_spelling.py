@@ -1,0 +1,158 @@
+"""The last pass."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+from support import assert_same, errors, fitted, model, nodes, ops, refusal, untouched, weights
+
+import onnxfit
+
+
+def attributes(proto, op_type):
+    node = next(node for node in nodes(proto) if node.op_type == op_type)
+    return {a.name: helper.get_attribute_value(a) for a in node.attribute}
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "op_type", "written"),
+    [
+        ("int32[3,3] x", "y = Trilu(x)", "Trilu", {"upper": 1}),
+        ("float[1,1,4,4] x, float[1,1,2,2] w", "y = Conv(x, w)", "Conv", {"kernel_shape": [2, 2]}),
+        ("float[2,2,3] x", "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)", "QuantizeLinear", {"axis": 1}),
+        ("float[1,1,6,6] x", "y = RoiAlign(x, r, b)", "RoiAlign", {"sampling_ratio": 0}),
+    ],
+)
+def test_a_default_that_a_parser_misreads_is_written(inputs, body, op_type, written):
+    proto = model(inputs, body, 16, s=[0.5, 0.02], z=np.zeros(2, np.int8), r=[[0.0, 0, 4, 4]], b=[0])
+    assert [finding.rule for finding in errors(proto, "trt-8.5")][:1] == ["explicit-defaults"]
+    assert attributes(fitted(proto, "trt-8.5"), op_type) == written
+
+
+def test_scatter_nd_loses_an_idle_reduction():
+    proto = model("float[4] x, int64[1,1] i, float[1] u", 'y = ScatterND<reduction="none">(x, i, u)', 16)
+    assert attributes(fitted(proto, "trt-10.3", feeds={"i": np.array([[2]])}), "ScatterND") == {}
+
+
+def test_simplify_spells_nothing():
+    proto = model("int32[3,3] x", "y = Trilu(x)", 16)
+    assert attributes(onnxfit.simplify(proto).model, "Trilu") == {}
+
+
+def test_blanks_are_dropped_or_filled():
+    body = 'a = Conv(x, w, "") b = Slice(a, one, three, "", one) c = Reshape(b, rows) "", y = RNN<hidden_size=2>(c, v, r, "", "", h)'
+    constants = {"w": weights(1, 1, 1, 1), "v": weights(1, 2, 3), "r": weights(1, 2, 2), "h": weights(1, 3, 2)}
+    proto = model("float[3,1,3,3] x", body, one=[1], three=[3], rows=[2, 3, 3], **constants)
+    assert {finding.rule for finding in errors(proto, "trt-8.2")} == {"no-blanks", "explicit-inputs", "blank-outputs"}
+    by_type = {node.op_type: node for node in nodes(fitted(proto, "trt-8.2"))}
+    assert len(by_type["Conv"].input) == 2 and all(by_type["Slice"].input) and all(by_type["RNN"].output)
+
+
+def test_halves_are_stored_raw():
+    proto = model("float16[3] x", "y = Add(x, w)", infer=False, outputs="float16[3] y")
+    proto.graph.initializer.append(helper.make_tensor("w", onnx.TensorProto.FLOAT16, [3], [1.5, 2, 3]))
+    assert [(f.rule, f.silent) for f in errors(proto, "trt-8.2")] == [("raw-data", True)]
+    assert errors(proto, "trt-8.5") == []
+    assert fitted(proto, "trt-8.2").graph.initializer[0].raw_data == np.float16([1.5, 2, 3]).tobytes()
+
+
+def test_a_bool_constant_becomes_a_comparison_that_stays_unfolded():
+    proto = model("float[3] x", "y = Where(m, x, z)", m=[True, False, True], z=0.0)
+    result = fitted(proto, "trt-7.1", "bool-constant")
+    assert ops(result) == {"Greater": 1, "Where": 1} == ops(fitted(result, "trt-7.1"))
+    untouched(proto, "trt-8.2")
+
+
+def test_a_constant_output_comes_from_an_identity():
+    proto = model("float[2,3] x", "y = Shape(x) z = Relu(x)", outputs="y, z")
+    assert ops(fitted(proto, "trt-7.1", "constant-output")) == {"Identity": 1, "Relu": 1}
+    assert ops(fitted(proto, "trt-8.5")) == {"Constant": 1, "Relu": 1}
+
+
+def test_an_empty_constant_is_cut_from_a_full_one():
+    proto = model("float[2,3] x", "y = Gather(x, none) z = Relu(x)", outputs="y, z", none=np.zeros(0, np.int64))
+    assert ops(fitted(proto, "trt-8.2", "empty-constant")) == {"Gather": 1, "Slice": 1, "Relu": 1}
+    to_scalar = model("float[1,1] x", "y = Reshape(x, none)", none=np.zeros(0, np.int64))
+    assert ops(fitted(to_scalar, "trt-8.2", "empty-shape")) == {"Squeeze": 1}
+    untouched(to_scalar, "trt-8.5")
+
+
+def test_an_identity_keeps_the_name_of_an_input():
+    body = "q = QuantizeLinear({}, s, z) y = DequantizeLinear(q, s, z)"
+    constants = {"s": 0.5, "z": np.int8(0)}
+    result = fitted(model("float[3] x", body.format("x"), 11, **constants), "trt-7.1", "identity-first")
+    assert [node.op_type for node in nodes(result)] == ["Identity", "QuantizeLinear", "DequantizeLinear"]
+    untouched(model("float[3] x", "r = Relu(x) " + body.format("r"), 11, **constants), "trt-7.1")
+
+
+def test_an_input_that_is_an_output_is_refused():
+    proto = model("float[3] x", "y = Relu(x)", outputs="y, float[3] x")
+    assert "--outputs" in refusal(proto, "trt-8.2")
+    assert onnxfit.fix(proto, "onnxruntime").ok
+
+
+@pytest.mark.parametrize(("first", "names"), [("p, q = Split(x)", ["a.1", "a_1"]), ("p = Tanh(x)", ["a", "a_1"])])
+def test_only_a_node_of_several_layers_is_renamed(first, names):
+    proto = model("float[4] x", f"[a] {first} [a_1] y = Neg(p)", 11)
+    assert [node.name for node in nodes(fitted(proto, "trt-7.1"))] == names
+    assert [f.rule for f in errors(proto, "trt-7.1")] == ["layer-names"][: names != ["a", "a_1"]]
+
+
+BRANCHES = """y, z = If(c) <
+    then_branch = t () => (float[3] a, float[3] b) { b = Tanh(x) a = Neg(b) },
+    else_branch = e () => (float[3] d, float[3] f) { d = Relu(x) f = Exp(x) }>"""
+
+
+@pytest.mark.parametrize("target", ["trt-8.2", "trt-8.5"])
+def test_each_branch_ends_with_its_results_in_order(target):
+    proto = model("float[3] x, bool c", BRANCHES, outputs="y, z")
+    assert [(f.rule, f.silent) for f in errors(proto, target)][-1] == ("branch-results", True)
+    result = fitted(proto, target)
+    for branch in (attribute.g for attribute in result.graph.node[0].attribute):
+        assert [(node.op_type, node.output[0]) for node in branch.node[-2:]] == [
+            ("Identity", v.name) for v in branch.output
+        ]
+    for condition in (True, False):
+        assert_same(proto, result, {"c": np.array(condition)})
+    untouched(proto, "trt-10.3")
+
+
+def test_on_8_6_each_result_gets_an_if():
+    proto = model("float[3] x, bool c", BRANCHES, outputs="y, z")
+    result = fitted(proto, "trt-8.6", "one-result")
+    assert [len(node.output) for node in result.graph.node] == [1, 1] and ops(result)["Exp"] == 1
+    for condition in (True, False):
+        assert_same(proto, result, {"c": np.array(condition)})
+
+
+BOUNDS = [-(2**63), -9, -5, -2, -1, 0, 1, 3, 5, 9]
+
+
+@pytest.mark.parametrize("length", ["5", "N"])
+@pytest.mark.parametrize("step", [1, 2, -1, -2])
+def test_slices_keep_their_elements_at_every_length(length, step, random):
+    start, end = (int(random.choice(BOUNDS)) for _ in range(2))
+    proto = model(f"float[2,{length}] x", "y = Slice(x, a, b, one, s)", a=[start], b=[end], one=[1], s=[step])
+    result = onnxfit.fix(proto, "trt-7.1", verify=False).model
+    assert errors(result, "trt-7.1") == []
+    for size in range(1, 8):
+        assert_same(proto, result, N=size)
+
+
+def test_a_slice_whose_bounds_can_cross_is_cut_in_two():
+    def sliced(length):
+        return model(f"float[{length}] x", "y = Slice(x, one, back)", one=[1], back=[-1])
+
+    assert ops(fitted(sliced("N"), "trt-8.2", "slice-bounds")) == {"Slice": 2}
+    untouched(sliced("5"), "trt-8.2")
+    untouched(sliced("N"), "trt-8.4")
+
+
+def test_a_fixed_length_between_computed_bounds_is_stated():
+    body = "s = Shape(x) a = Div(s, two) b = Add(a, {}) p = Slice(w, a, b) y = Relu(p)"
+    fixed = model(
+        "float[N] x", "g = Concat<axis=0>(x, x, x) " + body.format("one").replace("(w,", "(g,"), one=[1], two=[2]
+    )
+    assert ops(fitted(fixed, "trt-8.5", "stated-lengths"))["Reshape"] == 1
+    varying = model("float[N] x", "g = Concat<axis=0>(x, x, x) " + body.format("s").replace("(w,", "(g,"), two=[2])
+    assert "Reshape" not in ops(fitted(varying, "trt-8.5"))
