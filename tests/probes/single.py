@@ -4,13 +4,13 @@ from contextlib import suppress
 from functools import cache
 from random import Random
 
-from probes import contexts
+from probes import contexts, edges
 from probes.builder import Builder
 from probes.graph import schema_of
 from probes.operators import MAKERS
 from probes.probe import FAILED_DRAW, finish
 
-OPERATORS = sorted(MAKERS)
+OPERATORS = sorted([*MAKERS, "Edge"])
 OPSETS = {9: 2, 10: 2, 11: 9, 12: 1, 13: 8, 14: 1, 16: 1, 17: 4, 18: 3, 19: 1, 20: 1, 21: 1, 22: 1, 24: 1}
 NAMINGS = {"plain": 11, "none": 7, "awkward": 2}
 _CONTEXTS = {
@@ -55,7 +55,8 @@ def default_count(op):
 
 
 def ids(operators=OPERATORS, count=None):
-    return [f"{op}-{index}" for op in operators for index in range(count or default_count(op))]
+    counts = {op: edges.COUNT if op == "Edge" else count or default_count(op) for op in operators}
+    return [f"{op}-{index}" for op in operators for index in range(counts[op])]
 
 
 @cache
@@ -72,6 +73,8 @@ def opsets_of(op):
 def probe(probe_id, seed=0):
     """None if no draw gives a valid model that runs."""
     random, (op, _, index) = Random(f"{probe_id} {seed}"), probe_id.rpartition("-")
+    if op == "Edge":
+        return edges.edge(probe_id)
     for theme in [_THEMES.get(int(index), {})] * _DRAWS + [{}] * _DRAWS:
         with suppress(*FAILED_DRAW):
             return _draw(random, probe_id, op, **theme)
