@@ -109,3 +109,17 @@ def test_factors_cancel_so_that_32_bits_are_enough():
     body = HEAD + "h = Mul(f, to) g = Div(h, rate)" + TAIL
     result = fitted(model("float[2,N] x", body, to=8000.0, rate=16000.0, **CONSTANTS), "trt-8.2", "integer-shapes")
     assert "Mul" not in ops(result) and constant(result, "Div", 1) == 2
+
+
+@pytest.mark.parametrize(("length", "is_dynamic"), [("N", True), (5, False)])
+def test_one_element_of_a_dynamic_axis_is_dynamic_to_a_parser(length, is_dynamic):
+    body = "s = Slice(x, zero, one, zero) t = Tanh(s) y = GatherElements<axis=1>(t, i)"
+    proto = model(f"float[{length},3] x", body, zero=[0], one=[1], i=[[2, 0]])
+    assert ("GatherElements" in ops(fitted(proto, "trt-8.0"))) != is_dynamic
+
+
+def test_a_bool_input_cannot_decide_a_shape():
+    body = "n = Where({}, one, two) y = Tile(x, n)"
+    assert "--set-input" in refusal(model("float[3] x, bool[1] c", body.format("c"), one=[1], two=[2]), "trt-8.5")
+    compared = model("float[3] x, int32[1] k", "c = Less(k, z) " + body.format("c"), one=[1], two=[2], z=np.int32(1))
+    assert "Tile" in ops(fitted(compared, "trt-8.5"))

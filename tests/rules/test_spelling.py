@@ -156,3 +156,24 @@ def test_a_fixed_length_between_computed_bounds_is_stated():
     assert ops(fitted(fixed, "trt-8.5", "stated-lengths"))["Reshape"] == 1
     varying = model("float[N] x", "g = Concat<axis=0>(x, x, x) " + body.format("s").replace("(w,", "(g,"), two=[2])
     assert "Reshape" not in ops(fitted(varying, "trt-8.5"))
+
+
+def test_the_weights_of_two_unrolled_layers_get_names_that_cannot_collide():
+    activations = 'activations=["Affine", "Tanh", "Tanh", "Affine", "Tanh", "Tanh"]'
+    factors = "activation_alpha=[0.3, 0.3], activation_beta=[0.4, 0.4]"
+    body = f'"", y = LSTM<hidden_size=2, direction="bidirectional", {activations}, {factors}>(x, w, r, b)'
+    r = np.arange(32, dtype=np.float32).reshape(2, 8, 2) / 32
+    result = fitted(model("float[3,1,2] x, float[2,8,2] w", body, 11, r=r, b=weights(2, 16)), "trt-7.1")
+    names = {node.input[1] for node in nodes(result) if node.op_type == "Gemm"}
+    assert len(names) == 2 and not any(b.startswith(a + "_") for a in names for b in names)
+
+
+@pytest.mark.parametrize("shape", [(4, 8), (2, 2, 2, 2, 2)])
+def test_a_constant_that_the_parser_cannot_transpose(shape):
+    perm = list(range(len(shape)))[::-1]
+    body = f"t = Transpose<perm={perm}>(c) y = Add(x, t)"
+    for dtype, name in ((np.int32, "int32"), (np.float32, "float")):
+        proto = model(f"{name}[1] x", body, c=np.arange(32, dtype=dtype).reshape(shape))
+        assert bool(errors(proto, "trt-8.2")) == (dtype is np.int32 or len(shape) > 4)
+        assert not errors(proto, "trt-8.4")
+        assert not errors(fitted(proto, "trt-8.2"), "trt-8.2")

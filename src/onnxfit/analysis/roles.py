@@ -48,6 +48,22 @@ def is_weight(value: Value, release: Target) -> bool:
     return value.is_literal
 
 
+def is_seen_as_static(value: Value) -> bool:
+    """A Slice of a dynamic axis can have a fixed length, but to a parser it is dynamic, and so is what follows."""
+    pending, seen = [value], {value}
+    for current in pending:
+        node = current.producer
+        if node is None or current.is_constant or not current.is_static or node.op in ("Shape", "Size"):
+            continue
+        if node.op == "Slice" and not node.inputs[0].is_static:
+            return False
+        if not (node.op == "Reshape" and node.inputs[1].is_literal and (node.inputs[1].array > 0).all()):
+            new = [x for x in node.inputs if x and x not in seen]
+            seen.update(new)
+            pending += new
+    return value.is_static
+
+
 def shape_tensors(
     nodes: Iterable[Node], fetches: bool, more: Iterable[Value] = (), known: Container[Value] = ()
 ) -> set[Value]:

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from onnxfit.analysis.roles import is_weight
+from onnxfit.analysis.roles import is_seen_as_static, is_weight
 from onnxfit.graph.node import Node
 from onnxfit.graph.schema import NEWEST_OPSET, schema_of
 from onnxfit.graph.value import Unknown, Value
@@ -139,7 +139,7 @@ class Site:
             yield Mismatch(Aspect.TYPE, name, value.dtype, position)
         if operand.ranks is not None and value.rank not in operand.ranks:
             yield Mismatch(Aspect.RANK, name, value.rank, position)
-        if "static" in operand.flags and not value.is_static:
+        if "static" in operand.flags and not is_seen_as_static(value):
             yield Mismatch(Aspect.STATIC, name, position=position)
 
     def _operands(self, form: Form, position: int) -> list[Operand]:

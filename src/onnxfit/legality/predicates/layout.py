@@ -48,6 +48,13 @@ def names_its_axes(node: Node) -> bool:
 
 
 @predicate
+def transposes_floats_of_four_axes_at_most(node: Node) -> bool:
+    """Its data is FLOAT or FLOAT16, with no more than four axes."""
+    x = node.inputs[0]
+    return x.dtype in (dtypes.FLOAT, dtypes.FLOAT16) and len(x.shape or ()) <= 4
+
+
+@predicate
 def transposes_a_float_matrix(node: Node) -> bool:
     """It swaps the two axes of a matrix of floats."""
     x = node.inputs[0]

@@ -4,6 +4,7 @@ from onnxfit.analysis.dependence import reads_data, sizing_inputs
 from onnxfit.analysis.roles import shape_tensors
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
+from onnxfit.graph.value import Value
 from onnxfit.legality.predicates import predicate
 
 
@@ -36,5 +37,14 @@ def gives_64_elements_at_most(node: Node) -> bool:
 @predicate
 def is_sized_by_no_float_input(node: Node) -> bool:
     """Plain arithmetic leads from no input of floats to the shape of its output."""
-    sources = (value for value in shape_tensors([node], fetches=True) if value.producer is None)
-    return all(value.is_constant or value.dtype not in dtypes.FLOATS for value in sources)
+    return not any(value.dtype in dtypes.FLOATS for value in _sizing_sources(node))
+
+
+@predicate
+def is_sized_by_no_bool_input(node: Node) -> bool:
+    """Plain arithmetic leads from no BOOL input to the shape of its output."""
+    return not any(value.dtype == dtypes.BOOL for value in _sizing_sources(node))
+
+
+def _sizing_sources(node: Node) -> list[Value]:
+    return [value for value in shape_tensors([node], fetches=True) if value.producer is None and not value.is_constant]

@@ -39,7 +39,7 @@ def branches(node: Node, op: Builder) -> Results:
 
 
 def _has_an_empty_branch(node: Node, context: Context) -> bool:
-    return any(all(0 in value.dims for value in branch.outputs) for branch in node.subgraphs)
+    return sum(all(0 in value.dims for value in branch.outputs) for branch in node.subgraphs) == 1
 
 
 @lowering(

@@ -129,10 +129,14 @@ def layer_names(context: Context) -> Iterator[ModelFinding]:
             yield ModelFinding(
                 f"two {op} nodes without a name give layers of one name", partial(_rename, node, names), node, limit
             )
-    names.update(node.inputs[1].name for node in nodes if node.op == "Gemm" and node.inputs[1].is_literal)
+    matrices = {node: node.inputs[1] for node in nodes if node.op == "Gemm" and node.inputs[1].is_literal}
+    names.update(weights.name for weights in matrices.values())
     numbered = {match[1] for name in names if (match := re.fullmatch(r"(.*)_\d+", name, re.DOTALL))}
+    # Weights that share a name are numbered when the file is written.
+    namesakes = Counter(weights.name for weights in set(matrices.values()))
+    numbered.update(name for name, number in namesakes.items() if 1 < number < names[name])
     for node in nodes:
-        weights = node.inputs[1] if node.op == "Gemm" and node.inputs[1].is_literal else None
+        weights = matrices.get(node)
         if weights and weights.name in numbered and names[weights.name] > 1:
             yield ModelFinding(_clash(weights.name), partial(_rename, weights, names), node, limit, severity)
         several = node.op in _SEVERAL_LAYERS or (node.op in _ONE_FOR_EACH_PAIR and len(node.inputs) > 2)
