@@ -123,3 +123,12 @@ def test_a_bool_input_cannot_decide_a_shape():
     assert "--set-input" in refusal(model("float[3] x, bool[1] c", body.format("c"), one=[1], two=[2]), "trt-8.5")
     compared = model("float[3] x, int32[1] k", "c = Less(k, z) " + body.format("c"), one=[1], two=[2], z=np.int32(1))
     assert "Tile" in ops(fitted(compared, "trt-8.5"))
+
+
+def test_the_least_end_of_a_backward_slice_is_known_only_as_a_constant():
+    given = {"starts": [1, 4], "axes": [0, 1], "steps": [1, -1]}
+    cut = " y = Slice(x, starts, ends, axes, steps)"
+    body = "s = Shape(x) n = Gather(s, zero) ends = Concat<axis=0>(n, least)" + cut
+    result = fitted(model("float[N,5] x", body, 11, zero=[0], least=[-(2**31)], **given), "trt-7.1", "slice-bounds")
+    assert ops(result)["Slice"] > 1
+    assert ops(fitted(model("float[N,5] x", cut, 11, ends=[2**31 - 1, -(2**31)], **given), "trt-7.1"))["Slice"] == 1

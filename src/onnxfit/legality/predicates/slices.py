@@ -23,24 +23,27 @@ def cuts_one_axis_or_all_in_order(node: Node) -> bool:
 
 @predicate
 def steps_back_within_bounds(node: Node) -> bool:
-    """A negative step starts inside the axis, and ends inside it or, for a step of -1, at the least INT32."""
+    """A negative step starts inside the axis, and ends inside it or, for a step of -1, at a constant least INT32."""
     steps = node.operand("steps")
     if not steps or bounds_of(steps)[0] > 0:
         return True
-    return all(_is_forward(cut) or _is_within(cut, node.inputs[0].dims[axis]) for axis, cut in cuts_of(node).items())
+    sizes, has_constant_ends = node.inputs[0].dims, node.inputs[2].is_literal
+    return all(
+        _is_forward(cut) or _is_within(cut, sizes[axis], has_constant_ends) for axis, cut in cuts_of(node).items()
+    )
 
 
 def _is_forward(cut: Cut) -> bool:
     return cut.step is not None and dim.at_least(cut.step, 0)
 
 
-def _is_within(cut: Cut, size: Dim) -> bool:
+def _is_within(cut: Cut, size: Dim, has_constant_ends: bool) -> bool:
     start, end, step = cut
     if start is None or end is None:
         return False
     starts_inside = dim.at_least(-1, start) or dim.at_least(size - 1, start)
     if isinstance(end, int) and end <= INT32_MIN:
-        return starts_inside and step == -1
+        return starts_inside and step == -1 and has_constant_ends
     return starts_inside and dim.at_least(end + size, 0)
 
 
