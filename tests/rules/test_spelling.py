@@ -177,3 +177,11 @@ def test_a_constant_that_the_parser_cannot_transpose(shape):
         assert bool(errors(proto, "trt-8.2")) == (dtype is np.int32 or len(shape) > 4)
         assert not errors(proto, "trt-8.4")
         assert not errors(fitted(proto, "trt-8.2"), "trt-8.2")
+
+
+@pytest.mark.parametrize(("last", "first"), [("a", "a_1.1"), ("b", "a_1")])
+def test_a_quantiser_cannot_bear_the_name_of_a_numbered_layer(last, first):
+    body = f"[a_1] q = QuantizeLinear<axis=0>(x, s, z) [d] d = DequantizeLinear<axis=0>(q, s, z) [{last}] y = Shrink(d)"
+    proto = model("float[3] x", body, s=0.5, z=np.int8(0))
+    assert [node.name for node in nodes(fitted(proto, "trt-8.5"))] == [first, "d", last]
+    assert ("quantiser-names" in [f.rule for f in errors(proto, "trt-8.5")]) == (last == "a")

@@ -23,6 +23,8 @@ from onnxfit.targets.limits import Limit
 # TensorRT 7 gives these several layers, and numbers them `name`, `name_1` and so on.
 _SEVERAL_LAYERS = frozenset(["GRU", "LSTM", "RNN", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "Split"])
 _ONE_FOR_EACH_PAIR = frozenset({"Max", "Mean", "Min", "Sum"})
+_QUANTISING = ("QuantizeLinear", "DequantizeLinear")
+_NUMBERED = re.compile(r"(.*)_\d+", re.DOTALL)
 _BRANCH_LIMITS = "branch-layers branch-names branch-results"
 
 
@@ -124,14 +126,14 @@ def layer_names(context: Context) -> Iterator[ModelFinding]:
     names = Counter(node.name for node in nodes if node.name)
     if any(number > 1 for number in names.values()):
         yield ModelFinding("nodes share a name", partial(name_nodes, nodes), severity=Severity.NOTE)
-    for op in ("QuantizeLinear", "DequantizeLinear") if limit else ():
+    for op in _QUANTISING if limit else ():
         for node in [node for node in nodes if node.op == op and not node.name][1:]:
             yield ModelFinding(
                 f"two {op} nodes without a name give layers of one name", partial(_rename, node, names), node, limit
             )
     matrices = {node: node.inputs[1] for node in nodes if node.op == "Gemm" and node.inputs[1].is_literal}
     names.update(weights.name for weights in matrices.values())
-    numbered = {match[1] for name in names if (match := re.fullmatch(r"(.*)_\d+", name, re.DOTALL))}
+    numbered = {match[1] for name in names if (match := _NUMBERED.fullmatch(name))}
     # Weights that share a name are numbered when the file is written.
     namesakes = Counter(weights.name for weights in set(matrices.values()))
     numbered.update(name for name, number in namesakes.items() if 1 < number < names[name])
@@ -142,6 +144,19 @@ def layer_names(context: Context) -> Iterator[ModelFinding]:
         several = node.op in _SEVERAL_LAYERS or (node.op in _ONE_FOR_EACH_PAIR and len(node.inputs) > 2)
         if node.name in numbered and (several or names[node.name] > 1):
             yield ModelFinding(_clash(node.name), partial(_rename, node, names), node, limit, severity)
+
+
+@model_rule("quantiser-names", Stage.SPELL, rank=3)
+def quantiser_names(context: Context) -> Iterator[ModelFinding]:
+    """TensorRT 8 keeps layer names apart, except those of Q/DQ nodes. One named `a_1` beside a node `a` is renamed."""
+    limit = context.limit("quantiser-name")
+    nodes = list(context.model.graph.walk()) if limit else []
+    names = {node: node.name or node.outputs[0].name for node in nodes if node.outputs}
+    others, taken = {name for node, name in names.items() if node.op not in _QUANTISING}, Counter(names.values())
+    for node, name in names.items():
+        match = _NUMBERED.fullmatch(name)
+        if node.op in _QUANTISING and match and match[1] in others:
+            yield ModelFinding(_clash(match[1]), partial(_rename, node, taken), node, limit)
 
 
 def _clash(name: str) -> str:
