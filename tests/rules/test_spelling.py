@@ -185,3 +185,10 @@ def test_a_quantiser_cannot_bear_the_name_of_a_numbered_layer(last, first):
     proto = model("float[3] x", body, s=0.5, z=np.int8(0))
     assert [node.name for node in nodes(fitted(proto, "trt-8.5"))] == [first, "d", last]
     assert ("quantiser-names" in [f.rule for f in errors(proto, "trt-8.5")]) == (last == "a")
+
+
+@pytest.mark.parametrize(("target", "reshapes"), [("trt-8.2", 1), ("trt-10.3", 0)])
+def test_a_reversed_sequence_keeps_its_fixed_length(target, reshapes):
+    body = "r = ReverseSequence<batch_axis=0, time_axis=1>(x, n) y = Conv(r, w)"
+    result = fitted(model("float[2,3,4,4] x", body, n=[3, 2], w=weights(2, 3, 1, 1)), target)
+    assert ops(result)["Reshape"] == reshapes

@@ -79,12 +79,18 @@ def is_ordered(cut: Cut, size: Dim) -> bool:
 
 
 @predicate
+def has_its_shape_restated(node: Node) -> bool:
+    """Only Reshapes to constant shapes read the result."""
+    return all(reader.op == "Reshape" and reader.inputs[1].is_literal for reader in node.output.consumers)
+
+
+@predicate
 def hides_no_fixed_length(node: Node) -> bool:
     """No computed bounds give a fixed length, unless only Reshapes to constant shapes read the result."""
-    readers, axes = node.output.consumers, node.operand("axes")
+    axes = node.operand("axes")
     if node.output.shape is None or (axes and not axes.is_constant) or not node.inputs[1].is_static:
         return True
-    if all(reader.op == "Reshape" and reader.inputs[1].is_literal for reader in readers):
+    if has_its_shape_restated(node):
         return True
     computed = [axis for axis, cut in cuts_of(node).items() if not all(isinstance(bound, int) for bound in cut)]
     return not any(isinstance(size := node.output.dims[axis], int) and size > 0 for axis in computed)

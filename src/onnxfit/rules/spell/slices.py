@@ -77,7 +77,7 @@ def _backward(op: Builder, x: Value, axis: int, start: Length, end: Length, step
     return _in_two_steps(op, op.reverse(x, axis), axis, start, end, step)
 
 
-@spelling("stated-lengths", "Slice", "hidden-length", rank=2)
+@spelling("stated-lengths", "ReverseSequence Slice", "hidden-length reversed-length", rank=2)
 def stated_lengths(node: Node, op: Builder) -> Results | None:
     """A parser takes the length between two computed bounds for dynamic. Where it is fixed, a Reshape says so."""
     if not op.mismatches:
