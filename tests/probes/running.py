@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from copy import deepcopy
 
 import numpy as np
 import onnxruntime
@@ -11,6 +12,7 @@ from onnx.reference.op_run import OpRun
 
 onnxruntime.set_default_logger_severity(4)
 
+_RANDOM = ("Bernoulli", "Multinomial", "Random")
 _NO_KERNEL = re.compile(
     r"NOT_IMPLEMENTED|Batchwise recurrent|Unsupported pooling size|mode only supports|official support"
     r"|size_ % 2|NumDimensions\(\) == 4"
@@ -30,8 +32,28 @@ class LRN(OpRun):
         return ((x / (bias + alpha / size * np.stack(sums, 1)) ** beta).astype(x.dtype),)
 
 
+def _seeded(model):
+    """The generator draws by the values that it sees, so random operators have to give the same ones each time."""
+    if not _unseeded_nodes(model.graph):
+        return model
+    model = deepcopy(model)
+    for node in _unseeded_nodes(model.graph):
+        node.attribute.append(helper.make_attribute("seed", 1.0))
+    return model
+
+
+def _unseeded_nodes(graph):
+    found = []
+    for node in graph.node:
+        if node.op_type.startswith(_RANDOM) and all(attribute.name != "seed" for attribute in node.attribute):
+            found.append(node)
+        found += [inner for attribute in node.attribute for inner in _unseeded_nodes(attribute.g)]
+    return found
+
+
 def run(model, feeds, or_reference=True):
     """The outputs by name, for each feed. The reference has faults, such as in Loop, so it suits only small models."""
+    model = _seeded(model)
     names, options = [output.name for output in model.graph.output], onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
