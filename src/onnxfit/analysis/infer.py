@@ -192,8 +192,10 @@ def _declared_shape(value: Value) -> Partial | None:
 def _scanned_shape(node: Node, index: int) -> Partial | None:
     """What a Scan's body gets of one input: all of a state, and one step of any other."""
     shape, position = node.input(index).shape, index - (len(node.inputs) - node.attr("num_scan_inputs", 0))
-    if shape is None or node.since < 9 or position < 0:
-        return shape if node.since >= 9 else None
+    if node.since < 9:
+        return None
+    if shape is None or position < 0:
+        return shape
     axis = (node.ints("scan_input_axes")[position:] or [0])[0]
     return [size for k, size in enumerate(shape) if axis not in (k, k - len(shape))]
 

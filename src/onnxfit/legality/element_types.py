@@ -13,7 +13,7 @@ from onnxfit.legality.mismatch import Aspect, Mismatch, Severity
 from onnxfit.targets.limits import limits
 from onnxfit.targets.releases import Target, onnxruntime_types
 
-_CONVERTING = frozenset({"Cast", "CastLike", "Constant", "QuantizeLinear", "DequantizeLinear"})
+CONVERTING = frozenset({"Cast", "CastLike", "Constant", "QuantizeLinear", "DequantizeLinear"})
 
 
 @cache
@@ -45,7 +45,7 @@ def accepts_type(node: Node, position: int, dtype: int, target: Target, shape_te
 
 
 def kernel_mismatches(node: Node, target: Target) -> Iterator[Mismatch]:
-    if node.op in _CONVERTING or node.schema is None:
+    if node.op in CONVERTING or node.schema is None:
         return
     # The user's own node is no obstacle for TensorRT; it only cannot be verified.
     is_harmless = node.proto is not None and all(member.is_tensorrt for member in target.members)
@@ -61,7 +61,7 @@ def unheld_types(node: Node, release: Target) -> Iterator[Mismatch]:
     flowing, inner = flowing_types(release), limits()["inner-type"]
     if node.op == "Cast":
         yield from _unheld_by_a_cast(node, release)
-    for position, value in enumerate(node.inputs if node.op not in _CONVERTING else ()):
+    for position, value in enumerate(node.inputs if node.op not in CONVERTING else ()):
         only_measured = node.op in ("Shape", "Size") and value.producer is None
         if value.dtype and value.dtype not in flowing and not only_measured:
             yield Mismatch(Aspect.TYPE, found=value.dtype, position=position, limit=inner)

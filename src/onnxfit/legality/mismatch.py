@@ -65,6 +65,11 @@ class Mismatch:
     limit: Limit | None = None  # None where the node is outside even the operator's widest form.
     severity: Severity = Severity.ERROR
 
+    @property
+    def is_grave(self) -> bool:
+        """Whether the node cannot stay as it is."""
+        return self.severity is Severity.ERROR or self.aspect is Aspect.UNSPELLABLE
+
     def message(self) -> str:
         if self.aspect not in (Aspect.TYPE, Aspect.RESULT_TYPE, Aspect.KERNEL) or not isinstance(self.found, int):
             return self.limit.summary if self.limit else self._sentence(self.found)

@@ -9,7 +9,6 @@ import numpy as np
 from onnxfit.graph import dtypes
 from onnxfit.graph.dim import INT32_MAX, INT32_MIN
 from onnxfit.graph.value import Value
-from onnxfit.legality.mismatch import Aspect, Severity
 from onnxfit.rewrite.emitter import Emitter
 from onnxfit.rewrite.rule import Refusal
 
@@ -118,8 +117,7 @@ class Builder(Emitter):
     def is_accepted(self, value: Value) -> bool:
         """Whether the target takes the node that makes a value. One that is tried and not used is dropped."""
         assert value.producer
-        found = self.context.mismatches(value.producer)
-        return not any(m.severity is Severity.ERROR or m.aspect is Aspect.UNSPELLABLE for m in found)
+        return not any(mismatch.is_grave for mismatch in self.context.mismatches(value.producer))
 
     def afford(self, elements: int = 0, nodes: int = 0) -> None:
         """Refuse a rewrite that would be too large to be of use."""

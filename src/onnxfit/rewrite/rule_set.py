@@ -28,8 +28,7 @@ class RuleSet:
     def answers(self, rule: Rule, mismatch: Mismatch, node: Node) -> bool:
         """Whether the rule names the mismatch, or does away with the operator where no spelling would do."""
         if not _names(rule, mismatch):
-            is_grave = mismatch.severity is Severity.ERROR or mismatch.aspect is Aspect.UNSPELLABLE
-            if ANY not in rule.cures or not is_grave or mismatch.aspect in _LIGHT:
+            if ANY not in rule.cures or not mismatch.is_grave or mismatch.aspect in _LIGHT:
                 return False
             if any(_names(spelling, mismatch) for spelling in self._curing(node.op, (Stage.SPELL,))):
                 return False

@@ -42,6 +42,10 @@ def _huge(b):
     return b.subject, kernel
 
 
+def _kernel_and_group(b, kernel, group):
+    return {"kernel_shape": b.pick(kernel, kernel, None), "group": group if group > 1 else b.maybe(1)}
+
+
 def _weights(b, shape, fan_in):
     bound = 1 / math.sqrt(fan_in)
     return b.tensor(shape, span=(-bound, bound))
@@ -64,15 +68,7 @@ def conv(b, op):
     bias = b.tensor([maps]) if b.chance(0.6) else None
     if op == "FusedConv":
         options |= {"domain": "com.microsoft", "activation": b.pick("Relu", "Sigmoid")}
-    return b.node(
-        op,
-        x,
-        weights,
-        bias,
-        kernel_shape=b.pick(kernel, kernel, None),
-        group=group if group > 1 else b.maybe(1),
-        **options,
-    )
+    return b.node(op, x, weights, bias, **_kernel_and_group(b, kernel, group), **options)
 
 
 @maker("ConvTranspose")
@@ -92,15 +88,7 @@ def conv_transpose(b, op):
         _weights(b, [channels, maps, *kernel], channels),
         b.tensor([maps * group]) if b.chance(0.6) else None,
     )
-    return b.node(
-        op,
-        x,
-        weights,
-        bias,
-        kernel_shape=b.pick(kernel, kernel, None),
-        group=group if group > 1 else b.maybe(1),
-        **options,
-    )
+    return b.node(op, x, weights, bias, **_kernel_and_group(b, kernel, group), **options)
 
 
 @maker("DeformConv")

@@ -7,6 +7,8 @@ from onnxfit.graph.node import OUTPUTS, Node
 from onnxfit.legality.predicates import predicate
 from onnxfit.targets.forms import TYPE_WORDS
 
+QUANTISING = ("QuantizeLinear", "DequantizeLinear")
+
 
 def quantised_type(node: Node) -> int:
     return node.output.dtype if node.op == "QuantizeLinear" else node.inputs[0].dtype

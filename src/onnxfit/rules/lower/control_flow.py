@@ -8,15 +8,7 @@ from onnxfit.graph.value import Value
 from onnxfit.ops.generate import is_random
 from onnxfit.rewrite.builder import MOST_NEW_NODES, Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import (
-    Finding,
-    Refusal,
-    Results,
-    Severity,
-    decomposition,
-    lowering,
-    rule,
-)
+from onnxfit.rewrite.rule import Finding, Refusal, Results, Severity, decomposition, lowering, rule
 
 
 @lowering(

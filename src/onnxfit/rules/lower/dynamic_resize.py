@@ -70,7 +70,8 @@ def _taps(op: Builder, node: Node, source: Value) -> list[Tap]:
     if node.attr("mode") != "nearest":
         return neighbours(op, source, node.attr("mode"), node.attr("cubic_coeff_a", -0.75))
     rounding = resize.nearest_mode(node)
-    shifted = {"round_prefer_floor": op.Sub(source, 0.5), "round_prefer_ceil": op.Add(source, 0.5)}.get(
-        rounding, source
-    )
-    return [(op.Ceil(shifted) if rounding in ("ceil", "round_prefer_floor") else op.Floor(shifted), None)]
+    if rounding == "round_prefer_floor":
+        return [(op.Ceil(op.Sub(source, 0.5)), None)]
+    if rounding == "round_prefer_ceil":
+        return [(op.Floor(op.Add(source, 0.5)), None)]
+    return [(op.Ceil(source) if rounding == "ceil" else op.Floor(source), None)]

@@ -5,7 +5,7 @@ from onnxfit.analysis.ranges import SELECTING, is_whole, is_within
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
-from onnxfit.legality.element_types import usable_types
+from onnxfit.legality.element_types import CONVERTING, usable_types
 from onnxfit.legality.mismatch import Aspect
 from onnxfit.ops.generate import fill_value
 from onnxfit.rewrite.builder import Builder
@@ -15,8 +15,7 @@ from onnxfit.rules.carriers import carried, first_carrier, narrowed
 
 
 def _computes_in_its_operands_type(node: Node, context: Context) -> bool:
-    converts = node.op in ("Cast", "CastLike", "QuantizeLinear", "DequantizeLinear")
-    return not converts and bool(operand_groups(node))
+    return node.op not in CONVERTING and bool(operand_groups(node))
 
 
 @lowering("operand-type", ANY, "type kernel", Effect.ROUNDING, rank=6, applies=_computes_in_its_operands_type)

@@ -9,12 +9,7 @@ from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder, Length
-from onnxfit.rewrite.rule import (
-    Refusal,
-    Results,
-    decomposition,
-    lowering,
-)
+from onnxfit.rewrite.rule import Refusal, Results, decomposition, lowering
 
 
 def flat_index(op: Builder, coordinates: list[Value], lengths: list[Length]) -> Value:

@@ -15,16 +15,7 @@ from onnxfit.legality.predicates.windows import LARGEST_WINDOW
 from onnxfit.ops.windows import POOLS, Window, windows_of
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import (
-    Effect,
-    Finding,
-    Refusal,
-    Results,
-    Severity,
-    decomposition,
-    lowering,
-    rule,
-)
+from onnxfit.rewrite.rule import Effect, Finding, Refusal, Results, Severity, decomposition, lowering, rule
 from onnxfit.rules.lower.padding import padded_with
 
 

@@ -12,13 +12,7 @@ from onnxfit.ops.layout import squeezed_axes
 from onnxfit.ops.reduction import REDUCTIONS
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import (
-    Effect,
-    Refusal,
-    Results,
-    decomposition,
-    lowering,
-)
+from onnxfit.rewrite.rule import Effect, Refusal, Results, decomposition, lowering
 
 
 @lowering("shape-window", "Shape", "shape-window unspellable")

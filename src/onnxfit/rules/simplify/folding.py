@@ -9,6 +9,7 @@ from onnxfit.graph.node import Node
 from onnxfit.graph.tensor import Tensor
 from onnxfit.graph.value import Unknown, Value
 from onnxfit.graph.vault import LARGE_BYTES
+from onnxfit.legality.predicates.quantisation import QUANTISING
 from onnxfit.ops.generate import is_random
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
@@ -17,7 +18,6 @@ from onnxfit.rewrite.rule import ANY, Effect, ModelFinding, Results, Stage, mode
 _NODE_BYTES = 96  # About what a node and its names take in the file.
 _MOST_BYTES = 48 << 20  # Folding holds a few copies of a tensor in memory.
 _GROWTH = 0.018
-_QUANTISING = ("QuantizeLinear", "DequantizeLinear")
 
 
 @simplification("fold-constants", ANY, Effect.ROUNDING, rank=-9)
@@ -99,7 +99,7 @@ def common_subexpression(node: Node, op: Builder) -> Results | None:
 
     Random operators, plugins and Q/DQ nodes stay: TensorRT reads the placement of Q/DQ as an instruction.
     """
-    if node.schema is None or node.subgraphs or node.op in _QUANTISING or not node.outputs:
+    if node.schema is None or node.subgraphs or node.op in QUANTISING or not node.outputs:
         return None
     twin = op.context.available.twin_of(node)
     return twin.outputs if twin is not None and twin is not node and not is_random(node) else None

@@ -15,6 +15,7 @@ from onnxfit.graph.value import Value
 from onnxfit.legality.element_types import flowing_types
 from onnxfit.legality.predicates.control_flow import ends_with_its_results_in_order
 from onnxfit.legality.predicates.model import is_empty_constant, is_misread_bool
+from onnxfit.legality.predicates.quantisation import QUANTISING
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.finalize import name_nodes
 from onnxfit.rewrite.rule import ModelFinding, Severity, Stage, model_rule
@@ -23,7 +24,6 @@ from onnxfit.targets.limits import Limit
 # TensorRT 7 gives these several layers, and numbers them `name`, `name_1` and so on.
 _SEVERAL_LAYERS = frozenset(["GRU", "LSTM", "RNN", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "Split"])
 _ONE_FOR_EACH_PAIR = frozenset({"Max", "Mean", "Min", "Sum"})
-_QUANTISING = ("QuantizeLinear", "DequantizeLinear")
 _NUMBERED = re.compile(r"(.*)_\d+", re.DOTALL)
 _BRANCH_LIMITS = "branch-layers branch-names branch-results"
 
@@ -126,7 +126,7 @@ def layer_names(context: Context) -> Iterator[ModelFinding]:
     names = Counter(node.name for node in nodes if node.name)
     if any(number > 1 for number in names.values()):
         yield ModelFinding("nodes share a name", partial(name_nodes, nodes), severity=Severity.NOTE)
-    for op in _QUANTISING if limit else ():
+    for op in QUANTISING if limit else ():
         for node in [node for node in nodes if node.op == op and not node.name][1:]:
             yield ModelFinding(
                 f"two {op} nodes without a name give layers of one name", partial(_rename, node, names), node, limit
@@ -152,10 +152,10 @@ def quantiser_names(context: Context) -> Iterator[ModelFinding]:
     limit = context.limit("quantiser-name")
     nodes = list(context.model.graph.walk()) if limit else []
     names = {node: node.name or node.outputs[0].name for node in nodes if node.outputs}
-    others, taken = {name for node, name in names.items() if node.op not in _QUANTISING}, Counter(names.values())
+    others, taken = {name for node, name in names.items() if node.op not in QUANTISING}, Counter(names.values())
     for node, name in names.items():
         match = _NUMBERED.fullmatch(name)
-        if node.op in _QUANTISING and match and match[1] in others:
+        if node.op in QUANTISING and match and match[1] in others:
             yield ModelFinding(_clash(match[1]), partial(_rename, node, taken), node, limit)
 
 
