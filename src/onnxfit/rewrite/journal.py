@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from onnx import NodeProto
 
+from onnxfit.analysis.assumptions import Assumption
 from onnxfit.graph.node import Node
 from onnxfit.rewrite.rule import Finding, ModelFinding, Rule
 
@@ -21,4 +22,5 @@ class Journal:
     applied: list[tuple[Rule, NodeProto | None]] = field(default_factory=list)  # With the user's node behind each.
     repaired: list[Observation] = field(default_factory=list)  # Faults of validity that are gone.
     remarks: dict[tuple[str, str], None] = field(default_factory=dict)  # Rule name and text, in order.
+    assumptions: dict[Assumption, None] = field(default_factory=dict)  # In order.
     refusals: dict[tuple[Rule, Node], str] = field(default_factory=dict)
