@@ -28,10 +28,14 @@ def board(tmp_path):
     program.write_text(f'#!/bin/sh\nLC_ALL=C.UTF-8 exec {shlex.join([sys.executable, str(FAKE)])} "$@"\n')
     program.chmod(0o755)
 
-    def run(folder, version, *flags, **variables):
+    def run(folder, version, *flags, stdout=subprocess.PIPE, **variables):
         environment = {"PATH": f"{program.parent}:/usr/bin:/bin", "FAKE_TENSORRT": version, "LC_ALL": "C", **variables}
         done = subprocess.run(
-            [PYTHON36, "-I", "-S", folder / "board.py", *flags], env=environment, capture_output=True, text=True
+            [PYTHON36, "-I", "-S", folder / "board.py", *flags],
+            env=environment,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            text=True,
         )
         assert not done.stderr
         return done.returncode, done.stdout
@@ -90,6 +94,14 @@ def test_a_wrong_output_is_caught(board, bundled, fault, cause):
     status, said = board(folder, "8.2.1", FAKE_FAULT=fault)
     assert status == 1 and cause in said and "PASS" not in said and not (folder / "model.engine").exists()
     assert not json.loads((folder / "report.json").read_text())["ok"]
+
+
+def test_the_board_finishes_when_nobody_reads_it(board, bundled):
+    folder, (reader, writer) = bundled(), os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as pipe:
+        assert board(folder, "8.2.1", stdout=pipe)[0] == 0
+    assert (folder / "model.engine").exists()
 
 
 def test_rounding_is_not_a_fault(board, bundled):

@@ -46,7 +46,7 @@ def start(tmp_path):
     def begin(line, hook=None, **options):
         (tmp_path / "hook/sitecustomize.py").write_text(HOOK.format(hook) if hook else "")
         variables = {
-            "PYTHONPATH": str(tmp_path / "hook"),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(tmp_path / "hook"), os.environ.get("PYTHONPATH")])),
             "TMPDIR": str(tmp_path / "temp"),
             "PYTHONDONTWRITEBYTECODE": "1",
         }

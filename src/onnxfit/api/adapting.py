@@ -4,23 +4,29 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 from onnxfit.api import adaptations, pages
 from onnxfit.api.adaptations import Adaptation, Brief
 from onnxfit.api.box_checks import LEAST_SHARE, BoxReport
 from onnxfit.api.exhibits import Exhibits
 from onnxfit.api.fixing import Delivery, passes, run_job
-from onnxfit.api.options import Options, PathLike, ShapeLike, names, optional_paths
+from onnxfit.api.given_files import (
+    open_protected,
+    protect_inputs,
+)
+from onnxfit.api.options import Options, PathLike, ShapeLike, names, optional_path
 from onnxfit.api.packing import BundleResult, Packing, pack, trtexec_of
 from onnxfit.api.results import Document, FixResult
 from onnxfit.api.vision import ImageModel, Reading, parse_size
 from onnxfit.consumers import contracts, triton
 from onnxfit.consumers.wrapping import MOST_CANDIDATES, Suppression
-from onnxfit.deploy.package import Package
+from onnxfit.deploy.package import FIXED_FILES, Package
 from onnxfit.detectors.layout import IMAGENET
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import write_atomically
-from onnxfit.files.read import ModelLike, Source, open_model
+from onnxfit.files.guard import Role, guarded, reserve
+from onnxfit.files.read import ModelLike, Source
 from onnxfit.files.write import write_folder
 from onnxfit.progress import Progress, quiet
 from onnxfit.targets.names import resolve_target
@@ -36,6 +42,7 @@ _ADAPTERS: dict[str, Callable[[Brief], Adaptation]] = {
     "segnet": partial(adaptations.for_classifier, "segnet"),
 }
 _DYNAMIC_SIDE = {"imagenet": 224, "segnet": 512}
+_COMPARISON, _LAUNCH = "comparison.jpg", "launch.txt"
 
 
 @dataclass
@@ -53,6 +60,33 @@ class AdaptResult(Document):
     bundle: BundleResult | None = None
 
 
+@dataclass(frozen=True)
+class _Contents:
+    """What goes into the folder, as far as that is known before the model is fitted."""
+
+    model: str
+    files: dict[str, bytes]
+    commands: list[str]
+    repository: str | None = None  # The model's name in Triton.
+
+    @classmethod
+    def of(cls, consumer: str, source: Source, adaptation: Adaptation | None) -> Self:
+        files, commands = (adaptation.files, adaptation.commands) if adaptation else ({}, [])
+        if consumer != "triton":
+            return cls("model.onnx", files, commands)
+        name = adaptations.repository_name(source)
+        return cls(f"{name}/1/model.onnx", {f"{name}/{file}": data for file, data in files.items()}, [], name)
+
+    @property
+    def triton_config(self) -> str:
+        return f"{self.repository}/config.pbtxt"
+
+    @property
+    def names(self) -> list[str]:
+        return [self.model, *self.files, _LAUNCH, *([self.triton_config] if self.repository else [])]
+
+
+@guarded
 def adapt(
     model: ModelLike,
     consumer: str,
@@ -95,16 +129,17 @@ def adapt(
     if bundle and consumer == "triton":
         raise UsageError("a Triton repository cannot hold a bundle; run `onnxfit bundle` on its model.onnx")
     trtexec = trtexec_of(target) if bundle else None
-    source, adaptation, exhibits = open_model(model), None, None if report is None else Exhibits()
-    _, page = optional_paths(folder / "model.onnx", report)
-    source.require_apart(page)
+    source, adaptation, exhibits = open_protected(model), None, None if report is None else Exhibits()
+    page, reading = optional_path(report), Reading(layout, optional_path(labels), anchors, mean, std, bgr)
+    reading.protect_files()
+    protect_inputs(inputs)
+    reserve(Role.REPORT, page)
     options = Options(input_shapes or {}, outputs=names(outputs), inputs=inputs, progress=progress)
     if consumer != "triton" or nms:
         progress("recognising")
         frame = parse_size(camera, "--camera")[::-1] if camera else None
         side = _DYNAMIC_SIDE.get(consumer, 640)
         size = (round(side * frame[0] / max(frame)), round(side * frame[1] / max(frame))) if frame else (side, side)
-        reading = Reading(layout, None if labels is None else Path(labels), anchors, mean, std, bgr)
         rules = Suppression(iou, candidates, agnostic_nms, confidence, max_det)
         pictures = [] if inputs is None else image_files(Path(inputs))
         image_model = ImageModel(source, size, input_shapes, names(outputs))
@@ -112,6 +147,10 @@ def adapt(
             Brief(image_model, resolved.target, reading, rules, frame, batch_axis, nms, pictures, min_match)
         )
         options = Options(progress=progress)
+    contents = _Contents.of(consumer, source, adaptation)
+    reserve(Role.IN_FOLDER, *(folder / name for name in (*contents.names, *(FIXED_FILES if bundle else ()))))
+    if adaptation and verify and inputs is not None and consumer not in _DYNAMIC_SIDE:
+        reserve(Role.DRAWING, folder / _COMPARISON)
     fixed = run_job(
         adaptation.wrapped if adaptation else source,
         resolved,
@@ -131,8 +170,8 @@ def adapt(
         result.check = adaptation.check(fixed._source)
         status = result.check.status
         if result.check._drawing:
-            write_atomically(folder / "comparison.jpg", result.check._drawing)
-            result.written.append(folder / "comparison.jpg")
+            write_atomically(folder / _COMPARISON, result.check._drawing)
+            result.written.append(folder / _COMPARISON)
     result.ok = passes(status, strict)
     package = None
     if result.ok and trtexec and adaptation:
@@ -144,7 +183,7 @@ def adapt(
         result.bundle, package = pack(fixed._source, adaptation.equivalent or fixed._source, packing)
         result.ok = result.bundle.ok
     if result.ok:
-        _write(result, fixed._source, adaptation, package, folder, source, resolved.target)
+        _write(result, fixed._source, contents, package, folder, resolved.target)
     return _reported(result, page, exhibits, source)
 
 
@@ -156,23 +195,14 @@ def _reported(result: AdaptResult, page: Path | None, exhibits: Exhibits | None,
 
 
 def _write(
-    result: AdaptResult,
-    fitted: Source,
-    adaptation: Adaptation | None,
-    package: Package | None,
-    folder: Path,
-    original: Source,
-    target: Target,
+    result: AdaptResult, fitted: Source, contents: _Contents, package: Package | None, folder: Path, target: Target
 ) -> None:
-    files, commands, path = (dict(adaptation.files), adaptation.commands, "model.onnx") if adaptation else ({}, [], "")
-    if result.consumer == "triton":
-        name = adaptations.repository_name(original)
-        files = {f"{name}/{file}": data for file, data in files.items()}
-        files[f"{name}/config.pbtxt"], path = triton.config(name, fitted.skeleton.graph, target), f"{name}/1/model.onnx"
-        build = [f"trtexec --onnx={path} --saveEngine={name}/1/model.plan{triton.profile_flags(fitted.skeleton.graph)}"]
-        commands = [*build * target.is_tensorrt, "tritonserver --model-repository=."]
-    original.require_apart(folder / path)
-    files["launch.txt"] = "".join(f"{command}\n" for command in commands).encode()
+    files, commands, path = dict(contents.files), contents.commands, contents.model
+    if name := contents.repository:
+        files[contents.triton_config] = triton.config(name, fitted.skeleton.graph, target)
+        build = f"trtexec --onnx={path} --saveEngine={name}/1/model.plan{triton.profile_flags(fitted.skeleton.graph)}"
+        commands = [*([build] if target.is_tensorrt else []), "tritonserver --model-repository=."]
+    files[_LAUNCH] = "".join(f"{command}\n" for command in commands).encode()
     result.written += write_folder(
         folder, path, fitted.skeleton, fitted.vault, lambda model: files | (package.files(model) if package else {})
     )

@@ -5,9 +5,13 @@ from pathlib import Path
 
 from onnxfit.api import pins
 from onnxfit.api.engines import EngineFile, engine_path
+from onnxfit.api.given_files import (
+    open_protected,
+)
 from onnxfit.api.options import ShapeLike
 from onnxfit.errors import UsageError
-from onnxfit.files.read import ModelLike, Source, open_model
+from onnxfit.files.guard import Role, protect
+from onnxfit.files.read import ModelLike, Source
 from onnxfit.graph.model import Model
 from onnxfit.graph.value import Unknown
 from onnxfit.precision.builder_switch import run_in_half
@@ -35,8 +39,9 @@ class Subject:
         path, self.provider, self.plugin_libraries = engine_path(model), provider, plugin_libraries
         if path and (backend not in ("onnxruntime", "tensorrt") or provider != "cpu"):
             raise UsageError(f"{path} is an engine, which runs only on the tensorrt backend")
+        protect(Role.PLUGIN, *plugin_libraries)
         self.engine = EngineFile(path, plugin_libraries) if path else None
-        self.source = self.engine.outline() if self.engine else open_model(model)
+        self.source = self.engine.outline() if self.engine else open_protected(model)
         self.backend = backend = "tensorrt" if path else backend
         folder.mkdir()
         self.workshop = Workshop(folder, self.source)

@@ -10,6 +10,10 @@ from onnxfit.api.builders import capability_of, library_of, require_consistent, 
 from onnxfit.api.engine_options import Shapes, asked_shapes, detector_shapes, numbers_of, precision_of, workspace_bytes
 from onnxfit.api.explaining import Entry, causes
 from onnxfit.api.fixing import Delivery, run_job
+from onnxfit.api.given_files import (
+    open_protected,
+    protect_inputs,
+)
 from onnxfit.api.inspecting import detector_layout, facts_of
 from onnxfit.api.job import Job, has_error
 from onnxfit.api.options import Options, PathLike, names
@@ -18,8 +22,9 @@ from onnxfit.deploy import profiles
 from onnxfit.deploy.record import EngineRecord, record_path
 from onnxfit.detectors.layout import Layout
 from onnxfit.errors import UsageError
-from onnxfit.files.atomic import publish_file, staging_folder, write_atomically
-from onnxfit.files.read import ModelLike, Source, open_model, sha256_of
+from onnxfit.files.atomic import publish_file, staging_folder, write_atomically, writing
+from onnxfit.files.guard import Role, guarded, protect, reserve
+from onnxfit.files.read import ModelLike, Source, sha256_of
 from onnxfit.files.texts import metadata_of
 from onnxfit.precision.emulate import has_half
 from onnxfit.precision.planner import HalfRequest
@@ -49,6 +54,7 @@ class BuildResult(Document):
     findings: list[Diagnostic] = field(default_factory=list)
 
 
+@guarded
 def build(
     model: ModelLike,
     target: str,
@@ -72,7 +78,7 @@ def build(
 
     A model that the target is known to misread is refused. Building does not run the engine.
     """
-    resolved, source, engine = resolve_target(target), open_model(model), Path(output)
+    resolved, source, engine = resolve_target(target), open_protected(model), Path(output)
     cache, release = None if timing_cache is None else Path(timing_cache), release_number(target)
     order = tensorrt.Order(
         library_of(target),
@@ -87,7 +93,11 @@ def build(
         compute_capabilities=[capability_of(text) for text in names(compute_capabilities)],
     )
     require_consistent(order, fp16)
-    source.require_apart(engine, record_path(engine), cache)
+    protect_inputs(inputs)
+    protect(Role.PLUGIN, *order.plugin_libraries)
+    reserve(Role.ENGINE, engine)
+    reserve(Role.RECORD, record_path(engine))
+    reserve(Role.TIMING_CACHE, cache)
     plugins = frozenset(node.op_type for node in plugin_nodes(source.load()) if order.plugin_libraries)
     options = Options(inputs=inputs, images=images or Preparation(), plugins=plugins, progress=progress)
     result, built = BuildResult(False, resolved.target.name), source
@@ -124,9 +134,10 @@ def build(
             source, built, folder / "engine", result.target, order, report, precision, profile, layout
         )
         result.ok, result.engine, result.bytes = True, engine, (folder / "engine").stat().st_size
+        with writing(record_path(engine)):
+            (folder / "record").write_bytes(result.record.to_bytes())
         if cache:
             write_atomically(cache, (folder / "cache").read_bytes())
-        write_atomically(folder / "record", result.record.to_bytes())
         publish_file(folder / "engine", engine)
         publish_file(folder / "record", record_path(engine))
     return result

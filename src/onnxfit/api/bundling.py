@@ -6,11 +6,17 @@ from pathlib import Path
 
 from onnxfit.api.engine_options import Shapes, workspace_bytes
 from onnxfit.api.fixing import Delivery, run_job
+from onnxfit.api.given_files import (
+    open_protected,
+    protect_inputs,
+)
 from onnxfit.api.inspecting import detector_layout
 from onnxfit.api.options import Options, PathLike, ShapeLike, names
 from onnxfit.api.packing import BundleResult, Packing, pack, recorded_pixels, trtexec_of
+from onnxfit.deploy.package import FIXED_FILES
 from onnxfit.errors import UsageError
-from onnxfit.files.read import ModelLike, open_model
+from onnxfit.files.guard import Role, guarded, protect, reserve
+from onnxfit.files.read import ModelLike
 from onnxfit.files.write import write_folder
 from onnxfit.precision.planner import HalfRequest
 from onnxfit.progress import Progress, quiet
@@ -19,6 +25,7 @@ from onnxfit.verify.images import Preparation
 from onnxfit.verify.user_inputs import InputsLike
 
 
+@guarded
 def bundle(
     model: ModelLike,
     target: str,
@@ -37,9 +44,11 @@ def bundle(
     progress: Progress = quiet,
 ) -> BundleResult:
     """Fit a model to a target, and write it with samples, their outputs and a script for the board."""
-    trtexec, resolved, source = trtexec_of(target), resolve_target(target), open_model(model)
+    trtexec, resolved, source = trtexec_of(target), resolve_target(target), open_protected(model)
     folder, saved = Path(output), None if expected is None else Path(expected)
-    source.require_apart(folder / "model.onnx")
+    protect_inputs(inputs)
+    protect(Role.EXPECTED, saved)
+    reserve(Role.IN_FOLDER, *(folder / name for name in ("model.onnx", *FIXED_FILES)))
     if saved and not inputs:
         raise UsageError("--load-outputs needs the --inputs that they were made from")
     images = images if images not in (None, Preparation()) else recorded_pixels(detector_layout(source))

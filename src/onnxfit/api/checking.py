@@ -6,22 +6,28 @@ from typing import Any
 
 from onnxfit.api import confirming, halving, pages, reporting
 from onnxfit.api.exhibits import Exhibits
+from onnxfit.api.given_files import (
+    load_protected_rules,
+    open_protected,
+    protect_inputs,
+)
 from onnxfit.api.job import Job, has_error
-from onnxfit.api.options import Options, PathLike, RulesLike, ShapeLike, names, optional_paths
+from onnxfit.api.options import Options, PathLike, RulesLike, ShapeLike, names, optional_path
 from onnxfit.api.results import CheckResult, Diagnostic, TargetReport
 from onnxfit.consumers import contracts
 from onnxfit.files.atomic import staging_folder, write_atomically
-from onnxfit.files.read import ModelLike, Source, open_model
+from onnxfit.files.guard import Role, guarded, reserve
+from onnxfit.files.read import ModelLike, Source
 from onnxfit.files.write import write_model
 from onnxfit.progress import Progress, quiet
 from onnxfit.rewrite.rule import Severity
-from onnxfit.rewrite.user_rules import load_rules
 from onnxfit.targets.names import Resolved, resolve_target
 from onnxfit.targets.releases import no_target, onnxruntime, releases
 from onnxfit.verify.images import Preparation
 from onnxfit.verify.user_inputs import InputsLike
 
 
+@guarded
 def check(
     model: ModelLike,
     target: str | Iterable[str] = (),
@@ -56,13 +62,14 @@ def check(
         apply=frozenset(names(apply)),
         plugins=frozenset(names(plugins)),
         progress=progress,
-        rules=load_rules(rules),
+        rules=load_protected_rules(rules),
     )
     asked = [resolve_target(name) for name in names(target)]
     everything = [] if fp16 or consumer else [*releases().values(), onnxruntime()]
     chosen = asked or [Resolved(release, None) for release in everything]
-    source, (page,), exhibits = open_model(model), optional_paths(report), None if report is None else Exhibits()
-    source.require_apart(page)
+    source, page, exhibits = open_protected(model), optional_path(report), None if report is None else Exhibits()
+    protect_inputs(inputs)
+    reserve(Role.REPORT, page)
     job = Job(source, no_target(), options)
     remaining = job.repair()
     if not has_error(remaining):

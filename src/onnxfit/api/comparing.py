@@ -10,12 +10,16 @@ from onnxfit.api.backends import Subject
 from onnxfit.api.box_checks import BoxReport, compare_detectors
 from onnxfit.api.engines import engine_path
 from onnxfit.api.exhibits import Exhibits
-from onnxfit.api.layers import compare_layers, plot_of
+from onnxfit.api.given_files import (
+    protect_inputs,
+)
+from onnxfit.api.layers import arrays_beside, compare_layers, plot_of
 from onnxfit.api.layers import reduce as reduce_to_piece
-from onnxfit.api.options import PathLike, ShapeLike, names, optional_paths
+from onnxfit.api.options import PathLike, ShapeLike, names, optional_path
 from onnxfit.api.results import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder, write_atomically
+from onnxfit.files.guard import Role, guarded, protect, reserve
 from onnxfit.files.read import ModelLike
 from onnxfit.runtimes.base import Feeds
 from onnxfit.verify.array_files import read_arrays
@@ -46,7 +50,16 @@ class _Files(NamedTuple):
     picture: Path | None
     report: Path | None
 
+    def reserve(self) -> None:
+        reserve(Role.PLOT, self.plot)
+        reserve(Role.DRAWING, self.picture)
+        reserve(Role.REPORT, self.report)
+        if self.reduce:
+            reserve(Role.REDUCED, self.reduce)  # First, since a folder has no name to make the others from.
+            reserve(Role.REDUCED, *arrays_beside(self.reduce))
 
+
+@guarded
 def compare(
     model: ModelLike,
     other: ModelLike | None = None,
@@ -88,14 +101,16 @@ def compare(
         looks_inside or (atol, rtol, expected) != (None, None, None) or provider != ("cpu", "cpu")
     ):
         detections = False  # The user is asking about numbers.
-    files, exhibits = _Files(*optional_paths(plot, reduce, picture, report)), Exhibits()
+    files, exhibits = _Files(*map(optional_path, (plot, reduce, picture, report))), Exhibits()
+    protect_inputs(inputs)
+    protect(Role.EXPECTED, expected)
+    files.reserve()
     with staging_folder(None) as folder:
         plugins = names(plugin_libraries)
         first = second = Subject(model if other is None else other, backend[1], provider[1], folder / "second", plugins)
         if expected is None:
             first = Subject(model, backend[0], provider[0], folder / "first", plugins)
         for column, subject in (("First", first), ("Second", second)):
-            subject.source.require_apart(*files)
             exhibits.describe(column, subject.source)
         boxes = None if detections is False else compare_detectors(first, second, inputs, required=bool(detections))
         if boxes and (boxes.status != "inconclusive" or detections or _names(first) != _names(second)):
@@ -106,7 +121,7 @@ def compare(
         else:
             usual = second.engine.usual_shapes if second.engine and not inputs else {}
             feeding = inputs, input_shapes or usual, images or Preparation()
-            result, sample = _in_numbers(first, second, feeding, optional_paths(expected)[0], tolerance)
+            result, sample = _in_numbers(first, second, feeding, optional_path(expected), tolerance)
             if looks_inside or (files.report and expected is None and not has_engine):
                 exhibits.plot = _look_inside(first, second, sample, result, files)
     _keep(files.report, pages.compare_page(result, exhibits) if files.report else None, result)

@@ -9,6 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from onnxfit.api.engines import EngineFile, engine_path
+from onnxfit.api.given_files import (
+    open_protected,
+)
 from onnxfit.api.options import PathLike
 from onnxfit.api.results import Document
 from onnxfit.api.vision import Detector, ImageModel, Reading, in_frame, open_detector, parse_size
@@ -18,7 +21,8 @@ from onnxfit.detectors import boxes, drawing
 from onnxfit.detectors.frames import Placement
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import write_atomically
-from onnxfit.files.read import ModelLike, open_model
+from onnxfit.files.guard import Role, guarded, protect, reserve
+from onnxfit.files.read import ModelLike
 from onnxfit.graph.dtypes import Array
 from onnxfit.progress import Progress, quiet
 from onnxfit.targets.names import resolve_target
@@ -51,6 +55,7 @@ class DetectResult(Document):
     written: list[Path]
 
 
+@guarded
 def detect(
     model: ModelLike,
     source: PathLike,
@@ -87,12 +92,17 @@ def detect(
         raise UsageError("--conf-thres and --iou-thres have to be from 0 to 1, and --max-det at least 1")
     files, wanted_size = image_files(Path(source)), parse_size(640 if imgsz is None else imgsz, "--imgsz")
     reading = Reading(layout, None if labels is None else Path(labels), anchors, mean, std, bgr)
+    reading.protect_files()
+    protect(Role.PICTURE, *files)
+    destinations = {} if output is None else _destinations(files, Path(output), save_txt)
+    summary = Path(output) / "detections.json" if output is not None and save_json else None
+    reserve(Role.IN_FOLDER, summary, *(path for paths in destinations.values() for path in paths))
     path = engine_path(model)
     if backend not in ("onnxruntime", "tensorrt"):
         raise UsageError("detect runs on the onnxruntime or the tensorrt backend; --half emulates half precision")
     if path and half:
         raise UsageError("an engine's precision was fixed when it was built, so --half does not apply")
-    detector = open_detector(EngineFile(path) if path else open_model(model), wanted_size, reading)
+    detector = open_detector(EngineFile(path) if path else open_protected(model), wanted_size, reading)
     recognised, warnings, names = str(detector.layout), list(detector.layout.warnings), detector.names
     if imgsz is not None and any(abs(a - b) >= 64 for a, b in zip(wanted_size, detector.layout.size)):
         warnings.append(
@@ -103,7 +113,6 @@ def detect(
         detector = _through_detectnet(detector, Suppression(iou, agnostic=agnostic_nms))
     merges = target is not None and detectnet.merges_classes(resolve_target(target).target)
     runner, pictures, written, wanted = detector.model.runner(half, backend), [], list[Path](), list(classes)
-    stems, originals = Counter(file.stem for file in files), {_identity(file) for file in files}
     for file in files:
         progress(f"detecting in {file.name}")
         picture = read_picture(file)
@@ -122,19 +131,17 @@ def detect(
             for row in rows.tolist()
         ]
         pictures.append(Picture(file, picture.shape[1], picture.shape[0], found))
-        if output is not None:
-            stem = file.stem if stems[file.stem] == 1 else file.name
-            contents = {Path(output) / f"{stem}.jpg": drawing.as_jpeg(drawing.draw(picture, rows, names))}
-            contents |= (
-                {Path(output) / "labels" / f"{stem}.txt": _yolo_text(rows, picture, save_conf)} if save_txt else {}
-            )
-            _write(contents, originals, written)
-    if output is not None and save_json:
+        if file in destinations:
+            drawn, text = destinations[file]
+            _write(drawn, drawing.as_jpeg(drawing.draw(picture, rows, names)), written)
+            if text:
+                _write(text, _yolo_text(rows, picture, save_conf), written)
+    if summary:
         document = {
             "schema_version": SCHEMA_VERSION,
             "pictures": [asdict(entry) | {"path": entry.path.name} for entry in pictures],
         }
-        _write({Path(output) / "detections.json": json.dumps(document, indent=1).encode()}, originals, written)
+        _write(summary, json.dumps(document, indent=1).encode(), written)
     return DetectResult(True, recognised, warnings, pictures, written)
 
 
@@ -152,22 +159,24 @@ def _through_detectnet(detector: Detector, rules: Suppression) -> Detector:
     return Detector(ImageModel(wrapped, layout.size), Reading())
 
 
+def _destinations(files: list[Path], folder: Path, save_txt: bool) -> dict[Path, tuple[Path, Path | None]]:
+    """For each picture, its drawing and its YOLO text. A picture keeps its suffix where the stem would clash."""
+    taken = Counter(text for file in files for text in {file.stem, file.name})
+    stems = {file: file.stem if taken[file.stem] == 1 else file.name for file in files}
+    return {
+        file: (folder / f"{stem}.jpg", folder / "labels" / f"{stem}.txt" if save_txt else None)
+        for file, stem in stems.items()
+    }
+
+
+def _write(path: Path, data: bytes, written: list[Path]) -> None:
+    write_atomically(path, data)
+    written.append(path)
+
+
 def _yolo_text(rows: Array, picture: Array, with_confidence: bool) -> bytes:
     extent = np.array([picture.shape[1], picture.shape[0]])
     centred = np.column_stack(
         [rows[:, 5], (rows[:, :2] + rows[:, 2:4]) / 2 / extent, (rows[:, 2:4] - rows[:, :2]) / extent, rows[:, 4]]
     )
     return "".join(" ".join(f"{number:g}" for number in row[: 5 + with_confidence]) + "\n" for row in centred).encode()
-
-
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_dev, status.st_ino
-
-
-def _write(contents: dict[Path, bytes], originals: set[tuple[int, int]], written: list[Path]) -> None:
-    for path, data in contents.items():
-        if path.exists() and _identity(path) in originals:
-            raise UsageError(f"{path} is one of the pictures and would be overwritten; choose another folder with -o")
-        write_atomically(path, data)
-        written.append(path)

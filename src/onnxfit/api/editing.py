@@ -8,14 +8,19 @@ from typing import Any
 from onnxfit.api import reporting
 from onnxfit.api.edit_steps import Cut, Outside, Work, apply_cut, apply_outside
 from onnxfit.api.fixing import new_result, passes
+from onnxfit.api.given_files import (
+    open_protected,
+    protect_inputs,
+)
 from onnxfit.api.inspecting import facts_of
 from onnxfit.api.job import Job, has_error
-from onnxfit.api.options import Options, PathLike, ShapeLike, names
+from onnxfit.api.options import Options, PathLike, ShapeLike, names, optional_path
 from onnxfit.api.results import FixResult
 from onnxfit.detectors.layout import METADATA_KEY
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
-from onnxfit.files.read import ModelLike, Source, open_model
+from onnxfit.files.guard import Role, guarded, reserve
+from onnxfit.files.read import ModelLike, Source
 from onnxfit.files.texts import metadata_of
 from onnxfit.files.write import publish, write_model
 from onnxfit.progress import Progress, quiet
@@ -34,6 +39,7 @@ from onnxfit.verify.verifier import Verification
 from onnxfit.verify.verifier import verify as run_verification
 
 
+@guarded
 def edit(
     model: ModelLike,
     output: PathLike | None = None,
@@ -75,8 +81,10 @@ def edit(
     is_cut, is_reshaped = any(vars(cut).values()), any(vars(outside).values())
     if not (is_cut or is_reshaped or metadata or names(drop_metadata) or strip_metadata or external_data is not None):
         raise UsageError("no edit was asked for; `onnxfit edit --help` lists them")
-    source, destination, work = open_model(model), None if output is None else Path(output), Work()
-    result = new_result(source, Resolved(no_target(), None), destination, verify)
+    source, destination, work = open_protected(model), optional_path(output), Work()
+    protect_inputs(samples)
+    reserve(Role.MODEL, destination)
+    result = new_result(source, Resolved(no_target(), None), verify)
     result.before = replace(result.before, sha256=source.sha256())
     progress("editing")
     job = Job(source, no_target(), Options())

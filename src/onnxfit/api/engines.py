@@ -7,9 +7,10 @@ from pathlib import Path
 
 from onnx import ValueInfoProto, helper
 
-from onnxfit.deploy.record import read_record
+from onnxfit.deploy.record import read_record, record_path
 from onnxfit.errors import UsageError
 from onnxfit.files import sniff
+from onnxfit.files.guard import Role, protect
 from onnxfit.files.read import ModelLike, Source, open_model
 from onnxfit.graph import dtypes
 from onnxfit.runtimes import tensorrt
@@ -27,6 +28,8 @@ def engine_path(model: ModelLike | Source) -> Path | None:
 
 class EngineFile:
     def __init__(self, path: Path, plugin_libraries: Sequence[str] = ()) -> None:
+        protect(Role.ENGINE, path)
+        protect(Role.RECORD, record_path(path))
         gpu, self.record, data = Gpu(), read_record(path), path.read_bytes()
         library = self.record.library if self.record else tensorrt.installed_library(prefer_rtx=False)
         if not tensorrt.is_installed(library):

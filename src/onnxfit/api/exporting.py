@@ -11,11 +11,17 @@ from typing import TYPE_CHECKING, Any
 from onnx import ModelProto
 
 from onnxfit.api.fixing import Delivery, run_job
-from onnxfit.api.options import Options, PathLike, ShapeLike, names, parse_shape
+from onnxfit.api.given_files import (
+    protect_export_source,
+    protect_imported_code,
+    protect_inputs,
+)
+from onnxfit.api.options import Options, PathLike, ShapeLike, names, optional_path, parse_shape
 from onnxfit.api.results import Document, FixResult
 from onnxfit.api.vision import parse_size
 from onnxfit.errors import UsageError
 from onnxfit.extras import optional
+from onnxfit.files.guard import Role, guarded, protect, reserve
 from onnxfit.graph.schema import OLDEST_OPSET
 from onnxfit.precision.planner import HalfRequest
 from onnxfit.progress import Progress, quiet
@@ -59,6 +65,7 @@ class ExportResult(Document):
         return self.fix.model
 
 
+@guarded
 def export(
     module: Any = None,
     example_inputs: Any = None,
@@ -104,12 +111,12 @@ def export(
     if module is None and weights is None:
         raise UsageError("name a source, or a YOLO checkpoint with --weights")
     module, weights = (weights, None) if module is None else (module, weights)
-    destination, files = (
-        None if output is None else Path(output),
-        [Path(str(x)) for x in (module, weights) if _is_path(x)],
-    )
-    if destination and destination.exists() and any(x.exists() and destination.samefile(x) for x in files):
-        raise UsageError(f"{destination} is the checkpoint and would be overwritten; choose another -o")
+    destination = optional_path(output)
+    if _is_path(module):
+        protect_export_source(module)
+    protect(Role.CHECKPOINT, weights)
+    protect_inputs(inputs)
+    reserve(Role.MODEL, destination)
     progress("loading PyTorch")
     torch = optional("torch", "torch")
     from onnxfit.exporters import sources
@@ -143,6 +150,7 @@ def export(
         progress("loading the model")
         loaded = sources.load(os.fspath(module), loading) if _is_path(module) else Loaded(module)
         plan = make_plan(loaded, wishes)
+        protect_imported_code()
         if delivery.half and not inputs and wishes.example is not None and _is_informative(plan):
             options = replace(options, inputs=plan.samples[0].feeds)
         return _try_each([exporter] if exporter else EXPORTERS, plan, loaded.metadata, resolved, options, delivery)

@@ -13,20 +13,25 @@ import onnx
 
 from onnxfit.api import confirming, halving, pages, reporting
 from onnxfit.api.exhibits import Exhibits
+from onnxfit.api.given_files import (
+    load_protected_rules,
+    open_protected,
+    protect_inputs,
+)
 from onnxfit.api.inspecting import facts_of
 from onnxfit.api.job import Job, has_error
-from onnxfit.api.options import Options, PathLike, RulesLike, ShapeLike, names, optional_paths
+from onnxfit.api.options import Options, PathLike, RulesLike, ShapeLike, names, optional_path
 from onnxfit.api.results import FixResult
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder, write_atomically
-from onnxfit.files.read import ModelLike, Source, open_model
+from onnxfit.files.guard import Role, guarded, protect, reserve
+from onnxfit.files.read import ModelLike, Source
 from onnxfit.files.write import publish, write_model
 from onnxfit.precision.plan import Plan, load_plan
 from onnxfit.precision.planner import HalfRequest
 from onnxfit.precision.trial import DEFAULT_TOLERANCE
 from onnxfit.progress import Progress, quiet
 from onnxfit.rewrite.journal import Observation
-from onnxfit.rewrite.user_rules import load_rules
 from onnxfit.runtimes import ort
 from onnxfit.targets.names import Resolved, resolve_targets
 from onnxfit.targets.releases import no_target
@@ -51,6 +56,7 @@ class Delivery:
     exhibits: Exhibits | None = None  # Filled in for a report page.
 
 
+@guarded
 def fix(
     model: ModelLike,
     target: str | Iterable[str],
@@ -95,7 +101,7 @@ def fix(
         frozenset(names(apply)),
         frozenset(names(plugins)),
         progress=progress,
-        rules=load_rules(rules),
+        rules=load_protected_rules(rules),
     )
     half, kept = None, names(keep_fp32)
     if fp16 or fp16_io or plan is not None:
@@ -106,9 +112,13 @@ def fix(
         )
     elif kept or tolerance is not None or save_plan is not None:
         raise UsageError("--keep-fp32, --tolerance and --save-plan go with --fp16")
-    source, exhibits = open_model(model), None if report is None else Exhibits()
-    destination, plan_file, page = optional_paths(output, save_plan, report)
-    source.require_apart(plan_file, page)
+    source, exhibits = open_protected(model), None if report is None else Exhibits()
+    destination, plan_file, page = map(optional_path, (output, save_plan, report))
+    protect_inputs(inputs)
+    protect(Role.PLAN, plan)
+    reserve(Role.MODEL, destination)
+    reserve(Role.PLAN, plan_file)
+    reserve(Role.REPORT, page)
     delivery = Delivery(destination, verify, strict, confirm, half, plan_file, exhibits=exhibits)
     result = run_job(source, resolve_targets(names(target)), options, delivery)
     if page and exhibits:
@@ -116,6 +126,7 @@ def fix(
     return result
 
 
+@guarded
 def simplify(
     model: ModelLike,
     output: PathLike | None = None,
@@ -146,14 +157,16 @@ def simplify(
         frozenset(names(skip)),
         frozenset(names(apply)),
         progress=progress,
-        rules=load_rules(rules),
+        rules=load_protected_rules(rules),
     )
-    delivery = Delivery(None if output is None else Path(output), verify, strict)
-    return run_job(open_model(model), Resolved(no_target(), None), options, delivery)
+    source, delivery = open_protected(model), Delivery(optional_path(output), verify, strict)
+    protect_inputs(inputs)
+    reserve(Role.MODEL, output)
+    return run_job(source, Resolved(no_target(), None), options, delivery)
 
 
 def run_job(source: Source, resolved: Resolved, options: Options, delivery: Delivery) -> FixResult:
-    result = new_result(source, resolved, delivery.output, delivery.verify)
+    result = new_result(source, resolved, delivery.verify)
     if delivery.confirm:
         confirming.library_for(resolved.target)
     with ThreadPoolExecutor(1) as pool, staging_folder(delivery.output) as folder:
@@ -169,11 +182,9 @@ def run_job(source: Source, resolved: Resolved, options: Options, delivery: Deli
     return result
 
 
-def new_result(source: Source, resolved: Resolved, output: Path | None, verifies: bool) -> FixResult:
+def new_result(source: Source, resolved: Resolved, verifies: bool) -> FixResult:
     versions = {"onnxfit": VERSION, "onnx": onnx.__version__, "numpy": numpy.__version__}
     versions |= {"python": platform.python_version()} | ({"onnxruntime": ort.library().__version__} if verifies else {})
-    if output and output.exists() and any(map(output.samefile, source.side_files)):
-        raise UsageError(f"{output} holds the model's weights and would be overwritten; choose another -o")
     target = None if resolved.target is no_target() else resolved.target
     name, title = (target.name, target.title) if target else (None, None)
     return FixResult(False, name, title, resolved.note, facts_of(source), versions)

@@ -60,12 +60,16 @@ def reduce(
     piece.graph.outputs[0].shape = got.shape
     piece.graph.declared_outputs = [describe(piece.graph.outputs[0], name)]
     finalize(piece, piece.opset)
-    beside = [output.with_suffix(".inputs.npz"), output.with_suffix(".expected.npz")]
+    beside = arrays_beside(output)
     with staging_folder(output) as folder:
         written = write_model(encode_model(piece), piece.vault, folder / output.name)
         write_arrays(beside[0], feeds)
         write_arrays(beside[1], {name: known[name]})
         return [publish(written, output).path, *beside]
+
+
+def arrays_beside(reduced: Path) -> list[Path]:
+    return [reduced.with_suffix(".inputs.npz"), reduced.with_suffix(".expected.npz")]
 
 
 def _piece(subject: Subject, output: str, inputs: list[str]) -> Model:

@@ -49,13 +49,8 @@ def names(given: PathLike | Iterable[PathLike]) -> tuple[str, ...]:
     return tuple(str(name) for name in ([given] if isinstance(given, str | os.PathLike) else given))
 
 
-def optional_paths(*given: PathLike | None) -> list[Path | None]:
-    """The files that one command writes, which have to be different ones."""
-    paths = [None if path is None else Path(path) for path in given]
-    places = [path.resolve() for path in paths if path]
-    if twice := next((place for place in places if places.count(place) > 1), None):
-        raise UsageError(f"{twice} is named for two outputs")
-    return paths
+def optional_path(given: PathLike | None) -> Path | None:
+    return None if given is None else Path(given)
 
 
 def parse_shape(given: ShapeLike) -> list[int | str]:

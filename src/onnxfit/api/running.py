@@ -8,10 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from onnxfit.api.backends import Subject
+from onnxfit.api.given_files import (
+    protect_inputs,
+)
 from onnxfit.api.options import PathLike, ShapeLike, names
 from onnxfit.api.results import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
+from onnxfit.files.guard import Role, guarded, reserve
 from onnxfit.files.read import ModelLike
 from onnxfit.graph.dtypes import Array
 from onnxfit.verify.array_files import write_arrays
@@ -51,6 +55,7 @@ class RunResult(Document):
         return self._outputs
 
 
+@guarded
 def run(
     model: ModelLike,
     backend: str = "onnxruntime",
@@ -71,9 +76,11 @@ def run(
     """
     if provider != "cpu" and backend != "onnxruntime":
         raise UsageError(f"--provider is for the onnxruntime backend, and not for {backend}")
+    protect_inputs(inputs)
+    reserve(Role.SAVED_INPUTS, save_inputs)
+    reserve(Role.SAVED_OUTPUTS, save_outputs)
     with staging_folder(None) as folder:
         subject = Subject(model, backend, provider, folder / "model", names(plugin_libraries))
-        subject.source.require_apart(*(Path(path) for path in (save_inputs, save_outputs) if path))
         runner = subject.runner()
         samples = subject.samples(runner, inputs, input_shapes or {}, images or Preparation())
         if len(samples) > 1 and (save_inputs or save_outputs):

@@ -19,6 +19,7 @@ from onnxfit.detectors.layout import METADATA_KEY, Layout, Pixels
 from onnxfit.detectors.recognise import recognise
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
+from onnxfit.files.guard import Role, protect
 from onnxfit.files.read import Source
 from onnxfit.files.texts import metadata_of
 from onnxfit.files.write import write_model
@@ -49,6 +50,10 @@ class Reading:
     mean: Sequence[float] | None = None
     std: Sequence[float] | None = None
     bgr: bool | None = None
+
+    def protect_files(self) -> None:
+        protect(Role.LABELS, self.labels)
+        protect(Role.ANCHORS, self.anchors)  # Unless they are numbers.
 
     def pixels(self, default: Pixels, graph: Graph) -> Pixels:
         if graph.inputs[0].dtype in dtypes.INTEGERS:

@@ -1,12 +1,13 @@
 """The `onnxfit` command."""
 
 import gc
-import io
 import os
 import signal
 import sys
 import threading
 import time
+import traceback
+from pathlib import Path
 
 import click
 
@@ -25,10 +26,12 @@ from onnxfit.cli.fix import fix
 from onnxfit.cli.inspect import inspect
 from onnxfit.cli.run import run as run_command
 from onnxfit.cli.simplify import simplify
+from onnxfit.cli.streams import Sink, about_written, shield_streams
 from onnxfit.cli.supervisor import INTERRUPTED
-from onnxfit.cli.terminal import report_error
+from onnxfit.cli.terminal import report_error, warn
 from onnxfit.cli.view import view
 from onnxfit.errors import OnnxfitError
+from onnxfit.files.atomic import recording_published
 from onnxfit.version import VERSION
 
 
@@ -64,11 +67,27 @@ def onnxfit() -> None:
 offer_completions(onnxfit.commands.values())
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str], stdout: Sink | None = None) -> int:
+    """`stdout` knows whether what was printed has arrived."""
+    with recording_published() as written:
+        status = _status_of(arguments, written)
+    sys.stdout.flush()
+    if stdout and stdout.error and stdout.is_cut_short and status in (0, 1):
+        fault = f"cannot write to standard output: {stdout.error.strerror}"
+        if status == 0 and not written:  # The text was all that the command had to give.
+            report_error(fault, as_json=False)
+            return 2
+        warn(f"{fault}; the exit status, {status}, is the command's own. {about_written(written)}")
+    return status
+
+
+def _status_of(arguments: list[str], written: list[Path]) -> int:
     as_json = "--json" in arguments
     try:
         return onnxfit.main(arguments, prog_name="onnxfit", standalone_mode=False) or 0
     except (click.Abort, KeyboardInterrupt):
+        if written:
+            warn(f"interrupted. {about_written(written)}")
         return INTERRUPTED
     except click.ClickException as error:
         if as_json:
@@ -78,23 +97,34 @@ def run(arguments: list[str]) -> int:
     except Exception as error:
         if "--debug" in arguments:
             raise
-        known = isinstance(error, OnnxfitError) or (isinstance(error, OSError) and error.filename is not None)
-        bug = f"internal error: {type(error).__name__}: {error}. Nothing was written; --debug shows where it happened"
-        report_error(str(error) if known else "out of memory" if isinstance(error, MemoryError) else bug, as_json)
+        report_error(_described(error, written), as_json)
     return 2
+
+
+def _described(error: Exception, written: list[Path]) -> str:
+    if isinstance(error, MemoryError):
+        cause = "out of memory"
+    elif isinstance(error, OnnxfitError) or (isinstance(error, OSError) and error.filename is not None):
+        cause = str(error)
+    else:
+        bug = f"internal error: {type(error).__name__}: {error}"
+        return f"{bug}. {about_written(written)}; --debug shows where it happened"
+    return f"{cause}. {about_written(written)}" if written else cause
 
 
 def main(supervisor: int | None = None) -> None:
     """Run the command line in this process. `supervisor` is the process that waits for it, if one does."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # Names in a model can hold anything.
+    stdout = shield_streams()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     if supervisor is not None and os.name == "posix":
         threading.Thread(target=_follow, args=[supervisor], daemon=True).start()
     gc.set_threshold(200_000, 50, 100)  # A graph is many small objects that all stay alive.
-    sys.exit(run(sys.argv[1:]))
+    try:
+        sys.exit(run(sys.argv[1:], stdout))
+    except Exception:  # With --debug. Python's own status would be 1, which is a verdict on the model.
+        traceback.print_exc()
+        sys.exit(2)
 
 
 def _interrupt(*_: object) -> None:

@@ -14,7 +14,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from onnxfit.files.atomic import STAGING_LOG, STAGING_PREFIX
+from onnxfit.cli.streams import about_written, shield_streams
+from onnxfit.files.atomic import PUBLISHED_LOG, STAGING_LOG, STAGING_PREFIX, logged_paths
 from onnxfit.version import SCHEMA_VERSION
 
 INTERRUPTED = 130
@@ -34,8 +35,9 @@ def main() -> None:
         from onnxfit.cli.main import main as run_here
 
         return run_here()
+    shield_streams()
     with ledger as folder:
-        status = _supervise(arguments, Path(folder) / "staging")
+        status = _supervise(arguments, Path(folder))
     sys.exit(status)
 
 
@@ -49,10 +51,12 @@ def _may_load_a_runtime(arguments: list[str]) -> bool:
     return arguments[0] in _WITH_RUNTIMES.split()
 
 
-def _supervise(arguments: list[str], log: Path) -> int:
+def _supervise(arguments: list[str], ledger: Path) -> int:
+    staging, published = ledger / "staging", ledger / "published"
+    logs = {STAGING_LOG: str(staging), PUBLISHED_LOG: str(published)}
     stops: list[float] = []
     command = [sys.executable, "-c", _WORKER.format(ascii(sys.path), os.getpid()), *arguments]
-    with subprocess.Popen(command, env={**os.environ, STAGING_LOG: str(log)}, close_fds=False) as worker:
+    with subprocess.Popen(command, env={**os.environ, **logs}, close_fds=False) as worker:
 
         def stop(*_: object) -> None:
             stops.append(time.monotonic())
@@ -66,22 +70,23 @@ def _supervise(arguments: list[str], log: Path) -> int:
                 worker.wait(0.02)
             if stops and time.monotonic() - stops[0] > _GRACE_SECONDS:
                 worker.kill()
-    with suppress(OSError):
-        for folder in (Path(os.fsdecode(name)) for name in log.read_bytes().split(b"\0")):
-            if folder.name.startswith(STAGING_PREFIX):
-                shutil.rmtree(folder, ignore_errors=True)
+    for folder in logged_paths(staging):
+        if folder.name.startswith(STAGING_PREFIX):
+            shutil.rmtree(folder, ignore_errors=True)
     if worker.returncode in (0, 1, 2, INTERRUPTED):
         return worker.returncode
-    return INTERRUPTED if stops else _report_crash(worker.returncode, "--json" in arguments)
+    return INTERRUPTED if stops else _report_crash(worker.returncode, "--json" in arguments, logged_paths(published))
 
 
-def _report_crash(status: int, as_json: bool) -> int:
+def _report_crash(status: int, as_json: bool, written: list[Path]) -> int:
     names = {-member.value: member.name for member in signal.Signals}
     cause = names.get(status, f"status {status}")
     message = f"a native library aborted the process ({cause}); no file was left half written"
     if cause == "SIGKILL":
         message = "the process was killed, probably for want of memory; no file was left half written"
-    message += ". If that was during verification, --no-verify leaves it out"
+    message += (
+        f". {about_written(written)}" if written else ". If that was during verification, --no-verify leaves it out"
+    )
     if as_json:
         print(json.dumps({"schema_version": SCHEMA_VERSION, "ok": False, "error": message}, indent=2))
     print(f"error: {message}", file=sys.stderr)

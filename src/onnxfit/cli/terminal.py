@@ -42,6 +42,10 @@ def report_error(message: str, as_json: bool) -> None:
     click.echo(click.style("error: ", fg="red", bold=True) + printable(message), err=True)
 
 
+def warn(message: str) -> None:
+    click.echo(click.style("warning: ", fg="yellow", bold=True) + printable(message), err=True)
+
+
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
     if not sys.stderr.isatty():

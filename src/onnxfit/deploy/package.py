@@ -15,6 +15,9 @@ from onnxfit.files.write import Written
 from onnxfit.verify.samples import Sample
 from onnxfit.version import VERSION
 
+_SCRIPT = "board.py"
+FIXED_FILES = (_SCRIPT, board.MANIFEST)  # In every bundle, whatever its samples.
+
 
 @dataclass
 class Package:
@@ -56,4 +59,4 @@ class Package:
             "files": {model.path.name: model.sha256, **digests},
         }
         script = Path(board.__file__).read_bytes().replace(b"\r\n", b"\n")
-        return self._files | {"board.py": script, board.MANIFEST: json.dumps(manifest, indent=1).encode()}
+        return self._files | {_SCRIPT: script, board.MANIFEST: json.dumps(manifest, indent=1).encode()}

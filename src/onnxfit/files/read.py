@@ -10,7 +10,7 @@ from typing import cast
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
-from onnxfit.errors import ModelFileError, UsageError
+from onnxfit.errors import ModelFileError
 from onnxfit.files import bounds, side_files, sniff, texts, wire
 from onnxfit.files.decode import decode_model
 from onnxfit.files.protos import tensors_in
@@ -53,12 +53,6 @@ class Source:
             if span := self.vault.span(tensor.raw_data):
                 tensor.raw_data = vault.store(self.vault.read(span))
         return Source(skeleton, vault, None)
-
-    def require_apart(self, *outputs: Path | None) -> None:
-        """For outputs of another kind than the model, which must never take its place."""
-        for path in filter(None, outputs):
-            if path.exists() and any(path.samefile(own) for own in (self.path, *self.side_files) if own):
-                raise UsageError(f"{path} is the input or holds its weights, and would be overwritten; choose another")
 
     def require_unchanged(self) -> None:
         """A runtime reads the file by itself, and would not notice that it is no longer the one that we read."""

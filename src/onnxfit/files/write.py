@@ -11,6 +11,7 @@ from onnx import ModelProto, TensorProto
 
 from onnxfit.files import wire
 from onnxfit.files.atomic import publish_file, staging_folder, writing
+from onnxfit.files.guard import Role, reserve
 from onnxfit.files.protos import tensors_in
 from onnxfit.graph import dtypes
 from onnxfit.graph.tensor import Tensor
@@ -61,9 +62,9 @@ def weightless_proto(skeleton: ModelProto, vault: Vault) -> ModelProto:
 
 def publish(staged: Written, destination: Path) -> Written:
     """The side file goes first, under a name made from its content, so the old model stays whole until the end."""
-    side_file = None
-    if staged.side_file:
-        publish_file(staged.side_file, side_file := destination.parent / staged.side_file.name)
+    side_file = _reserve_side_file(staged, destination)
+    if staged.side_file and side_file:
+        publish_file(staged.side_file, side_file)
     publish_file(staged.path, destination)
     return Written(destination, side_file, staged.nbytes, staged.sha256)
 
@@ -75,6 +76,8 @@ def write_folder(
     with staging_folder(folder / name) as staging:
         written = write_model(skeleton, vault, staging / Path(name).name)
         files = {folder / file: data for file, data in beside(written).items()}
+        reserve(Role.IN_FOLDER, folder / name, *files)
+        _reserve_side_file(written, folder / name)
         for number, (path, data) in enumerate(files.items()):
             with writing(path):
                 (staging / str(number)).write_bytes(data)
@@ -82,6 +85,12 @@ def write_folder(
         for number, path in enumerate(files):
             publish_file(staging / str(number), path)
         return [publish(written, folder / name).path, *files]
+
+
+def _reserve_side_file(staged: Written, destination: Path) -> Path | None:
+    side_file = destination.parent / staged.side_file.name if staged.side_file else None
+    reserve(Role.EXTERNAL_DATA, side_file)
+    return side_file
 
 
 def _pieces(skeleton: ModelProto, vault: Vault) -> list[wire.Piece]:

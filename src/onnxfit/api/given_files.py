@@ -1,0 +1,49 @@
+"""Which files stand behind an argument, so that none of them is overwritten."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from onnxfit.api.options import PathLike, RulesLike
+from onnxfit.files.guard import Role, protect
+from onnxfit.files.read import ModelLike, Source, open_model
+from onnxfit.rewrite.user_rules import UserRule, load_rules
+from onnxfit.verify.images import image_files
+from onnxfit.verify.user_inputs import InputsLike, each_input
+
+
+def open_protected(model: ModelLike | Source) -> Source:
+    source = open_model(model)
+    protect(Role.MODEL, source.path)
+    protect(Role.EXTERNAL_DATA, *source.side_files)
+    return source
+
+
+def load_protected_rules(rules: RulesLike) -> tuple[UserRule, ...]:
+    listed = [rules] if isinstance(rules, UserRule | str | os.PathLike) else list(rules)
+    protect(Role.RULES, *(entry for entry in listed if not isinstance(entry, UserRule)))
+    return load_rules(listed)
+
+
+def protect_inputs(inputs: InputsLike | None) -> None:
+    for path in (Path(entry) for entry in each_input(inputs) if not isinstance(entry, Mapping)):
+        if path.is_dir():
+            protect(Role.PICTURE, *image_files(path))
+        else:
+            protect(Role.INPUTS, path)
+
+
+def protect_export_source(source: PathLike) -> None:
+    """A checkpoint, `FILE.py:callable`, or a zoo's name with a folder of weights and configs."""
+    text = os.fspath(source)
+    protect(Role.CHECKPOINT, text)
+    protect(Role.CODE, text.rpartition(":")[0])
+    for folder in filter(os.path.isdir, (text, text.partition(":")[2], text.partition("/")[2])):
+        protect(Role.CHECKPOINT, *(file for file in Path(folder).iterdir() if ".onnx" not in file.suffixes))
+
+
+def protect_imported_code() -> None:
+    """A model's code may import more, so only the interpreter knows all of its files."""
+    namespaces = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
+    protect(Role.CODE, *(names["__file__"] for names in namespaces if isinstance(names.get("__file__"), str)))
