@@ -19,6 +19,7 @@ from onnxfit.detectors.layout import IMAGENET
 from onnxfit.errors import UsageError
 from onnxfit.files.read import Source
 from onnxfit.targets.releases import Target
+from onnxfit.text import counted
 from onnxfit.verify.compare import HALF_TOLERANCE, Verdict, compare
 from onnxfit.verify.images import read_picture
 
@@ -67,13 +68,9 @@ def _checked_boxes(
     brief: Brief, original: Detector, rules: Suppression, where: frames.Placement | None, fitted: Source, *, half: bool
 ) -> BoxReport:
     result = Detector(ImageModel(fitted, original.layout.size), Reading())
-    if fault := check_decoding(original, result, where):
-        return BoxReport("mismatch", f"on a generated picture, {fault}")
-    if not brief.pictures:
-        return BoxReport(
-            "inconclusive",
-            "decoding agrees with the original on a generated picture; give --inputs with pictures to check detections",
-        )
+    decoding = check_decoding(original, result, where)
+    if decoding.status == "mismatch" or not brief.pictures:
+        return decoding
     cluster = partial(detectnet.clustered, across_classes=detectnet.merges_classes(brief.target)) if where else None
     consumer = replace(rules, iou=result.layout.iou)
     sides = {
@@ -185,14 +182,17 @@ def for_classifier(program: str, brief: Brief) -> Adaptation:
                 np.float32
             )
             got = adapted.run({feed: frames.as_input(picture, model.size, IMAGENET, where, True)})[result]
+            if not np.isfinite(right).any():
+                return BoxReport("inconclusive", "the original's scores are all NaN or infinite, so nothing was proved")
             if program == "imagenet" and not classifiers.is_probability(scores):
                 right = np.exp(right - right.max()) / np.exp(right - right.max()).sum()
             if (
                 difference := compare(result, right, got.reshape(right.shape), HALF_TOLERANCE, [])
             ).verdict is not Verdict.EQUAL:
                 return BoxReport("mismatch", f"through {program}'s pre-processing, '{result}' {difference.detail}")
+        basis = counted(len(brief.pictures), "picture") if brief.pictures else "one generated picture"
         return BoxReport(
-            reason=f"the scores agree with the original's through {program}'s pre-processing",
+            reason=f"the scores agree with the original's through {program}'s pre-processing, on {basis}",
             pictures=len(brief.pictures),
         )
 

@@ -14,6 +14,7 @@ from onnxfit.detectors import boxes, drawing, frames
 from onnxfit.detectors.boxes import Tally
 from onnxfit.errors import UsageError
 from onnxfit.graph.dtypes import Array
+from onnxfit.text import counted
 from onnxfit.verify.images import image_files, is_image, read_picture
 from onnxfit.verify.user_inputs import InputsLike, each_input
 
@@ -22,6 +23,7 @@ LEAST_SHARE = 0.95
 _NEAR_THRESHOLD = 0.03  # A score may cross the threshold by rounding; its partner is looked for a little below.
 _MOST_DRIFT = 0.05
 _SHOWN = 4
+_FEW_BOXES = 20  # Fewer cannot show that 95% agree.
 
 Shown = tuple[tuple[int, int], Array, dict[str, Array]]  # A rank, a picture, and each side's detections.
 Pipeline = Callable[[Array], Array]  # From a picture to detections in its pixels, down to the lowered threshold.
@@ -37,7 +39,26 @@ class BoxReport:
     conversion: Tally = field(default_factory=Tally)
     half: Tally | None = None
     resizing: Tally | None = None
+    boxes: int = 0  # What the verdict rests on: those that either side found.
+    boxes_before_resize: int | None = None  # What the original finds with its own pre-processing.
+    lost_to_resize: int | None = None  # Of those.
     _drawing: bytes | None = field(default=None, repr=False)
+
+    @property
+    def summary(self) -> str:
+        """The verdict with its basis."""
+        parts = [self.reason]
+        if not self.reason:
+            counts = f"{self.conversion.matched:,} of {self.boxes:,}"
+            parts = [
+                f"{self.conversion.share:.1%} of the detections agree: {counts} on {counted(self.pictures, 'picture')}"
+            ]
+            if self.boxes < _FEW_BOXES:
+                parts.append("that is few, so give more pictures")
+        if self.lost_to_resize:
+            lost = f"{self.lost_to_resize:,} of {self.boxes_before_resize:,}"
+            parts.append(f"before that, the consumer's own resize loses {lost} that the original finds")
+        return "; ".join(parts)
 
     @property
     def tallies(self) -> dict[str, Tally]:
@@ -47,7 +68,7 @@ class BoxReport:
             "in emulated half": self.half,
             "the consumer's resize alone": self.resizing,
         }
-        return {name: tally for name, tally in named.items() if tally and tally.matched + tally.missed + tally.extra}
+        return {name: tally for name, tally in named.items() if tally and tally.total}
 
 
 def pipeline(
@@ -91,10 +112,14 @@ def check_on_pictures(
         shown = sorted(
             [*shown, ((-tally.missed - tally.extra, -tally.matched), picture, found)], key=lambda entry: entry[0]
         )[:_SHOWN]
+    report.boxes = report.conversion.total
+    if report.resizing:
+        report.lost_to_resize = report.resizing.missed
+        report.boxes_before_resize = report.resizing.matched + report.resizing.missed
     report._drawing = _side_by_side(shown, rules, names)
-    for label, counted in (("", report.conversion), (" in emulated half precision", report.half)):
-        if counted and (counted.missed or counted.extra) and counted.share < least_share:
-            report.status, report.reason = "mismatch", f"the detections differ{label}: {counted}"
+    for label, tally_of_all in (("", report.conversion), (" in emulated half precision", report.half)):
+        if tally_of_all and tally_of_all.matched < tally_of_all.total and tally_of_all.share < least_share:
+            report.status, report.reason = "mismatch", f"the detections differ{label}: {tally_of_all}"
             return report
     if not report.conversion.matched:
         report.status, report.reason = "inconclusive", "no picture gave a detection, so nothing was proved about boxes"
@@ -127,8 +152,8 @@ def compare_detectors(first: Subject, second: Subject, inputs: InputsLike | None
     return check_on_pictures(files, sides, Suppression(None), LEAST_SHARE, a.names or b.names)
 
 
-def check_decoding(original: Detector, result: Detector, where: frames.Placement | None) -> str | None:
-    """With no pictures: on noise, the result's best rows have to be rows of the original. Returns what is wrong."""
+def check_decoding(original: Detector, result: Detector, where: frames.Placement | None) -> BoxReport:
+    """On noise, the result's best rows have to be rows of the original. That proves nothing about detections."""
     noise = np.random.default_rng(0).integers(0, 256, (12, 12, 3))
     picture = frames.resized(noise, *(where[2:] if where else original.layout.size), nearest=False)
     right, placed = original.rows(original.model.runner(), picture, where, nearest=where is not None)
@@ -137,12 +162,20 @@ def check_decoding(original: Detector, result: Detector, where: frames.Placement
     got[:, :4] -= [other.left, other.top] * 2
     got = got[np.argsort(-got[:, 4], kind="stable")[:10]]
     if len(got) and not np.isclose(got[0, 4], right[:, 4].max(), rtol=0.05, atol=1e-4):
-        return f"the best score is {got[0, 4]:.4g} and not {right[:, 4].max():.4g}"
-    for row in got[got[:, 4] > 0]:
+        return _wrongly_decoded(f"the best score is {got[0, 4]:.4g} and not {right[:, 4].max():.4g}")
+    scored = got[got[:, 4] > 0]
+    for row in scored:
         alike = np.isclose(right[:, 4], row[4], rtol=0.05, atol=1e-4) & (np.abs(right[:, :4] - row[:4]).max(1) < 2)
         if not alike.any():
-            return f"the row {np.round(row, 3).tolist()} is not among the original's"
-    return None
+            return _wrongly_decoded(f"the row {np.round(row, 3).tolist()} is not among the original's")
+    basis = f"decoding agrees with the original in {counted(len(scored), 'row')} on a generated picture"
+    if not len(scored):
+        basis = "a generated picture gave no row, so not even the decoding was checked"
+    return BoxReport("inconclusive", f"{basis}; give --inputs with pictures to check detections")
+
+
+def _wrongly_decoded(fault: str) -> BoxReport:
+    return BoxReport("mismatch", f"on a generated picture, {fault}")
 
 
 def _above(rows: Array, rules: Suppression) -> Array:

@@ -1,7 +1,7 @@
 """`compare`: two models, two backends, or a model against saved outputs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +32,8 @@ from onnxfit.verify.user_inputs import InputsLike
 
 @dataclass
 class CompareResult(Document):
+    """`status` is verified, mismatch or inconclusive, and `ok` only the first. `notes` say where the basis is thin."""
+
     ok: bool
     first: str
     second: str
@@ -42,6 +44,14 @@ class CompareResult(Document):
     first_difference: str | None = None
     detections: BoxReport | None = None
     written: list[Path] = field(default_factory=list)
+    status: str = "verified"
+    samples: int = 0
+    elements: int = 0  # Those that were compared: not the ones that are NaN on both sides.
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> str:
+        return {"verified": "They match", "mismatch": "They differ", "inconclusive": "Not proved"}[self.status]
 
 
 class _Files(NamedTuple):
@@ -115,7 +125,14 @@ def compare(
         boxes = None if detections is False else compare_detectors(first, second, inputs, required=bool(detections))
         if boxes and (boxes.status != "inconclusive" or detections or _names(first) != _names(second)):
             result = CompareResult(
-                boxes.status == "verified", first.label, second.label, *tolerance, [], detections=boxes
+                boxes.status == "verified",
+                first.label,
+                second.label,
+                *tolerance,
+                [],
+                detections=boxes,
+                status=boxes.status,
+                samples=boxes.pictures,
             )
             _keep(files.picture, boxes._drawing, result)
         else:
@@ -151,8 +168,46 @@ def _in_numbers(
         for name in a | b
     ]
     label, failing = expected.name if expected else first.label, {row.sample for row in rows if not row.matches}
-    result = CompareResult(not failing, label, second.label, *tolerance, rows)
+    status = "mismatch" if failing else "inconclusive" if any(row.is_only_nan for row in rows) else "verified"
+    result = CompareResult(
+        status == "verified",
+        label,
+        second.label,
+        *tolerance,
+        [_judged(row) for row in rows],
+        status=status,
+        samples=len(samples),
+        elements=sum(row.elements - row.nans for row in rows),
+        notes=_thin_spots(rows, tolerance),
+    )
     return result, next((sample for sample in samples if sample.label in failing), samples[0])
+
+
+def _judged(row: Agreement) -> Agreement:
+    """Two layers that are both NaN do not part there, but two such outputs are no match."""
+    return replace(row, matches=False, problem="only NaN on both sides") if row.matches and row.is_only_nan else row
+
+
+def _thin_spots(rows: list[Agreement], tolerance: Tolerance) -> list[str]:
+    """Outputs that agree, and would also have agreed with a wrong model."""
+    by_name: dict[str, list[Agreement]] = {}
+    for row in rows:
+        by_name.setdefault(row.name, []).append(row)
+    notes = []
+    for name, group in by_name.items():
+        if not all(row.matches for row in group):
+            continue
+        elements, nans = sum(row.elements for row in group), sum(row.nans for row in group)
+        largest = max((row.largest for row in group if row.largest is not None), default=None)
+        if not elements:
+            notes.append(f"'{name}' is empty on every input, so only its shape was compared")
+        elif nans:
+            notes.append(f"{nans:,} of the {elements:,} elements of '{name}' are NaN on both sides")
+        elif largest == 0:
+            notes.append(f"'{name}' is zero on every input")
+        elif largest is not None and largest < min(tolerance.atol, 1):  # Integers are compared exactly.
+            notes.append(f"'{name}' stays below atol, at {largest:.2g}, so zeros would match it too; lower --atol")
+    return notes
 
 
 def _keep(path: Path | None, data: bytes | None, result: CompareResult) -> None:

@@ -33,6 +33,7 @@ from onnxfit.targets.names import Resolved
 from onnxfit.targets.releases import no_target
 from onnxfit.verify.baseline import REPAIRED
 from onnxfit.verify.images import Preparation
+from onnxfit.verify.pixel_units import is_for_unit_pixels
 from onnxfit.verify.samples import Sample
 from onnxfit.verify.user_inputs import InputsLike, load_samples
 from onnxfit.verify.verifier import Verification
@@ -134,7 +135,10 @@ def edit(
 
 def _samples(given: InputsLike | None, source: Source, work: Work) -> list[Sample]:
     inputs = [value for value in Table(source).graph.inputs if value.name not in work.pinned]
-    as_pixels = any(feeding.normalises for feeding in work.changes.feedings.values())
+    as_pixels = any(
+        feeding.normalises and not is_for_unit_pixels(feeding.mean, feeding.std)
+        for feeding in work.changes.feedings.values()
+    )
     return load_samples(given, inputs, frozenset(work.pinned), Preparation(std=(1.0 if as_pixels else 255.0,)))
 
 

@@ -59,7 +59,7 @@ def adapt_page(result: "AdaptResult", exhibits: Exhibits, model: Path | None) ->
     verdict, tone = _fix_verdict(result.fix) if result.ok or not result.fix.ok else ("No model was written", "bad")
     tone = "doubt" if tone == "good" and result.check and result.check.status != "verified" else tone
     details = [f"Recognised {result.recognised}." if result.recognised else "", *_fix_details(result.fix)]
-    details += [result.check.reason if result.check else "", result.bundle.reason if result.bundle else ""]
+    details += [result.check.summary if result.check else "", result.bundle.reason if result.bundle else ""]
     commands = [tag("p", tag("code", command)) for command in result.commands]
     sections = [_boxes(result.check), section("To use it", *commands, *(tag("p", note) for note in result.notes))]
     title = f"adapt for {result.consumer}: {_name(model)}"
@@ -68,7 +68,7 @@ def adapt_page(result: "AdaptResult", exhibits: Exhibits, model: Path | None) ->
 
 def compare_page(result: "CompareResult", exhibits: Exhibits) -> bytes:
     details = [f"{result.second} against {result.first}."]
-    details += [result.detections.reason if result.detections else f"atol {result.atol:g}, rtol {result.rtol:g}."]
+    details += [result.detections.summary if result.detections else f"atol {result.atol:g}, rtol {result.rtol:g}."]
     details += [f"They first part at {result.first_difference}." if result.first_difference else ""]
     rows: list[list[Child]] = [
         [
@@ -80,8 +80,7 @@ def compare_page(result: "CompareResult", exhibits: Exhibits) -> bytes:
     ]
     outputs = table(["Input", "Output", "Absolute", "Relative", "Cosine", ""], rows) if rows else None
     sections = [_boxes(result.detections), section("Outputs", outputs), _plot(exhibits), _operators(exhibits)]
-    verdict, tone = ("They match", "good") if result.ok else ("They differ", "bad")
-    return page("compare", verdict, tone, details, sections)
+    return page("compare", result.verdict, _TONES.get(result.status, "doubt"), details + result.notes, sections)
 
 
 def _fix_verdict(result: FixResult) -> tuple[str, str]:

@@ -33,6 +33,7 @@ from onnxfit.runtimes.base import Outputs, RunFailure, Runner
 from onnxfit.runtimes.engine_runners import BuildingRunner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.targets.releases import no_target
+from onnxfit.verify.pixel_units import require_byte_units
 from onnxfit.verify.stand_ins import infer_all
 from onnxfit.verify.workshop import Workshop
 
@@ -50,6 +51,9 @@ class Reading:
     mean: Sequence[float] | None = None
     std: Sequence[float] | None = None
     bgr: bool | None = None
+
+    def __post_init__(self) -> None:
+        require_byte_units(self.mean, self.std)
 
     def protect_files(self) -> None:
         protect(Role.LABELS, self.labels)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from onnxfit.cli.terminal import say, table
-from onnxfit.text import counted
 
 if TYPE_CHECKING:
     from onnxfit.api.box_checks import BoxReport
@@ -19,10 +18,5 @@ _VERDICTS = {
 
 def show_box_report(report: BoxReport) -> None:
     lead, colour = _VERDICTS[report.status]
-    say(
-        report.reason
-        or f"{report.conversion.share:.1%} of the detections agree on {counted(report.pictures, 'picture')}",
-        lead=lead,
-        colour=colour,
-    )
+    say(report.summary, lead=lead, colour=colour)
     table([[name, str(tally)] for name, tally in report.tallies.items()], " " * 8)

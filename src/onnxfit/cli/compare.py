@@ -6,8 +6,8 @@ import onnxfit
 from onnxfit.cli.boxes import show_box_report
 from onnxfit.cli.options import feeding_options, output_options, plugin_libraries_option, report_option, with_images
 from onnxfit.cli.spellings import ListingCommand
-from onnxfit.cli.terminal import print_json, progress, say, table
-from onnxfit.text import number_text
+from onnxfit.cli.terminal import print_json, progress, say, show_notes, table
+from onnxfit.text import counted, number_text
 
 
 @click.command(cls=ListingCommand)
@@ -65,9 +65,13 @@ def compare(model: str, other: str | None, as_json: bool, **options: Any) -> int
             lead="First difference: ",
         )
     elif result.layers:
-        say(f"All {len(result.layers)} tensors that both have agree.")
+        nans = sum(row.is_only_nan for row in result.layers)
+        caveat = f", but {nans:,} hold only NaN" if nans else ""
+        say(f"All {len(result.layers)} tensors that both have agree{caveat}.")
     for path in result.written:
         say(str(path), lead="Wrote ")
-    verdict, colour = ("They match", "green") if result.ok else ("They differ", "red")
-    say(f" (atol {result.atol:g}, rtol {result.rtol:g})", lead=verdict, colour=colour)
+    show_notes(result.notes)
+    basis = f"{counted(result.elements, 'element')} compared on {counted(result.samples, 'input')}"
+    colour = {"verified": "green", "inconclusive": "yellow", "mismatch": "red"}[result.status]
+    say(f" (atol {result.atol:g}, rtol {result.rtol:g}): {basis}", lead=result.verdict, colour=colour)
     return int(not result.ok)

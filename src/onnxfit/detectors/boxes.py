@@ -107,8 +107,12 @@ class Tally:
         return f"{self.matched} matched{overlap}, {self.missed} missed, {self.extra} extra"
 
     @property
+    def total(self) -> int:
+        return self.matched + self.missed + self.extra
+
+    @property
     def share(self) -> float:
-        return self.matched / ((self.matched + self.missed + self.extra) or 1)
+        return self.matched / (self.total or 1)
 
 
 def match(right: Array, got: Array, confidence: float, least_iou: float, most_drift: float = 1) -> Tally:

@@ -9,6 +9,7 @@ from onnxfit.graph.value import Value
 from onnxfit.rewrite.table import Table
 from onnxfit.surgery import bindings
 from onnxfit.surgery.bindings import Feeding
+from onnxfit.verify.pixel_units import is_for_unit_pixels, require_byte_units, require_one_unit
 
 
 def image_feeding(
@@ -16,10 +17,9 @@ def image_feeding(
 ) -> Feeding | None:
     if std is not None and (0 in std or not all(map(math.isfinite, (*std, *(mean or ()))))):
         raise UsageError("--mean and --std have to be finite, and --std cannot be 0")
-    if uint8 and std and max(std) < 1:
-        raise UsageError(
-            "--mean and --std apply to pixels of 0 to 255, and these look like 0 to 1; multiply them by 255"
-        )
+    if uint8:
+        require_byte_units(mean, std)
+    require_one_unit(mean, std)
     std = (255.0,) if uint8 and mean is None and std is None else std
     feeding = Feeding(
         dtypes.UINT8 if uint8 else dtypes.UNDEFINED,
@@ -55,4 +55,8 @@ def described(image: Value, feeding: Feeding) -> str:
         ",".join(f"{number:g}" for number in numbers) for numbers in (feeding.mean or (0,), feeding.std or (1,))
     )
     formula = f", and the graph computes (pixel - {mean}) / {std}" * feeding.normalises
+    if is_for_unit_pixels(feeding.mean, feeding.std):
+        formula += ", which suits pixels of 0 to 1"
+    elif max((*(feeding.mean or ()), *(feeding.std or ())), default=0) > 1:
+        formula += ", which suits pixels of 0 to 255"
     return f"input '{image.name}' now takes {' '.join(form)}{formula}"

@@ -12,6 +12,7 @@ from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
 from onnxfit.limits import MOST_PIXELS
 from onnxfit.runtimes.base import Feeds
+from onnxfit.verify.pixel_units import require_byte_units
 
 _SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 _MOST_IMAGES = 32
@@ -25,6 +26,9 @@ class Preparation:
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (255.0,)
     bgr: bool = False
+
+    def __post_init__(self) -> None:
+        require_byte_units(self.mean, self.std)
 
     def __str__(self) -> str:
         mean, std = (",".join(f"{number:g}" for number in numbers) for numbers in (self.mean, self.std))

@@ -29,6 +29,13 @@ class Agreement:
     error_of_range: float | None = None
     cosine: float | None = None
     top_k: float | None = None
+    elements: int = 0
+    nans: int = 0  # Elements that are NaN on both sides, which proves nothing about them.
+    largest: float | None = None  # The first side's largest finite magnitude.
+
+    @property
+    def is_only_nan(self) -> bool:
+        return bool(self.nans) and self.largest is None
 
 
 def agreement(name: str, sample: str, right: Array | None, got: Array | None, tolerance: Tolerance) -> Agreement:
@@ -38,7 +45,7 @@ def agreement(name: str, sample: str, right: Array | None, got: Array | None, to
         return Agreement(name, sample, False, f"the shapes are {list(right.shape)} and {list(got.shape)}")
     if not right.size or right.dtype.kind not in "biuf" or got.dtype.kind not in "biuf":
         same = bool((right.astype(str) == got.astype(str)).all())
-        return Agreement(name, sample, same, "" if same else "the texts differ")
+        return Agreement(name, sample, same, "" if same else "the texts differ", elements=right.size)
     a, b = right.astype(np.float64), got.astype(np.float64)
     gap, size = distance(a, b), np.nan_to_num(np.abs(a), posinf=0)
     wrong = int(
@@ -51,6 +58,7 @@ def agreement(name: str, sample: str, right: Array | None, got: Array | None, to
         if wrong
         else ""
     )
+    nans, has_finite = int(np.count_nonzero(np.isnan(a) & np.isnan(b))), bool(np.isfinite(a).any())
     a, b = (np.nan_to_num(x, posinf=0, neginf=0) for x in (a, b))
     norms = float(np.linalg.norm(a) * np.linalg.norm(b))
     return Agreement(
@@ -63,6 +71,9 @@ def agreement(name: str, sample: str, right: Array | None, got: Array | None, to
         error_of_range=float(gap.max() / (size.max() or 1)),
         cosine=float(np.vdot(a, b) / norms) if norms else None,
         top_k=_top_agreement(a, b) if a.ndim and a.shape[-1] > _TOP else None,
+        elements=a.size,
+        nans=nans,
+        largest=float(size.max()) if has_finite else None,
     )
 
 
