@@ -8,6 +8,7 @@ from onnxfit.cli.terminal import say
 
 if TYPE_CHECKING:
     from onnxfit.precision.builder_switch import SwitchReport
+    from onnxfit.precision.lengths import JudgedAxis
     from onnxfit.precision.plan import KeptNode
     from onnxfit.precision.planner import HalfReport
 
@@ -24,6 +25,16 @@ def _show_nodes(label: str, nodes: list[KeptNode]) -> None:
         say(f"{', '.join(names[:_MOST_NAMES])}{more}: {reason}", lead=f"{label:<8}", colour="cyan")
     if len(groups) > _MOST_LINES:
         say(f"{'':<8}{len(nodes)} nodes in all; --json lists each", dim=True)
+
+
+def _show_lengths(axes: list[JudgedAxis]) -> None:
+    longest: dict[str, int] = {}
+    for axis in axes:
+        label = axis.name or f"axis {axis.axis} of {axis.input}"
+        longest[label] = max(longest.get(label, 0), axis.longest)
+    if longest:
+        listed = ", ".join(f"{label} up to {length:,}" for label, length in longest.items())
+        say(f"{'':<8}this holds for {listed}; give longer --inputs to judge more")
 
 
 def show_half(report: HalfReport) -> None:
@@ -44,10 +55,13 @@ def show_half(report: HalfReport) -> None:
             report.status, "Half not verified: "
         )
         say(report.reason, lead=lead, colour="red" if report.status == "mismatch" else "yellow")
+    if report.status != "mismatch":
+        _show_lengths(report.lengths)
 
 
 def show_switch(report: SwitchReport) -> None:
     _show_nodes("too big", report.overflowing)
+    _show_nodes("at risk", report.growing)
     measured = f"with every layer in emulated half the error is {report.error:.2g} (tolerance {report.tolerance:g})"
     if report.survives:
         say(f"{measured}.", lead="It survives the FP16 switch: ", colour="green")
@@ -58,3 +72,5 @@ def show_switch(report: SwitchReport) -> None:
             colour="red",
         )
     say(f"{'':<8}on {report.samples}", dim=True)
+    if report.survives:
+        _show_lengths(report.lengths)

@@ -1,12 +1,14 @@
 """What a builder's FP16 switch may do to a float32 model: run every layer in half."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from onnxfit.files.read import Source
 from onnxfit.graph.model import Model
-from onnxfit.precision import extremes, hazards
+from onnxfit.graph.node import Node
+from onnxfit.precision import extremes, hazards, lengths
 from onnxfit.precision.convert import is_candidate, key_of, to_half
 from onnxfit.precision.emulate import emulate_half, has_half
+from onnxfit.precision.lengths import JudgedAxis
 from onnxfit.precision.plan import KeptNode
 from onnxfit.precision.trial import Trial
 from onnxfit.targets.releases import no_target
@@ -22,6 +24,8 @@ class SwitchReport:
     where: str
     samples: str
     overflowing: list[KeptNode]
+    growing: list[KeptNode] = field(default_factory=list)  # At risk on inputs longer than `lengths`.
+    lengths: list[JudgedAxis] = field(default_factory=list)
 
 
 def _spared(model: Model) -> set[str]:
@@ -45,10 +49,22 @@ def try_switch(
         for node, why in hazards.overflows(model.graph, seen, hazards.LARGEST_HALF)
         if why.startswith("its result")
     }
-    overflowing = [
-        KeptNode(key_of(node), node.name, node.op_type, why)
-        for node, why in found.items()
-        if is_candidate(node, no_target()) and key_of(node) not in spared
-    ]
+
+    def halved(reasons: dict[Node, str]) -> list[KeptNode]:
+        return [
+            KeptNode(key_of(node), node.name, node.op_type, why)
+            for node, why in reasons.items()
+            if is_candidate(node, no_target()) and key_of(node) not in spared
+        ]
+
     outcome = Trial(workshop, source, no_target(), samples, bindings=False).outcome(spared)
-    return SwitchReport(outcome.error <= tolerance, outcome.error, tolerance, outcome.where, origin, overflowing)
+    return SwitchReport(
+        outcome.error <= tolerance,
+        outcome.error,
+        tolerance,
+        outcome.where,
+        origin,
+        halved(found),
+        halved(dict(lengths.find_hazards(model.graph, samples))),
+        lengths.judged_axes(model.graph, samples),
+    )

@@ -31,7 +31,7 @@ def find_hazards(graph: Graph, extremes: Extremes) -> Iterator[Hazard]:
     yield from _coordinates(graph, extremes)
 
 
-def _walk(starts: Iterable[Node], step: Callable[[Node], Iterable[Node | None]]) -> list[Node]:
+def walk(starts: Iterable[Node], step: Callable[[Node], Iterable[Node | None]]) -> list[Node]:
     found = list(dict.fromkeys(starts))
     seen = set(found)
     for node in found:
@@ -46,7 +46,7 @@ def _readers(node: Node) -> list[Node]:
     return [reader for value in node.outputs for reader in value.consumers]
 
 
-def _makers(node: Node) -> list[Node]:
+def float_makers(node: Node) -> list[Node]:
     return [value.producer for value in node.inputs if value.producer and value.dtype == dtypes.FLOAT]
 
 
@@ -58,7 +58,7 @@ def exact_arithmetic(graph: Graph) -> Iterator[Hazard]:
         is_a_size = bool(node.outputs) and node.output.dtype == dtypes.FLOAT and node.output.symbolic is not None
         if to_integer or is_a_size or node.op in ("Ceil", "Floor", "Round"):
             ends.append(node)
-    for node in _walk(ends, lambda node: (maker for maker in _makers(node) if maker.op not in _LAYERS)):
+    for node in walk(ends, lambda node: (maker for maker in float_makers(node) if maker.op not in _LAYERS)):
         if node.op not in _LAYERS:
             yield node, "computes a size, an index or a whole number"
 
@@ -67,7 +67,7 @@ def after_a_selection(graph: Graph) -> tuple[set[Node], list[Node]]:
     """The steps whose outcome a rounding error can change outright, and all that follows them."""
     steps = {n for n in graph.nodes if n.op in _SELECTING_BY_VALUE and reads_data(n.inputs[:1])}
     steps |= {node for node in graph.nodes if reads_data(sizing_inputs(node))}
-    return steps, _walk((node for node in graph.nodes if node in steps), _readers)
+    return steps, walk((node for node in graph.nodes if node in steps), _readers)
 
 
 def largest_constant(value: Value) -> float:
@@ -96,7 +96,7 @@ def _masks(graph: Graph) -> Iterator[Hazard]:
     for node in graph.walk():
         huge = max(map(largest_constant, node.inputs[: 1 if node.op == "Clip" else None]), default=0)
         if huge > LARGEST_HALF:
-            for reached in _walk([node], lambda n: _readers(n) if n.op in _ARITHMETIC else ()):
+            for reached in walk([node], lambda n: _readers(n) if n.op in _ARITHMETIC else ()):
                 if reached is node or reached.op not in _LAYERS:
                     yield reached, f"a constant of {huge:.3g} reaches it"
 
@@ -112,7 +112,7 @@ def _underflows(graph: Graph, extremes: Extremes) -> Iterator[Hazard]:
             for reached in [*_through_roots(node), *([delicate.producer] if delicate.producer else [])]:
                 yield reached, f"'{delicate.name}' gets as small as {least:.3g} before a division, root or logarithm"
         if _is_square(node):
-            chain = _walk(
+            chain = walk(
                 [node], lambda n: (r for r in _readers(n) if r.op in ("Add", "Max", "Clip", "ReduceMean", "ReduceSum"))
             )
             roots = [reader for link in chain for reader in _readers(link) if delicate_input(reader) in link.outputs]
@@ -136,17 +136,17 @@ def _through_roots(node: Node) -> list[Node]:
         passes_on = [r for r in _readers(link) if delicate_input(r) in link.outputs or r.op in ("Expand", "Unsqueeze")]
         return _readers(link) if link.op == "Reciprocal" else passes_on
 
-    return _walk([node], step)
+    return walk([node], step)
 
 
 def _coordinates(graph: Graph, extremes: Extremes) -> Iterator[Hazard]:
     """Large numbers after the last layer are box coordinates, or something else that the caller reads exactly."""
     ends = [value.producer for value in graph.outputs if value.producer and value.producer.op in _ARITHMETIC]
-    tail = _walk(ends, lambda node: (maker for maker in _makers(node) if maker.op in _ARITHMETIC))
+    tail = walk(ends, lambda node: (maker for maker in float_makers(node) if maker.op in _ARITHMETIC))
     for node in tail:
         if (size := max(extremes.largest.get(value.name, 0) for value in node.outputs)) >= _COARSE:
             step = 2.0 ** (np.floor(np.log2(size)) - 10)
-            for reached in _walk(
-                [node], lambda n: (maker for maker in _makers(n) if maker in tail and n.op not in MOVING)
+            for reached in walk(
+                [node], lambda n: (maker for maker in float_makers(n) if maker in tail and n.op not in MOVING)
             ):
                 yield reached, f"it leads to coordinates of up to {size:.0f}, which half rounds in steps of {step:g}"

@@ -8,8 +8,9 @@ from onnxfit.errors import UsageError
 from onnxfit.files.encode import encode_model
 from onnxfit.files.read import Source
 from onnxfit.graph.node import Node
-from onnxfit.precision import extremes, hazards, shares
+from onnxfit.precision import extremes, hazards, lengths, shares
 from onnxfit.precision.convert import MOVING, is_candidate, key_of, to_half
+from onnxfit.precision.lengths import JudgedAxis
 from onnxfit.precision.plan import KeptNode, Plan
 from onnxfit.precision.search import smallest_remedy
 from onnxfit.precision.trial import DEFAULT_TOLERANCE, Trial
@@ -49,6 +50,7 @@ class HalfReport:
     weight_share: float = 0.0
     arithmetic_share: float = 0.0
     kept: list[KeptNode] = field(default_factory=list)
+    lengths: list[JudgedAxis] = field(default_factory=list)  # The verdict holds for these.
 
 
 class Planner:
@@ -80,6 +82,7 @@ class Planner:
                     )
                 )
             )
+            self._keep(lengths.find_hazards(self.graph, samples))
             _, following = hazards.after_a_selection(self.graph)
             self._keep(
                 [
@@ -102,7 +105,7 @@ class Planner:
             self._keep([(self.nodes[key], "the search needed it for the tolerance to hold") for key in remedy])
             outcome = trial.outcome(self.reasons)
         report.error, report.error_of_range = outcome.error, outcome.error_of_range
-        report.status = "verified"
+        report.status, report.lengths = "verified", lengths.judged_axes(self.graph, samples)
         if outcome.error > tolerance:
             report.status, report.reason = "mismatch", f"the error of {outcome.where} is {outcome.error:.3g}"
         elif trial.judged_at and trial.outcome(self.reasons, at_outputs=True).error > tolerance:
