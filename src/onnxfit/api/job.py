@@ -1,5 +1,7 @@
 """One model on its way to one target. `check`, `fix` and `simplify` all go through here, so they cannot disagree."""
 
+from functools import cached_property
+
 from onnxfit.api import pins
 from onnxfit.api.options import Options
 from onnxfit.errors import UsageError
@@ -65,6 +67,7 @@ class Job:
             x.name for x in graph.inputs
         }
         self.given = load_samples(options.inputs, graph.inputs, left_out, options.images)
+        self.context.given, self.context.pinned = [sample.feeds for sample in self.given], self.pinned
         for sample in self.given:
             self.context.seen_shapes.append({name: array.shape for name, array in sample.feeds.items()})
         repairs = len(driver.journal.applied)
@@ -98,13 +101,14 @@ class Job:
     def obstacles(self) -> list[Observation]:
         """What stands between the model, as it is now, and the target."""
         self.context.opset = self._result_opset()
-        return self._users_findings() + (self.driver.diagnose(Stage.LOWER) if self.target is not no_target() else [])
+        lowering = self.driver.diagnose(Stage.LOWER) if self.target is not no_target() else []
+        return self._users_findings() + self._range_findings + lowering
 
     def fit(self) -> list[Observation]:
         """Simplify and lower. Returns the obstacles that are left."""
         driver, context = self.driver, self.context
         context.opset = self._result_opset()
-        lowers = self.target is not no_target()
+        lowers, out_of_range = self.target is not no_target(), self._range_findings
         if self.options.rules:
             driver.run(Stage.USER)
         driver.repair_model(Stage.SIMPLIFY)
@@ -131,7 +135,7 @@ class Job:
         for seen in remaining:
             if seen.node and self._is_foreign(seen.node):
                 seen.finding.severity = Severity.ERROR
-        return self._users_findings() + remaining
+        return self._users_findings() + out_of_range + remaining
 
     def spell(self) -> None:
         """The last pass. It lowers too, and does not simplify, so that no cure is undone."""
@@ -155,6 +159,11 @@ class Job:
             complaint = checker_complaint(result.skeleton, result.vault, self.context.opset, shapes=False)
         finding = ModelFinding(f"ONNX's checker refuses it: {complaint}")
         return result, [Observation(RULES["foreign-spelling"], finding, None)] if complaint else []
+
+    @cached_property
+    def _range_findings(self) -> list[Observation]:
+        """Found once, before simplification merges or renames the nodes."""
+        return self.driver.repair_model(Stage.RANGES)
 
     def _users_findings(self) -> list[Observation]:
         return self.driver.diagnose(Stage.USER) if self.options.rules else []

@@ -29,6 +29,8 @@ class Context:
     source_bytes: int = 0
     plugins: frozenset[str] = frozenset()
     seen_shapes: list[dict[str, tuple[int, ...]]] = field(default_factory=list)  # Of the user's sample inputs.
+    given: list[dict[str, Array]] = field(default_factory=list)  # The user's sample inputs.
+    pinned: dict[str, Array] = field(default_factory=dict)  # The inputs that became constants.
     inference: Inference = field(default_factory=Inference)
     available: Available = field(default_factory=Available)
     learned: set[str] = field(default_factory=set)  # What one finding tells the rules about the rest of the model.

@@ -30,6 +30,7 @@ class Stage(StrEnum):
     STRUCTURE = "structure"  # Validity, of the kind that every other rule takes for granted.
     VALIDITY = "validity"
     DECLARATIONS = "declarations"  # Validity too, but it needs the types and shapes of repaired nodes.
+    RANGES = "ranges"  # What the target does to the numbers, judged while the nodes are still the user's.
     SIMPLIFY = "simplify"
     GROWTH = "growth"  # Simplification that costs bytes, weighed once the rest is done.
     LOWER = "lower"
