@@ -127,3 +127,9 @@ def test_a_float_input_takes_either_unit_but_not_both(pictures):
     for mean, std in ((UNIT_MEAN, [58.0]), ([123.0], UNIT_STD)):
         with pytest.raises(onnxfit.UsageError):
             onnxfit.edit(IMAGE, mean=mean, std=std)
+
+
+def test_compare_feeds_the_original_detector_as_it_is_told(command, detector, pictures):
+    pixels, line = "--mean 127.5 --std 127.5", "compare d.onnx out/model.onnx --inputs pictures"
+    assert command(f"adapt d.onnx --for deepstream -t trt-8.2 -o out {pixels}", d=detector("yolov5"))[0] == 0
+    assert command(f"{line} {pixels}")[0] == 0 and command(line)[0] == 1

@@ -199,3 +199,11 @@ def test_the_code_of_an_exported_model_is_an_input(command, tmp_path):
     Path("net.py").write_text("from guarded_layers import layer\n")
     status, said = command("export net.py:layer --input-shape 1x4 -o guarded_layers.py")
     assert status == 2 and "overwritten" in said and Path("guarded_layers.py").read_text() == code
+
+
+def test_what_a_file_of_rules_imports_is_an_input(command, files, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("rules.py").rename("guarded_rules.py")
+    Path("rules.py").write_text("from guarded_rules import mine")
+    assert command("simplify m.onnx guarded_rules.py --rules rules.py")[0] == 2
+    assert Path("guarded_rules.py").read_text() == RULES

@@ -12,10 +12,12 @@ from onnxfit.api.vision import Detector, Reading, in_frame, open_detector
 from onnxfit.consumers.wrapping import Suppression
 from onnxfit.detectors import boxes, drawing, frames
 from onnxfit.detectors.boxes import Tally
+from onnxfit.detectors.layout import METADATA_KEY
 from onnxfit.errors import UsageError
+from onnxfit.files.texts import metadata_of
 from onnxfit.graph.dtypes import Array
 from onnxfit.text import counted
-from onnxfit.verify.images import image_files, is_image, read_picture
+from onnxfit.verify.images import Preparation, image_files, is_image, read_picture
 from onnxfit.verify.user_inputs import InputsLike, each_input
 
 LEAST_IOU = 0.9
@@ -126,7 +128,9 @@ def check_on_pictures(
     return report
 
 
-def compare_detectors(first: Subject, second: Subject, inputs: InputsLike | None, required: bool) -> BoxReport | None:
+def compare_detectors(
+    first: Subject, second: Subject, inputs: InputsLike | None, images: Preparation, required: bool
+) -> BoxReport | None:
     """None unless both are recognised detectors and the inputs are pictures. An adapted one sets how both see them."""
     paths = [Path(entry) for entry in each_input(inputs) if isinstance(entry, str | os.PathLike)]
     try:
@@ -136,7 +140,7 @@ def compare_detectors(first: Subject, second: Subject, inputs: InputsLike | None
             or "reference" in (first.backend, second.backend)
         ):
             raise UsageError("--detections needs pictures as --inputs, and another backend than reference")
-        a, b = (open_detector(subject.engine or subject.source, (640, 640), Reading()) for subject in (first, second))
+        a, b = (open_detector(s.engine or s.source, (640, 640), _reading(s, images)) for s in (first, second))
     except UsageError:
         if required:
             raise
@@ -150,6 +154,18 @@ def compare_detectors(first: Subject, second: Subject, inputs: InputsLike | None
         )
     files = [file for path in paths for file in image_files(path)]
     return check_on_pictures(files, sides, Suppression(None), LEAST_SHARE, a.names or b.names)
+
+
+def _reading(subject: Subject, images: Preparation) -> Reading:
+    """What the user changed overrides the family's default, but not what an adapted model has recorded."""
+    if METADATA_KEY in metadata_of(subject.source.skeleton):
+        return Reading()
+    usual = Preparation()
+    return Reading(
+        mean=None if images.mean == usual.mean else images.mean,
+        std=None if images.std == usual.std else images.std,
+        bgr=images.bgr or None,
+    )
 
 
 def check_decoding(original: Detector, result: Detector, where: frames.Placement | None) -> BoxReport:

@@ -122,7 +122,8 @@ def compare(
             first = Subject(model, backend[0], provider[0], folder / "first", plugins)
         for column, subject in (("First", first), ("Second", second)):
             exhibits.describe(column, subject.source)
-        boxes = None if detections is False else compare_detectors(first, second, inputs, required=bool(detections))
+        images = images or Preparation()
+        boxes = None if detections is False else compare_detectors(first, second, inputs, images, bool(detections))
         if boxes and (boxes.status != "inconclusive" or detections or _names(first) != _names(second)):
             result = CompareResult(
                 boxes.status == "verified",
@@ -137,7 +138,7 @@ def compare(
             _keep(files.picture, boxes._drawing, result)
         else:
             usual = second.engine.usual_shapes if second.engine and not inputs else {}
-            feeding = inputs, input_shapes or usual, images or Preparation()
+            feeding = inputs, input_shapes or usual, images
             result, sample = _in_numbers(first, second, feeding, optional_path(expected), tolerance)
             if looks_inside or (files.report and expected is None and not has_engine):
                 exhibits.plot = _look_inside(first, second, sample, result, files)

@@ -22,8 +22,11 @@ def open_protected(model: ModelLike | Source) -> Source:
 
 def load_protected_rules(rules: RulesLike) -> tuple[UserRule, ...]:
     listed = [rules] if isinstance(rules, UserRule | str | os.PathLike) else list(rules)
-    protect(Role.RULES, *(entry for entry in listed if not isinstance(entry, UserRule)))
-    return load_rules(listed)
+    files, loaded = [entry for entry in listed if not isinstance(entry, UserRule)], load_rules(listed)
+    if files:
+        protect(Role.RULES, *files)
+        protect_imported_code()
+    return loaded
 
 
 def protect_inputs(inputs: InputsLike | None) -> None:
@@ -44,6 +47,6 @@ def protect_export_source(source: PathLike) -> None:
 
 
 def protect_imported_code() -> None:
-    """A model's code may import more, so only the interpreter knows all of its files."""
+    """The user's code may import more, so only the interpreter knows all of its files."""
     namespaces = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
     protect(Role.CODE, *(names["__file__"] for names in namespaces if isinstance(names.get("__file__"), str)))

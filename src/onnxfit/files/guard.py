@@ -35,7 +35,7 @@ class Role(Enum):
     ANCHORS = "the anchors"
     RULES = "a file of rules"
     CHECKPOINT = "the checkpoint"
-    CODE = "the model's source code"
+    CODE = "source code"
     PLUGIN = "a plugin library"
     ENGINE = "the engine"
     RECORD = "the engine's record"
