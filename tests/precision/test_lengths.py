@@ -24,6 +24,7 @@ CONSTANTS = {
     "far": 8000.0,
     "start": [0.0] * 4,
     "yes": True,
+    "stored": np.arange(200_000, dtype=np.float32)[:, None],
 }
 LENGTH = "a = MatMul(x, w) h = Sigmoid(a) s = Shape(x) t = Gather(s, zero) n = Cast<to=1>(t) "
 PLACES = "r = Range(zero, t, one) c = Unsqueeze(r, second) p = Cast<to=1>(c) "
@@ -55,6 +56,7 @@ def assert_holds(proto, result, feeds):
         PLACES + "near = Clip(p, nought, far) angle = Mul(near, rates)" + WAVE,
         "ones = ConstantOfShape<value=float[1]{1}>(s) p = CumSum(ones, zero) angle = Mul(p, rates)" + WAVE,
         PLACES + "part = Div(p, n) z = Add(h, part)",
+        "end = Unsqueeze(t, first) p = Slice(stored, first, end) angle = Mul(p, rates)" + WAVE,
         "total = ReduceSum(h, first) z = Div(total, n)",
         "total = ReduceSum(h, first) inverse = Reciprocal(n) z = Mul(total, inverse)",
         "total = CumSum(h, zero) z = Div(total, n)",
@@ -129,6 +131,17 @@ def test_a_network_that_starts_with_a_sum_keeps_its_layers_in_half():
     proto = model("float[N,N] edges, float[N,4] x", "m = MatMul(edges, x) y = MatMul(m, w)", **CONSTANTS)
     result = onnxfit.fix(proto, "trt-10.3", fp16=True)
     assert kept_by(result) == {"m"} and result.half.lengths
+
+
+def test_attention_with_its_softmax_spelled_out_keeps_only_the_sum():
+    body = """k = Transpose(h) scores = MatMul(h, k) e = Exp(scores) total = ReduceSum(e, second) p = Div(e, total)
+        z = MatMul(p, h)"""
+    assert kept_by(onnxfit.fix(network(body), "trt-10.3", fp16=True)) <= {"total", "p"}
+
+
+def test_an_alignment_by_a_mask_leaves_the_layers_after_it_in_half():
+    body = PLACES + "same = Equal(c, r) path = Cast<to=1>(same) z = MatMul(path, h)"
+    assert kept_by(onnxfit.fix(network(body), "trt-10.3", fp16=True)) == {"z"}
 
 
 def test_the_verdict_states_its_lengths(capsys):

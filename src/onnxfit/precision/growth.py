@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 
 from onnxfit.analysis.ranges import SELECTING
 from onnxfit.analysis.sums import SUMMING, summed_axes
-from onnxfit.graph import dim
+from onnxfit.graph import dim, dtypes
 from onnxfit.graph.dim import Dim
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Unknown, Value
 
 _SMALL = 16  # A Clip or a Mod bounds a value only if half is still fine-grained at that bound.
+_FINE = 256  # Up to here, half's steps are an eighth or less.
 _LONG = 1 << 20
 _BOUNDED = frozenset(
     {"Acos", "Asin", "Asinh", "Atan", "Cos", "Erf", "HardSigmoid", "Hardmax", "Log", "OneHot", "Sigmoid", "Sign", "Sin"}
@@ -32,7 +33,7 @@ class Growth:
     """The size of a value goes as a length to the power of `degree`, which is negative for `1 / n`."""
 
     degree: float = 0
-    is_certain: bool = False  # Otherwise it rests on what an input means, and is not followed through a layer.
+    is_certain: bool = False  # Otherwise it rests on what the data means, and is not followed through a layer.
 
 
 def has_weights(node: Node) -> bool:
@@ -88,6 +89,12 @@ def degree_of_terms(node: Node) -> int:
     )
 
 
+def _divides_by_its_sum(node: Node) -> bool:
+    """The last step of a Softmax that is spelled out."""
+    total = node.inputs[1].made_by("ReduceSum") if node.op == "Div" else None
+    return total is not None and total.inputs[0] is node.inputs[0]
+
+
 def _sums_to_one(value: Value, axis: int, depth: int = 6) -> bool:
     """Whether it comes from weights that are normalised along `axis`, which counts from the back."""
     node = value.producer
@@ -96,8 +103,8 @@ def _sums_to_one(value: Value, axis: int, depth: int = 6) -> bool:
     x = node.inputs[0]
     if node.op == "Softmax":
         return value.axis(node.attr("axis")) == value.rank + axis
-    if node.op == "Div" and (total := node.inputs[1].made_by("ReduceSum")):
-        return total.inputs[0] is x and node.inputs[1].shape is not None and node.inputs[1].dims[axis:][:1] == (1,)
+    if _divides_by_its_sum(node):
+        return node.inputs[1].shape is not None and node.inputs[1].dims[axis:][:1] == (1,)
     if node.op in _KEEPING_AXES:
         return any(_sums_to_one(operand, axis, depth - 1) for operand in node.inputs)
     if node.op == "Transpose":
@@ -107,6 +114,22 @@ def _sums_to_one(value: Value, axis: int, depth: int = 6) -> bool:
         same = [index - x.rank for index, size in enumerate(x.dims) if size == value.dims[axis]]
         return _sums_to_one(x, axis if axis in same or not same else same[-1], depth - 1)
     return False
+
+
+def _may_align(node: Node) -> bool:
+    """A product with a computed mask may pick one row each time, as where speech repeats each phoneme."""
+    return node.op == "MatMul" and any(map(_is_a_mask, node.inputs))
+
+
+def _is_a_mask(value: Value, depth: int = 14) -> bool:
+    node = value.producer
+    if value.dtype == dtypes.BOOL or value.made_by("OneHot"):
+        return True
+    if node is None or not depth:
+        return False
+    if node.op in SELECTING or node.op in ("Cast", "Pad"):
+        return _is_a_mask(node.inputs[0], depth - 1)
+    return node.op in ("Mul", "Sub") and all(_is_a_mask(operand, depth - 1) for operand in node.inputs)
 
 
 def find_growth(graph: Graph, counts: Iterable[Value], through_layers: bool = True) -> dict[Value, Growth]:
@@ -131,6 +154,13 @@ def _power(growth: Growth, exponent: float) -> Growth:
 
 def _is_small(number: float | None) -> bool:
     return number is not None and abs(number) <= _SMALL
+
+
+def _holds_large_numbers(table: Value) -> bool:
+    if table.dtype not in dtypes.NATIVE or not table.count:
+        return False
+    array = table.array
+    return _FINE < array.max().item() < math.inf
 
 
 def _accumulates(before: Value, after: Value) -> bool:
@@ -196,12 +226,22 @@ class _Analysis:
             return Growth(degree_along(x, [node.attr("axis")]), True)
         if op in ("NonMaxSuppression", "NonZero", "Shape", "Size"):
             return Growth(min(degree_along(x, slice(None)), 1), True)
-        if op in _BOUNDED or self._is_clamped(node):
+        if op in _BOUNDED or self._is_clamped(node) or _divides_by_its_sum(node):
             return Growth()
+        if self._reads_stored_positions(node):
+            return Growth(1, True)
         growth = self._arithmetic(node)
         if has_weights(node) and not (growth.is_certain and self.through_layers):
             return Growth()
         return growth
+
+    def _reads_stored_positions(self, node: Node) -> bool:
+        """Such as the first `n` of `arange(8192)`, whose large numbers no short sample reaches."""
+        if node.op not in ("Gather", "Slice") or not node.inputs[0].is_constant:
+            return False
+        table, reach = node.inputs[0], _largest([self.of(value) for value in node.inputs[1:]])
+        is_a_row = table.count == max(table.sizes, default=1)
+        return reach.degree > 0 and (reach.is_certain or is_a_row) and _holds_large_numbers(table)
 
     def _is_clamped(self, node: Node) -> bool:
         if node.op == "Clip":
@@ -215,7 +255,7 @@ class _Analysis:
             return Growth()
         first = operands[0]
         if op in SUMMING or op in _PRODUCTS:
-            terms = Growth(degree_of_terms(node) if op in SUMMING else 0, True)
+            terms = Growth(degree_of_terms(node) if op in SUMMING else 0, not _may_align(node))
             if op in ("ReduceL2", "ReduceSumSquare"):
                 return _power(_product([first, first, terms]), 0.5 if op == "ReduceL2" else 1)
             factors = operands if op == "Einsum" else operands[:2] if op in _PRODUCTS else [first]
