@@ -5,5 +5,6 @@ MOST_NESTING = 16  # Subgraphs within subgraphs.
 MOST_FOLDED_BYTES = 1 << 30
 MOST_GENERATED_ELEMENTS = 1 << 28
 MOST_RUN_BYTES = 1 << 32  # Of one inner tensor of a model that is run for verification.
+MOST_SEARCH_BYTES = 1 << 28  # Of the live tensors, by estimate, at input sizes that onnxfit chose.
 MOST_PIXELS = 1 << 27
 MOST_ARRAY_BYTES = 1 << 32  # Of the arrays in one file of inputs or outputs.

@@ -4,7 +4,7 @@ from PIL import Image
 from support import model, weights
 
 import onnxfit
-from onnxfit.rewrite.rule import RULES, simplification
+from onnxfit.rewrite.rule import RULES, Finding, Stage, rule, simplification
 from onnxfit.verify.compare import Verdict, compare
 
 
@@ -114,23 +114,68 @@ def test_generated_inputs_are_valid_indices_of_workable_sizes():
     )
 
 
+@pytest.mark.parametrize("options", [{"apply": ["prelu-slope-ambiguous"]}, {"outputs": ["z"]}])
+def test_outputs_that_a_requested_change_does_not_reach_are_held_to_the_original(options):
+    proto = model("float[1,4,5,4] x", "y = PRelu(x, s) z = Elu(x)", outputs="y, z", s=weights(4))
+    assert onnxfit.simplify(proto, **options).verification.status == "verified"
+    rule("wrong-on-purpose", "Elu", stage=Stage.VALIDITY)(
+        lambda node, context: Finding("it is taken for broken", lambda op: op.Relu(node.inputs[0]))
+    )
+    try:
+        assert onnxfit.simplify(proto, **options).verification.status == "mismatch"
+    finally:
+        del RULES["wrong-on-purpose"]
+
+
 def test_an_original_that_cannot_run_is_replaced_by_its_repair_and_that_is_said():
     verification = onnxfit.simplify(model("float[1,4,5,7] x", "y = PRelu(x, s)", s=weights(4))).verification
     assert {sample.compared_with for sample in verification.samples} == {"the original with only its validity repaired"}
 
 
 def test_a_model_that_takes_no_generated_input_says_so():
-    proto = model("float[N] x", "y = Reshape(x, s)", s=[7, 11, 13])
-    assert onnxfit.simplify(proto).verification.status == "unverified"
+    proto = model("float[1001] x, int64[2] s", "y = Reshape(x, s)", outputs="float[A,B] y")
+    result = onnxfit.simplify(proto)
+    assert (result.ok, result.verification.status) == (True, "unverified")
     assert not onnxfit.simplify(proto, strict=True).ok
-    assert onnxfit.simplify(proto, inputs={"x": np.ones(1001)}).verification.status == "verified"
+    assert onnxfit.simplify(proto, inputs={"x": np.ones(1001), "s": [77, 13]}).verification.status == "verified"
     with pytest.raises(onnxfit.UsageError, match="does not run on"):
-        onnxfit.simplify(proto, inputs={"x": np.ones(5)})
+        onnxfit.simplify(proto, inputs={"x": np.ones(1001), "s": [5, 5]})
 
 
 def test_outputs_that_are_always_empty_prove_nothing():
     proto = model("float[4] x", "c = Greater(x, big) y = NonZero(c)", big=1e9)
     assert onnxfit.simplify(proto).verification.status == "inconclusive"
+
+
+COMMANDS = {
+    "fix": lambda proto, **options: onnxfit.fix(proto, "trt-10.3", plugins=["Mine"], **options),
+    "simplify": onnxfit.simplify,
+    "edit": lambda proto, **options: onnxfit.edit(proto, rename={"x": "data"}, **options),
+}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize(
+    ("body", "declared"),
+    [
+        ("c = Greater(x, big) w = NonZero(c) z = Cast<to=1>(w)", "float[1,K] z"),
+        ("a = Abs(x) d = Add(a, big) n = Neg(d) z = Sqrt(n)", "float[4] z"),
+        ("p = org.example.Mine(x) z = Sin(p)", "float[4] z"),
+    ],
+)
+def test_strict_needs_every_output_to_be_compared(command, body, declared):
+    proto = model("float[4] x", f"y = Relu(x) {body}", outputs=f"float[4] y, {declared}", infer=False, big=1e9)
+    result = COMMANDS[command](proto)
+    assert (result.ok, result.verification.status, result.verification.uncompared) == (True, "inconclusive", ["z"])
+    assert not COMMANDS[command](proto, strict=True).ok
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_strict_does_not_pass_without_verification(command, tmp_path):
+    proto = model("float[4] x", "y = Sqrt(x)")  # NaN on some inputs only.
+    assert not COMMANDS[command](proto, output=tmp_path / "out.onnx", strict=True, verify=False).ok
+    assert not list(tmp_path.iterdir())
+    assert COMMANDS[command](proto, strict=True).ok
 
 
 def test_inputs_from_files_as_people_have_them(tmp_path):

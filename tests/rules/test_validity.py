@@ -23,7 +23,7 @@ import onnxfit
 HALF = np.float16
 
 
-@pytest.mark.parametrize("shape", [(2, 4, 7), (1, 4, 5, 7), (2, 4, 3, 5, 6), ("N", 4, "H", "W")])
+@pytest.mark.parametrize("shape", [(2, 4, 7), (1, 4, 5, 7), (2, 4, 3, 5, 6), ("N", 4, "H", 7)])
 @pytest.mark.parametrize("target", ["trt-7.1", "trt-rtx", "onnxruntime"])
 def test_prelu_slope_is_lined_up_with_the_channels(shape, target):
     broken = model(f"float{dims(shape)} x", "y = PRelu(x, s)", 11, s=weights(4))
@@ -38,11 +38,27 @@ def test_prelu_slope_that_matches_only_the_last_axis_is_left(shape):
     assert findings(proto, "trt-8.2") == []
 
 
-def test_ambiguous_prelu_slope_is_a_warning_until_applied():
-    proto = model("float[1,4,5,4] x", "[stem] y = PRelu(x, s)", s=weights(4))
-    (warning,) = findings(proto, "trt-8.2")
+def test_prelu_slopes_that_no_width_suits_are_lined_up_with_the_channels():
+    body = "a = PRelu(x, s) b = Conv(a, w) y = PRelu(b, t)"
+    s, t, w = weights(4), weights(6), weights(6, 4, 3, 3)
+    right = model("float[N,4,H,W] x", body, s=s.reshape(4, 1, 1), t=t.reshape(6, 1, 1), w=w)
+    broken = model("float[N,4,H,W] x", body, s=s, t=t, w=w)
+    fitted(broken, "trt-8.2", "prelu-slope", reference=right)
+
+
+def test_prelu_slope_on_a_dynamic_last_axis_ran_and_is_left():
+    proto = model("float[N,8,D] x", "a = PRelu(x, s) y = MatMul(a, w)", s=weights(8), w=weights(8, 3))
+    result = onnxfit.fix(proto, "trt-8.2")
+    assert result.verification.status == "verified"
+    assert_same(proto, result.model, D=8)
+
+
+@pytest.mark.parametrize("width", [4, "W"])
+def test_ambiguous_prelu_slope_is_a_warning_until_applied(width):
+    proto = model(f"float[1,4,5,{width}] x", "[stem] y = PRelu(x, s)", s=weights(4))
+    (warning,) = [finding for finding in findings(proto, "trt-8.2") if finding.op_type == "PRelu"]
     assert (warning.severity, warning.node) == ("warning", "stem") and "--apply" in warning.advice
-    assert constant(fitted(proto, "trt-8.2"), "PRelu", 1).shape == (4,)
+    assert constant(fitted(proto, "trt-8.2", feeds={"x": weights(1, 4, 5, 4)}), "PRelu", 1).shape == (4,)
     right = model("float[1,4,5,4] x", "y = PRelu(x, s)", s=weights(4).reshape(4, 1, 1))
     fitted(proto, "trt-8.2", "prelu-slope-ambiguous", reference=right, apply=["prelu-slope-ambiguous"])
 
@@ -170,6 +186,34 @@ def test_a_frozen_batch_is_freed_all_the_way(traced):
     last = [1, -1] if traced == 1 else [2, 12]
     broken = model("float[N,12] x", body, outputs="float[N,12] y", infer=False, s=[traced, 3, 4], u=last)
     fitted(broken, "trt-8.2", "frozen-batch", reference=model("float[N,12] x", body, s=[-1, 3, 4], u=[-1, 12]))
+
+
+@pytest.mark.parametrize("traced", [1, 24])
+def test_a_freed_batch_is_compared_with_the_original_at_the_traced_size(traced):
+    body = "a = Reshape(x, s) y = Gemm(a, w)"
+    shape = [1, -1] if traced == 1 else [traced, 6]
+    result = onnxfit.simplify(
+        model("float[N,2,3] x", body, outputs="float[N,5] y", infer=False, s=shape, w=weights(6, 5))
+    )
+    by_batch = {sample.shapes["x"][0]: sample.compared_with for sample in result.verification.samples}
+    assert result.verification.status == "verified" and by_batch.pop(traced) == "the original" and by_batch
+
+
+def test_a_batch_that_is_joined_on_purpose_stays_joined():
+    body = "f = Reshape(x, each) j = Reshape(f, both) y = ReduceMax<axes=[1], keepdims=0>(j)"
+    proto = model(
+        "float[N,2,3] x", body, outputs="float[N,6] f, float[1,6] y", infer=False, each=[2, 6], both=[1, -1, 6]
+    )
+    assert_same(proto, onnxfit.fix(proto, "trt-8.2").model, N=2)
+
+
+def test_a_reshape_that_runs_at_any_batch_is_freed_only_on_request():
+    body, declared = "c = Reshape(x, s) y = Softmax<axis=1>(c)", "float[N,M,4] y"
+    proto = model("float[N,4] x", body, outputs=declared, infer=False, s=[1, -1, 4])
+    assert "frozen-batch-ambiguous" in {finding.rule for finding in findings(proto, "trt-8.2")}
+    assert_same(proto, onnxfit.fix(proto, "trt-8.2").model, N=5)
+    right = model("float[N,4] x", body, s=[0, -1, 4])
+    fitted(proto, "trt-8.2", "frozen-batch-ambiguous", reference=right, apply=["frozen-batch-ambiguous"])
 
 
 def test_a_reshape_that_means_to_merge_the_batch_is_left():

@@ -143,7 +143,7 @@ def _samples(given: InputsLike | None, source: Source, work: Work) -> list[Sampl
 
 
 def _worst(checks: list[Verification]) -> Verification:
-    worst = max(checks, key=lambda check: ("verified", "unverified", "mismatch").index(check.status))
+    worst = max(checks, key=lambda check: ("verified", "inconclusive", "unverified", "mismatch").index(check.status))
     return replace(worst, samples=[sample for check in checks for sample in check.samples])
 
 

@@ -257,4 +257,4 @@ def _deliver(
 
 
 def passes(status: str, strict: bool) -> bool:
-    return status in ("verified", "skipped") or (status != "mismatch" and not strict)
+    return status == "verified" if strict else status != "mismatch"

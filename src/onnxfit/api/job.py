@@ -2,6 +2,8 @@
 
 from functools import cached_property
 
+from onnx import NodeProto
+
 from onnxfit.api import pins
 from onnxfit.api.options import Options
 from onnxfit.errors import UsageError
@@ -11,7 +13,8 @@ from onnxfit.files.read import Source
 from onnxfit.graph import edit
 from onnxfit.graph.node import Node
 from onnxfit.graph.schema import OLDEST_OPSET
-from onnxfit.rewrite.context import ORIGINAL_IS_WRONG, Context
+from onnxfit.graph.value import Value
+from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.driver import Driver
 from onnxfit.rewrite.finalize import finalize
 from onnxfit.rewrite.journal import Observation
@@ -20,7 +23,7 @@ from onnxfit.rewrite.user_rules import for_driver
 from onnxfit.runtimes.base import Feeds
 from onnxfit.surgery.bindings import restate_outputs
 from onnxfit.surgery.cuts import Point, choose_outputs
-from onnxfit.targets.releases import Target, no_target
+from onnxfit.targets.releases import Target, no_target, onnxruntime
 from onnxfit.verify.baseline import REPAIRED, Baseline
 from onnxfit.verify.samples import Sample
 from onnxfit.verify.user_inputs import load_samples
@@ -88,15 +91,25 @@ class Job:
     def baseline(self) -> Baseline:
         """What the result will be compared with. Call it after `repair` and before `fit`."""
         options, journal = self.options, self.driver.journal
-        guessed = any(rule.effect is Effect.GUESS for rule, _ in journal.applied)
+        guessed = [origin for rule, origin in journal.applied if rule.effect is Effect.GUESS]
         recut = bool(options.outputs or options.drop_outputs)
-        trusted = not (guessed or recut or ORIGINAL_IS_WRONG in self.context.learned)
-        requested = guessed or recut or bool(options.input_shapes or options.set_inputs)
+        requested = bool(guessed or recut or options.input_shapes or options.set_inputs)
         description = (
             f"{REPAIRED if self.is_altered else 'the original'}{', changed as you asked' if requested else ''}"
         )
-        original = self.source if trusted else None
-        return Baseline(original, self.snapshot(), self.is_altered or requested, self.given, self.pinned, description)
+        own = {declared.name for declared in self.source.skeleton.graph.output}
+        changed = self._outputs_behind(guessed) | (own ^ self.model.graph.named_outputs.keys())
+        return Baseline(
+            self.source,
+            self.snapshot(),
+            self.is_altered or requested,
+            self.given,
+            self.pinned,
+            description,
+            for_onnxruntime=onnxruntime() in self.target.members,
+            changed_outputs=frozenset(changed),
+            is_repaired=self.is_altered,
+        )
 
     def obstacles(self) -> list[Observation]:
         """What stands between the model, as it is now, and the target."""
@@ -164,6 +177,14 @@ class Job:
     def _range_findings(self) -> list[Observation]:
         """Found once, before simplification merges or renames the nodes."""
         return self.driver.repair_model(Stage.RANGES)
+
+    def _outputs_behind(self, origins: list[NodeProto | None]) -> set[str]:
+        """The outputs that depend on what became of these nodes of the user's."""
+        graph, marked, reached = self.model.graph, set(map(id, origins)), set[Value]()
+        for node in graph.nodes if origins else ():
+            if any(id(inner.origin) in marked or not reached.isdisjoint(inner.inputs) for inner in node.nested()):
+                reached.update(filter(None, node.outputs))
+        return {name for name, value in graph.named_outputs.items() if value in reached}
 
     def _users_findings(self) -> list[Observation]:
         return self.driver.diagnose(Stage.USER) if self.options.rules else []

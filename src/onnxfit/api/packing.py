@@ -21,10 +21,9 @@ from onnxfit.runtimes.base import Feeds, RunFailure
 from onnxfit.targets.names import release_number, resolve_target
 from onnxfit.verify.baseline import Baseline, expect
 from onnxfit.verify.compare import flattened
-from onnxfit.verify.expectations import ALL_ZEROS
 from onnxfit.verify.images import Preparation
 from onnxfit.verify.noise import run_all, sensitivity
-from onnxfit.verify.samples import Sample
+from onnxfit.verify.samples import Kind, Sample
 from onnxfit.verify.stand_ins import infer_all
 from onnxfit.verify.user_inputs import InputsLike, load_samples
 from onnxfit.verify.workshop import Workshop
@@ -115,7 +114,7 @@ def _cases(
             "--load-outputs, or use `onnxfit adapt --bundle` for a detector"
         )
     expectations, obstacle = expect(workshop, Baseline(None, reference, False, samples, {}))
-    found = [case for label, case in expectations.found.items() if label != ALL_ZEROS][: len(samples) or None]
+    found = [case for case in expectations.found.values() if case.sample.kind is not Kind.ZEROS][: len(samples) or None]
     if not found:
         raise UsageError(f"a bundle needs expected outputs, and {obstacle}")
     found = found[:: -(-len(found) // (2 * _MOST_SAMPLES))]

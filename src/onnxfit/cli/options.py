@@ -102,7 +102,7 @@ verifying_options = _together(
     click.option(
         "--verify/--no-verify", default=True, help="Compare the outputs with the original's.  [default: verify]"
     ),
-    click.option("--strict", is_flag=True, help="Fail if verification is inconclusive or cannot run."),
+    click.option("--strict", is_flag=True, help="Fail unless every output was compared, and agrees."),
 )
 writing_options = _together(
     click.option("--opset", "--target-opset", "opset", type=int, help="Write this opset."),

@@ -7,8 +7,9 @@ from onnxfit.graph.value import Value
 from onnxfit.legality.element_types import kernel_mismatches, unheld_types
 from onnxfit.legality.match import Site
 from onnxfit.legality.mismatch import Aspect, Mismatch
+from onnxfit.legality.runtime_limits import runtime_mismatches
 from onnxfit.targets.limits import missing_operator
-from onnxfit.targets.releases import Target
+from onnxfit.targets.releases import Target, onnxruntime
 
 
 def imports(target: Target, op: str, has_body: bool) -> bool:
@@ -26,4 +27,6 @@ def mismatches_of(node: Node, target: Target, shape_tensors: Container[Value] = 
         if release.is_tensorrt:
             yield from Site(node, release, shape_tensors).mismatches()
             yield from unheld_types(node, release)
+        elif release is onnxruntime():
+            yield from runtime_mismatches(node)
     yield from kernel_mismatches(node, target)

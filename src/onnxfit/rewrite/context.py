@@ -3,8 +3,10 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from onnxfit.analysis.demands import demands_of, possible_lengths, symbols_of
 from onnxfit.analysis.infer import Inference
 from onnxfit.analysis.roles import shape_tensors
+from onnxfit.graph.dim import Dim
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.model import Model
 from onnxfit.graph.node import Node
@@ -17,8 +19,6 @@ from onnxfit.rewrite import spelling
 from onnxfit.rewrite.available import Available
 from onnxfit.targets.limits import Limit, limits_of
 from onnxfit.targets.releases import Target
-
-ORIGINAL_IS_WRONG = "at some sizes the original runs and computes something else"
 
 
 @dataclass
@@ -33,12 +33,19 @@ class Context:
     pinned: dict[str, Array] = field(default_factory=dict)  # The inputs that became constants.
     inference: Inference = field(default_factory=Inference)
     available: Available = field(default_factory=Available)
-    learned: set[str] = field(default_factory=set)  # What one finding tells the rules about the rest of the model.
     shape_tensors: set[Value] = field(default_factory=set)
     _constants: dict[Hashable, list[Value]] = field(default_factory=dict)
+    _possible_lengths: dict[str, range] | None = None
 
     def limit(self, key: str) -> Limit | None:
         return limits_of(self.target).get(key)
+
+    def lengths_that_ran(self, size: Dim) -> range | None:
+        """Proved bounds on the one input axis that a size depends on, in the model as it was when first asked."""
+        if self._possible_lengths is None:
+            self._possible_lengths = possible_lengths(demands_of(self.model.graph))
+        symbols = symbols_of(size)
+        return self._possible_lengths.get(symbols.pop()) if len(symbols) == 1 else None
 
     def has_op(self, op_type: str) -> bool:
         """Whether a rule may bring in this standard operator."""

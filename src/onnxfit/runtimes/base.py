@@ -12,6 +12,10 @@ class RunFailure(Exception):
     """A runtime refused a model or an input. The message is the runtime's own."""
 
 
+class MissingKernel(RunFailure):
+    """The runtime does not implement a node, which may well be valid."""
+
+
 class Runner(Protocol):
     def run(self, feeds: Feeds) -> Outputs: ...
 

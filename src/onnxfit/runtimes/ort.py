@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxfit.errors import UsageError
 from onnxfit.graph import dtypes
-from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, one_line
+from onnxfit.runtimes.base import Feeds, MissingKernel, Outputs, RunFailure, one_line
 
 _SILENT = 4
 _NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:|/\S+\.(?:cc|h):\d+ ")
@@ -41,7 +41,7 @@ class OrtRunner:
         try:
             self._session = library().InferenceSession(str(path), options, providers=providers)
         except Exception as error:  # Its exceptions share no base class.
-            raise RunFailure(one_line(_NOISE.sub("", str(error)))) from error
+            raise _failure(error) from error
 
     def run(self, feeds: Feeds) -> Outputs:
         """Feeds that the model does not take are left out, and the others converted to the types that it wants."""
@@ -56,4 +56,9 @@ class OrtRunner:
         try:
             return dict(zip(names, self._session.run(names, taken)))
         except Exception as error:
-            raise RunFailure(one_line(_NOISE.sub("", str(error)))) from error
+            raise _failure(error) from error
+
+
+def _failure(error: Exception) -> RunFailure:
+    kind = MissingKernel if type(error).__name__ == "NotImplemented" else RunFailure
+    return kind(one_line(_NOISE.sub("", str(error))))

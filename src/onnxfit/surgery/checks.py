@@ -21,8 +21,9 @@ from onnxfit.verify import stand_ins
 from onnxfit.verify.baseline import ORIGINAL, Baseline, expect
 from onnxfit.verify.compare import compare_outputs, tolerance_for
 from onnxfit.verify.expectations import Expectation
+from onnxfit.verify.runnable import why_it_never_runs
 from onnxfit.verify.samples import Generator, Sample, Sizes
-from onnxfit.verify.verifier import SampleResult, Verification, sample_result, worst_of
+from onnxfit.verify.verifier import SampleResult, Verification, require_every_output, sample_result, worst_of
 from onnxfit.verify.workshop import Workshop
 
 
@@ -51,16 +52,20 @@ def check_cut(before: Source, piece: Source, given: list[Sample], pinned: Feeds)
         expectations, obstacle = expect(workshop, Baseline(None, traced, False, given, {}))
         if not expectations.found or workshop.has_plugins or other.has_plugins:
             return _only_runs(other, piece, "plugins cannot be run here" if expectations.found else obstacle)
-        results = []
+        results, compared = [], []
         try:
             runner = OrtRunner(other.file_of(piece))
             for case in expectations.found.values():
                 right = {name: case.outputs[name] for name in part.graph.named_outputs}
-                got = runner.run(case.sample.feeds | case.outputs) if _suits(part, case) else None
-                results += [] if got is None else [_judged(case, right, got, tolerance_for(part.graph))]
+                if _suits(part, case):
+                    got = runner.run(case.sample.feeds | case.outputs)
+                    results.append(_judged(case, right, got, tolerance_for(part.graph)))
+                    compared.append(right)
         except RunFailure as failure:
             return Verification("mismatch", f"the result does not run: {failure}")
-        return _verdict(results) if results else _only_runs(other, piece, "the original has other sizes at the cut")
+        if not results:
+            return _only_runs(other, piece, "the original has other sizes at the cut")
+        return _verdict(results, compared, [])
 
 
 def check_bindings(before: Source, after: Source, changes: Changes, given: list[Sample]) -> Verification:
@@ -73,7 +78,8 @@ def check_bindings(before: Source, after: Source, changes: Changes, given: list[
         cases, obstacle = _cases(workshop, after, changes, old, given)
         if not cases or obstacle:
             runs, why = expect(reference, Baseline(None, before, False, [], {}))
-            return Verification("mismatch", obstacle) if runs.found else Verification("unverified", why)
+            fault = obstacle if runs.found else why_it_never_runs(workshop, after, for_onnxruntime=False)
+            return Verification("mismatch", fault) if fault else Verification("unverified", why)
         try:
             runner, tolerance = OrtRunner(reference.file_of(before)), tolerance_for(workshop.subject.graph)
             pairs = [(case, _expected(runner, old, case, changes)) for case in cases]
@@ -82,7 +88,7 @@ def check_bindings(before: Source, after: Source, changes: Changes, given: list[
     results = [_judged(case, right, case.outputs, tolerance) for case, right in pairs if right is not None]
     if not results:
         return Verification("unverified", "the result runs, and the original takes no input of that shape")
-    verification = _verdict(results)
+    verification = _verdict(results, [right for _, right in pairs if right is not None], workshop.unreachable)
     if len(results) < len(pairs):
         verification.notes.append("at sizes that the original does not take, the result was only seen to run")
     return verification
@@ -197,6 +203,8 @@ def _suits(part: Table, case: Expectation) -> bool:
 
 def _only_runs(workshop: Workshop, result: Source, reason: str) -> Verification:
     runs = expect(workshop, Baseline(None, result, False, [], {}))[0].found
+    if not runs and (fault := why_it_never_runs(workshop, result, for_onnxruntime=False)):
+        return Verification("mismatch", fault)
     return Verification("unverified", f"the result {'runs' if runs else 'could not be run'}, and {reason}")
 
 
@@ -204,8 +212,9 @@ def _judged(case: Expectation, right: Outputs, got: Outputs, tolerance: float) -
     return replace(sample_result(case, worst_of(compare_outputs(right, got, tolerance, []))), compared_with=ORIGINAL)
 
 
-def _verdict(results: list[SampleResult]) -> Verification:
-    wrong = next((result for result in results if result.verdict != "equal"), None)
-    return Verification(
-        "mismatch" if wrong else "verified", f"on {wrong.label}, {wrong.detail}" if wrong else "", results
-    )
+def _verdict(results: list[SampleResult], compared: list[Outputs], unreachable: list[str]) -> Verification:
+    if wrong := next((result for result in results if result.verdict != "equal"), None):
+        return Verification("mismatch", f"on {wrong.label}, {wrong.detail}", results)
+    verification = Verification("verified", samples=results)
+    require_every_output(verification, compared, unreachable)
+    return verification

@@ -1,8 +1,10 @@
 """What a result is compared with, and what that computes."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 
 from onnxfit.errors import UsageError
@@ -14,14 +16,14 @@ from onnxfit.limits import MOST_RUN_BYTES
 from onnxfit.runtimes.base import Feeds, Outputs, Runner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.runtimes.reference import ReferenceRunner
+from onnxfit.verify import stand_ins
 from onnxfit.verify.expectations import Expectations, Reference, collect
-from onnxfit.verify.samples import Generator, Sample
+from onnxfit.verify.samples import Generator, Kind, Sample
 from onnxfit.verify.workshop import Workshop
 
 ORIGINAL = "the original"
-
-
 REPAIRED = "the original with only its validity repaired"
+_MOST_OWN_SIZES = 6
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,16 @@ class Oracle:
 
 @dataclass(frozen=True)
 class Baseline:
-    original: Source | None  # None if the user asked for a change to what the model computes.
+    original: Source | None  # None if `repaired` is all there is.
     repaired: Source
     is_altered: bool  # Whether `repaired` can run where the original does not.
     given: list[Sample]
     pinned: Feeds
     description: str = REPAIRED
     oracle: Oracle | None = None
+    for_onnxruntime: bool = False  # Whether ONNX Runtime is a target, and not only the judge.
+    changed_outputs: frozenset[str] = frozenset()  # The user asked for these to differ from the original's.
+    is_repaired: bool = False  # Whether a rule had a part in `repaired`.
 
 
 def expect(workshop: Workshop, baseline: Baseline) -> tuple[Expectations, str]:
@@ -60,16 +65,31 @@ def expect(workshop: Workshop, baseline: Baseline) -> tuple[Expectations, str]:
     except Unknown as reason:
         if not given:
             return Expectations(), str(reason)
-    expectations = collect(_references(workshop, baseline), given, generator, baseline.pinned)
-    for sample in given:
-        if refusal := next(
-            (why for label, why in expectations.failures.items() if label.startswith(sample.label)), None
-        ):
-            raise UsageError(f"the model does not run on {sample.label}: {refusal}")
+    expectations = collect(_references(workshop, baseline, generator), given, generator, baseline.pinned)
+    for label, failure in expectations.failures.items():
+        if failure.kind is Kind.GIVEN:
+            raise UsageError(f"the model does not run on {label}: {failure.reason}")
     if expectations.failures:
-        why = next(iter(expectations.failures.values()))
+        why = next(iter(expectations.failures.values())).reason
         return expectations, f"the original runs on no generated input ({why}); give real ones with --inputs"
     return expectations, f"the original does not load: {next(iter(expectations.load_failures.values()), '')}"
+
+
+def asks_the_original(workshop: Workshop, baseline: Baseline) -> bool:
+    """Seeds and stand-ins for plugins can be put only into a valid graph."""
+    return not (baseline.is_altered and (workshop.is_random or workshop.has_plugins))
+
+
+def inputs_of_the_original(baseline: Baseline, generator: Generator | None) -> Iterator[Feeds]:
+    """At sizes that the original's own graph demands, such as the batch that it was traced with."""
+    if baseline.original is None or generator is None or not baseline.is_altered or not generator.search.roles:
+        return
+    with suppress(Unknown):
+        own = Generator(stand_ins.infer_all(baseline.original.load()).graph)
+        for sizes in islice(own.first_sizes(), _MOST_OWN_SIZES):
+            feeds = own.feeds(sizes, "signed")
+            if generator.takes(feeds):
+                yield {value.name: feeds[value.name] for value in generator.inputs}
 
 
 def _too_large(graph: Graph) -> Value | None:
@@ -78,7 +98,7 @@ def _too_large(graph: Graph) -> Value | None:
     return next((value for value in made if value.nbytes > MOST_RUN_BYTES), None)
 
 
-def _references(workshop: Workshop, baseline: Baseline) -> Iterator[Reference]:
+def _references(workshop: Workshop, baseline: Baseline, generator: Generator | None) -> Iterator[Reference]:
     original, oracle, loads = baseline.original, baseline.oracle, []
     if oracle:
         yield Reference(oracle.description, Path, lambda _: oracle.runner)
@@ -90,11 +110,13 @@ def _references(workshop: Workshop, baseline: Baseline) -> Iterator[Reference]:
         return runner
 
     repaired_file = cache(lambda: workshop.file_of(baseline.repaired))
-    usable = original is not None and not (baseline.is_altered and (workshop.is_random or workshop.has_plugins))
-    if original is not None and usable:
-        yield Reference(ORIGINAL, cache(lambda: workshop.file_of(original)), opened)
+    if original is not None and asks_the_original(workshop, baseline) and not baseline.changed_outputs:
+        own_inputs = partial(inputs_of_the_original, baseline, generator)
+        yield Reference(ORIGINAL, cache(lambda: workshop.file_of(original)), opened, own_inputs=own_inputs)
     description = baseline.description if baseline.is_altered else ORIGINAL
     if baseline.is_altered or not loads:
         yield Reference(description, repaired_file, opened)
     if not loads:
-        yield Reference(f"{description}, in ONNX's reference evaluator", repaired_file, ReferenceRunner)
+        yield Reference(
+            f"{description}, in ONNX's reference evaluator", repaired_file, ReferenceRunner, is_evaluator=True
+        )

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from onnxfit.graph import dtypes
 from onnxfit.graph.value import Unknown
 from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
-from onnxfit.verify.samples import Generator, Sample
+from onnxfit.verify.samples import Generator, Kind, Sample
 
-ALL_ZEROS = "all zeros"
 SECOND_SIZE = "a second size"
 
 
@@ -20,6 +20,21 @@ class Reference:
     description: str
     file: Callable[[], Path]
     runner: Callable[[Path], Runner]
+    is_evaluator: bool = False  # ONNX's reference evaluator, because ONNX Runtime does not load the model.
+    own_inputs: Callable[[], Iterable[Feeds]] = tuple  # To try if it runs on none of the usual ones.
+
+
+class Trial(NamedTuple):
+    """A sample that is wanted, and the inputs to try for it in turn."""
+
+    label: str
+    kind: Kind
+    attempts: Iterable[Feeds]
+
+
+class Failure(NamedTuple):
+    kind: Kind
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -32,7 +47,7 @@ class Expectation:
 @dataclass
 class Expectations:
     found: dict[str, Expectation] = field(default_factory=dict)
-    failures: dict[str, str] = field(default_factory=dict)  # By sample: why the last reference could not run it.
+    failures: dict[str, Failure] = field(default_factory=dict)  # By sample: why the last reference could not run it.
     load_failures: dict[str, str] = field(default_factory=dict)  # By reference.
 
 
@@ -47,23 +62,28 @@ def collect(
         except RunFailure as failure:
             result.load_failures[reference.description] = str(failure)
             continue
-        for label, attempts in _plan(given, generator, result):
-            if label not in result.found:
-                _attempt(runner, reference, label, attempts, pinned, result)
+        for trial in _plan(given, generator, result):
+            if trial.label not in result.found:
+                _attempt(runner, reference, trial, pinned, result)
+        if not result.found:
+            own = Trial("a size that the original takes", Kind.ORIGINAL_SIZE, reference.own_inputs())
+            _attempt(runner, reference, own, pinned, result)
+            result.failures.pop(own.label, None)
         del runner
         if not result.failures:
             break
     return result
 
 
-def _attempt(
-    runner: Runner, reference: Reference, label: str, attempts: Iterable[Feeds], pinned: Feeds, result: Expectations
-) -> None:
+def _attempt(runner: Runner, reference: Reference, trial: Trial, pinned: Feeds, result: Expectations) -> None:
+    label, kind, attempts = trial
     first_failure = None
     try:
         for feeds in attempts:
             try:
-                result.found[label] = Expectation(Sample(label, feeds), runner.run(pinned | feeds), reference)
+                result.found[label] = Expectation(
+                    Sample(label, feeds, kind=kind), runner.run(pinned | feeds), reference
+                )
             except RunFailure as failure:
                 first_failure = first_failure or str(failure)
             else:
@@ -72,41 +92,44 @@ def _attempt(
     except Unknown as reason:
         first_failure = first_failure or str(reason)
     if first_failure:
-        result.failures[label] = first_failure
+        result.failures[label] = Failure(kind, first_failure)
 
 
-def _plan(
-    given: list[Sample], generator: Generator | None, result: Expectations
-) -> Iterator[tuple[str, Iterable[Feeds]]]:
-    """The samples by label, each with the inputs to try for it. Later ones take their sizes from the first."""
+def _plan(given: list[Sample], generator: Generator | None, result: Expectations) -> Iterator[Trial]:
+    """Later samples take their sizes from the first."""
     for index, sample in enumerate(given):
         repeated = sum(other.label == sample.label for other in given) > 1
-        yield f"{sample.label} ({index + 1})" if repeated else sample.label, [sample.feeds]
+        yield Trial(f"{sample.label} ({index + 1})" if repeated else sample.label, Kind.GIVEN, [sample.feeds])
     if generator is None:
         return
     if not given:
         styles = ("unit", "ones")[: 1 + any(value.dtype in dtypes.INTEGERS for value in generator.inputs)]
-        yield (
+        yield Trial(
             "values from 0 to 1",
+            Kind.ORDINARY,
             (generator.feeds(sizes, style) for style in styles for sizes in generator.first_sizes()),
         )
-    if not result.found or not generator.inputs:
+    usual = [found.sample.feeds for found in result.found.values() if found.sample.kind is not Kind.ORIGINAL_SIZE]
+    if not usual or not generator.inputs:
         return
-    first = next(iter(result.found.values())).sample.feeds
+    first = usual[0]
     sizes = generator.sizes_of(first)
     if not given:
-        yield "signed values", (generator.feeds(sizes, style) for style in ("signed integers", "signed"))
+        yield Trial(
+            "signed values", Kind.ORDINARY, (generator.feeds(sizes, style) for style in ("signed integers", "signed"))
+        )
     # Integer inputs that steer the model, such as a sample rate, may have to stay as they were.
     steering = {value.name: first[value.name] for value in generator.inputs if value.dtype not in dtypes.FLOATS}
-    yield ALL_ZEROS, (generator.feeds(sizes, "zeros") | kept for kept in ({}, steering))
+    yield Trial("all zeros", Kind.ZEROS, (generator.feeds(sizes, "zeros") | kept for kept in ({}, steering)))
     if len({tuple(generator.sizes_of(sample.feeds).values()) for sample in given}) < 2:
         scalars = {
             name: array for name, array in first.items() if array.size <= 4 and given and _is_fixed(generator, name)
         }
         styles = ("signed", "unit")
-        yield (
+        yield Trial(
             SECOND_SIZE,
-            (generator.feeds(other, style) | scalars for other in generator.second_sizes(sizes) for style in styles),
+            Kind.SECOND_SIZE,
+            (generator.feeds(other, style) | scalars for other in generator.search.second(sizes) for style in styles),
         )
 
 

@@ -4,6 +4,7 @@ import math
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
@@ -14,15 +15,20 @@ from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Unknown, Value
 from onnxfit.limits import MOST_GENERATED_ELEMENTS
 from onnxfit.runtimes.base import Feeds
+from onnxfit.verify.sizes import Sizes as Sizes
+from onnxfit.verify.sizes import SizeSearch, by_symbol
 
-Sizes = dict[Sym, int]
-
-# A model may need sizes that are large enough or divide evenly, so there are several to try, smallest first.
-_IMAGE_SIZES = (64, 128, 224, 256, 320, 384, 512, 640, 32, 8)
-_OTHER_SIZES = (8, 16, 64, 128, 256, 512, 576, 1024, 16000, 3, 2, 1)
 _PASSING_ON = frozenset(
     {"Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
 )
+
+
+class Kind(Enum):
+    GIVEN = auto()
+    ORDINARY = auto()
+    ZEROS = auto()
+    SECOND_SIZE = auto()
+    ORIGINAL_SIZE = auto()  # One that the original takes, where its repair takes more.
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,7 @@ class Sample:
     label: str
     feeds: Feeds
     is_image: bool = False
+    kind: Kind = Kind.GIVEN
 
 
 class Generator:
@@ -37,36 +44,24 @@ class Generator:
 
     def __init__(self, graph: Graph) -> None:
         self.inputs = graph.inputs
-        self._roles: dict[Sym, str] = {}
         for value in self.inputs:
             if value.dtype not in dtypes.NATIVE or value.shape is None:
                 raise Unknown(f"no data can be generated for input '{value.name}'; give some with --inputs")
-            for axis, size in enumerate(value.shape):
-                if isinstance(size, Sym):
-                    self._roles.setdefault(size, _role(value, axis, size))
+        self.search = SizeSearch(graph)
 
     def first_sizes(self) -> Iterator[Sizes]:
-        if not self._roles:
-            yield {}
-            return
-        for image, other in zip((*_IMAGE_SIZES, 16, 4), _OTHER_SIZES):
-            base = {"batch": 1, "channels": 3, "image": image, "other": other}
-            yield from _distinct([self._sizes(base, spread=True), self._sizes(base, spread=False)])
-            if image == _IMAGE_SIZES[0]:
-                yield from (dict.fromkeys(self._roles, size) for size in (4, 2, 3))
+        return self.search.first()
 
-    def second_sizes(self, first: Sizes) -> Iterator[Sizes]:
-        """Sizes with every dynamic axis changed, and failing that with only some kinds of axes changed."""
-        steps = {"batch": 2, "channels": 0, "image": 32, "other": 5}
-        choices = [{size: first[size] + steps[role] for size, role in self._roles.items()}]
-        choices.append({size: first[size] * (1 if role == "channels" else 2) for size, role in self._roles.items()})
-        for kind in ("image", "other", "batch"):
-            choices.append({size: first[size] * (2 if role == kind else 1) for size, role in self._roles.items()})
-        if first:
-            leading = next(iter(first))
-            batches = [first[size] == first[leading] for size in first]
-            choices.append({size: first[size] + 2 * is_batch for size, is_batch in zip(first, batches)})
-        return (sizes for sizes in _distinct(choices) if sizes != first)
+    def takes(self, feeds: Feeds) -> bool:
+        """Whether the arrays have the fixed lengths of the inputs."""
+        return all(
+            value.name in feeds
+            and feeds[value.name].ndim == value.rank
+            and all(
+                isinstance(size, Sym) or size == length for size, length in zip(value.dims, feeds[value.name].shape)
+            )
+            for value in self.inputs
+        )
 
     def sizes_of(self, feeds: Feeds) -> Sizes:
         pairs = (pair for value in self.inputs for pair in zip(value.dims, feeds[value.name].shape))
@@ -84,14 +79,6 @@ class Generator:
             feeds[value.name] = np.asarray(data).astype(dtypes.to_numpy(value.dtype))
         return feeds
 
-    def _sizes(self, base: dict[str, int], spread: bool) -> Sizes:
-        """With `spread`, axes of one kind differ, so that a rewrite which swaps two of them shows."""
-        sizes, turns = {}, dict.fromkeys(base, 0)
-        for size, role in self._roles.items():
-            sizes[size] = base[role] + {"image": 32, "other": 4}.get(role, 0) * (turns[role] % 3) * spread
-            turns[role] += 1
-        return sizes
-
     def _data(
         self, value: Value, shape: tuple[int, ...], sizes: Sizes, style: str, random: np.random.Generator
     ) -> Array:
@@ -103,7 +90,7 @@ class Generator:
             return mask
         if value.dtype in dtypes.INTEGERS and "len" in name:
             return np.full(
-                shape, min((sizes[size] for size, role in self._roles.items() if role == "other"), default=1)
+                shape, min((sizes[size] for size, role in self.search.roles.items() if role == "other"), default=1)
             )
         if style == "zeros":
             return np.zeros(shape)
@@ -125,19 +112,6 @@ class Generator:
         return (
             random.integers(max(low, -100), 100, shape) if style == "signed integers" else random.integers(1, 8, shape)
         )
-
-
-def _role(value: Value, axis: int, size: Sym) -> str:
-    name = str(size).lower()
-    if "batch" in name or (axis == 0 and value.rank > 1 and not any(word in name for word in ("seq", "len", "time"))):
-        return "batch"
-    if value.rank < 4 or any(word in f"{value.name.lower()} {name}" for word in ("past", "cache", "seq")):
-        return "other"
-    return "channels" if axis == 1 and value.dims[-1] not in (1, 3, 4) else "image"
-
-
-def _distinct(choices: list[Sizes]) -> Iterator[Sizes]:
-    return (sizes for index, sizes in enumerate(choices) if sizes not in choices[:index])
 
 
 def _index_bound(value: Value, sizes: Sizes, depth: int = 6) -> int | None:
@@ -162,7 +136,7 @@ def _index_bound(value: Value, sizes: Sizes, depth: int = 6) -> int | None:
             bounds.append(_index_bound(node.output, sizes, depth - 1))
         for length in lengths:
             try:
-                bounds.append(dim.evaluate(length, {str(size): number for size, number in sizes.items()}))
+                bounds.append(dim.evaluate(length, by_symbol(sizes)))
             except KeyError:
                 bounds.append(1)
     return min((bound for bound in bounds if bound is not None), default=None)

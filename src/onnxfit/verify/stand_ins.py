@@ -1,5 +1,7 @@
 """Copies of a model that are changed so that they can be run and compared."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from onnxfit.analysis.infer import Inference
@@ -25,8 +27,17 @@ def infer_all(model: Model) -> Model:
 
 def plugin_nodes(model: Model) -> list[Node]:
     """The nodes of the main graph that only the user's own library can run."""
+    return _plugins_among(model.graph.nodes, model)
+
+
+def has_nested_plugins(model: Model) -> bool:
+    """Those in a subgraph cannot be cut out."""
+    return len(_plugins_among(model.graph.walk(), model)) > len(plugin_nodes(model))
+
+
+def _plugins_among(nodes: Iterable[Node], model: Model) -> list[Node]:
     known = onnxruntime().operators | {f"{f.domain}.{f.name}".lstrip(".") for f in model.shell.functions}
-    return [node for node in model.graph.nodes if node.alive and node.schema is None and node.op not in known]
+    return [node for node in nodes if node.alive and node.schema is None and node.op not in known]
 
 
 def random_nodes(model: Model) -> list[Node]:

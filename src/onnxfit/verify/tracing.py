@@ -11,6 +11,7 @@ from onnxfit.graph.value import Value
 from onnxfit.runtimes.base import Feeds, Outputs
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.verify import stand_ins
+from onnxfit.verify.sizes import by_symbol
 from onnxfit.verify.workshop import Workshop
 
 _BATCH_ELEMENTS = 1 << 26
@@ -55,7 +56,8 @@ def batches(model: Model, names: list[str], feeds: Feeds) -> Iterator[list[str]]
 
 def axis_sizes(graph: Graph, feeds: Feeds) -> dict[str, int]:
     inputs = [value for value in graph.inputs if value.name in feeds]
-    return {str(size): length for value in inputs for size, length in zip(value.shape or (), feeds[value.name].shape)}
+    pairs = (pair for value in inputs for pair in zip(value.shape or (), feeds[value.name].shape))
+    return by_symbol({size: length for size, length in pairs if isinstance(size, dim.Sym)})
 
 
 def estimated_length(size: dim.Dim, sizes: dict[str, int]) -> int:

@@ -1,6 +1,7 @@
 """Runs the original and the result on the same inputs, and gives a verdict."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,13 +10,15 @@ from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
 from onnxfit.rewrite.journal import Journal
 from onnxfit.runtimes.base import Outputs, RunFailure
+from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.runtimes.reference import ReferenceRunner
-from onnxfit.verify.baseline import ORIGINAL, Baseline, expect
+from onnxfit.verify.baseline import ORIGINAL, Baseline, asks_the_original, expect
 from onnxfit.verify.blame import find_parting
 from onnxfit.verify.compare import Difference, Verdict, compare_outputs, flattened, tolerance_for
-from onnxfit.verify.expectations import ALL_ZEROS, SECOND_SIZE, Expectation, Expectations
+from onnxfit.verify.expectations import Expectation, Expectations
 from onnxfit.verify.noise import author_of, noise_of, run_all
-from onnxfit.verify.samples import Sample
+from onnxfit.verify.runnable import why_it_never_runs
+from onnxfit.verify.samples import Kind, Sample
 from onnxfit.verify.workshop import Workshop
 
 
@@ -33,13 +36,17 @@ class SampleResult:
 
 @dataclass
 class Verification:
-    """`status` is verified, inconclusive, unverified (it could not be run), skipped or mismatch."""
+    """`status` is verified, inconclusive, unverified (it could not be run), skipped or mismatch.
+
+    A result that cannot load or run is a mismatch too.
+    """
 
     status: str
     reason: str = ""
     samples: list[SampleResult] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     blamed_rules: list[str] = field(default_factory=list)
+    uncompared: list[str] = field(default_factory=list)  # Outputs that were never computed, or only as empty or NaN.
 
     @property
     def max_error(self) -> float:
@@ -56,13 +63,57 @@ def verify(baseline: Baseline, result: Source, journal: Journal) -> tuple[Verifi
             baseline = replace(baseline, given=given, oracle=None if unasked else baseline.oracle)
         expectations, obstacle = expect(workshop, baseline)
         if not expectations.found:
-            return Verification("unverified", obstacle), []
+            fault = why_it_never_runs(workshop, result, baseline.for_onnxruntime)
+            return Verification("mismatch", fault) if fault else Verification("unverified", obstacle), []
         verification = _judge(workshop, baseline, result, expectations, journal)
+        if verification.status != "mismatch" and (change := _unasked_change(workshop, baseline, expectations)):
+            verification.status, verification.reason = "mismatch", change
+        require_every_output(verification, [e.outputs for e in expectations.found.values()], workshop.unreachable)
         if unasked and verification.status == "verified":
             verification.status = "inconclusive"
             verification.reason = f"with random or custom operators it cannot be compared with {unasked.description}"
         verification.notes += _notes(workshop, expectations)
         return verification, [expectation.sample for expectation in expectations.found.values()]
+
+
+def require_every_output(verification: Verification, compared: list[Outputs], unreachable: list[str]) -> None:
+    """`verified` speaks of all outputs. One that was only ever empty or NaN would agree with any model."""
+    names = dict.fromkeys(name for outputs in compared for name in outputs)
+    silent = [name for name in names if not any(_says_something({name: outputs.get(name)}) for outputs in compared)]
+    verification.uncompared = [*unreachable, *silent]
+    if verification.status != "verified" or not verification.uncompared:
+        return
+    verification.status = "inconclusive"
+    if unreachable:
+        verification.reason = "some outputs lie behind a plugin of unknown shape; the rest agree"
+    elif len(silent) == len(names):
+        verification.reason = "every output is empty or NaN; give real --inputs"
+    else:
+        verification.reason = f"only ever empty or NaN: {', '.join(silent)}; the rest agree. Give real --inputs"
+
+
+def _unasked_change(workshop: Workshop, baseline: Baseline, expectations: Expectations) -> str | None:
+    """Where the user changed some outputs, the original is still the reference for the others."""
+    original = baseline.original
+    if original is None or not baseline.changed_outputs or not asks_the_original(workshop, baseline):
+        return None
+    kept = {declared.name for declared in original.skeleton.graph.output} - baseline.changed_outputs
+    if not baseline.is_repaired or not kept:
+        return None
+    try:
+        runner = OrtRunner(workshop.file_of(original))
+    except RunFailure:
+        return None
+    for expectation in expectations.found.values():
+        with suppress(RunFailure):
+            right = {
+                name: x for name, x in runner.run(baseline.pinned | expectation.sample.feeds).items() if name in kept
+            }
+            got = _forgiving(replace(expectation, outputs=right), {name: expectation.outputs[name] for name in right})
+            worst = worst_of(compare_outputs(right, got, tolerance_for(workshop.subject.graph), []))
+            if worst.verdict is Verdict.DIFFERENT:
+                return f"on {expectation.sample.label}, a repair changed '{worst.name}', which {worst.detail}"
+    return None
 
 
 def _judge(
@@ -72,7 +123,7 @@ def _judge(
     try:
         actual = run_all(workshop.file_of(result), [expectation.sample.feeds for expectation in found])
     except RunFailure as failure:
-        if not any(isinstance(e.reference.runner, type) for e in found):
+        if baseline.for_onnxruntime or not any(e.reference.is_evaluator for e in found):
             return Verification("mismatch", f"the result does not run in ONNX Runtime: {failure}")
         try:  # Nor did the original, for want of a kernel.
             runner = ReferenceRunner(workshop.file_of(result))
@@ -90,11 +141,6 @@ def _judge(
     expectation, difference = max(zip(found, worst), key=lambda pair: pair[1].verdict)
     where = f"on {expectation.sample.label}, '{difference.name}' {difference.detail}"
     if difference.verdict is Verdict.EQUAL:
-        if not any(_says_something(e.outputs) for e in found):
-            verification.status, verification.reason = (
-                "inconclusive",
-                "every output is empty or NaN; give real --inputs",
-            )
         return verification
     # A chaotic output must not hide a fault in the stable part before it.
     parting = find_parting(
@@ -125,7 +171,7 @@ def _judge(
 
 def _forgiving(expectation: Expectation, got: Outputs) -> Outputs:
     """Where an all-zero input makes the original divide 0 by 0, any number is as right as its NaN."""
-    if expectation.sample.label != ALL_ZEROS:
+    if expectation.sample.kind is not Kind.ZEROS:
         return got
     return got | {
         name: np.where(np.isnan(right), right, got[name])
@@ -159,7 +205,8 @@ def _notes(workshop: Workshop, expectations: Expectations) -> Iterator[str]:
     for label in expectations.failures:
         yield f"not checked on {label}: the original does not run on it"
     shapes = [expectation.sample.feeds for expectation in expectations.found.values()]
-    for value in workshop.subject.graph.inputs if SECOND_SIZE not in expectations.failures else ():
+    is_said = any(failure.kind is Kind.SECOND_SIZE for failure in expectations.failures.values())
+    for value in () if is_said else workshop.subject.graph.inputs:
         for axis, size in enumerate(value.shape or ()):
             if not isinstance(size, int) and len({feeds[value.name].shape[axis] for feeds in shapes}) == 1:
                 yield f"axis {axis} of '{value.name}' was checked at one size only"

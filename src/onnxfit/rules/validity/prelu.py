@@ -3,23 +3,25 @@
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
-from onnxfit.rewrite.context import ORIGINAL_IS_WRONG, Context
+from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.rule import Effect, Finding, Severity, Stage, rule
 
 
 def _has_slope_per_channel(node: Node) -> bool:
     x, slope = node.inputs
-    if x.shape is None or slope.shape is None or x.rank < 3 or slope.rank != 1 or slope.dims[0] == 1:
+    if x.shape is None or not slope.is_static or x.rank < 3 or slope.rank != 1 or slope.dims[0] == 1:
         return False
     if isinstance(x.dims[1], int):
         return x.dims[1] == slope.dims[0]
     return isinstance(x.dims[-1], int) and x.dims[-1] != slope.dims[0]  # Only the channels are left to mean.
 
 
-def _is_certain(node: Node) -> bool:
-    """Whether the node cannot run as it is, at least for most of the sizes that it allows."""
+def _is_certain(node: Node, context: Context) -> bool:
+    """Whether the model runs at no size as it is."""
     x, slope = node.inputs
-    return x.dims[-1] != slope.dims[0] or node.opset < 7
+    possible = context.lengths_that_ran(x.dims[-1])
+    never_meets = x.dims[-1] != slope.dims[0] if isinstance(x.dims[-1], int) else possible == range(0)
+    return never_meets or node.opset < 7
 
 
 def _per_channel(op: Builder, node: Node) -> Value:
@@ -38,21 +40,19 @@ def prelu_slope(node: Node, context: Context) -> Finding | None:
 
     Caffe and MXNet converters write this. The slope becomes (C, 1, 1), with one 1 for each spatial axis.
     """
-    if not _has_slope_per_channel(node) or not _is_certain(node):
+    if not _has_slope_per_channel(node) or not _is_certain(node, context):
         return None
-    if not isinstance(node.inputs[0].dims[-1], int):
-        context.learned.add(ORIGINAL_IS_WRONG)
     message = f"{_describe(node)}: it meets the last axis instead of the channels"
     return Finding(message, lambda op: _per_channel(op, node), context.limit("prelu-slope"))
 
 
 @rule("prelu-slope-ambiguous", "PRelu", Effect.GUESS, Stage.VALIDITY)
 def prelu_slope_ambiguous(node: Node, context: Context) -> Finding | None:
-    """A slope of shape (C,) meets a last axis that is C long too, so the model runs and scales columns.
+    """A slope of shape (C,) meets a last axis that is, or can be, C long too. There the model runs and scales columns.
 
     That is right for channels-last data and wrong for channels-first data, and the file does not say which it is.
     """
-    if not _has_slope_per_channel(node) or _is_certain(node):
+    if not _has_slope_per_channel(node) or _is_certain(node, context):
         return None
     return Finding(
         f"{_describe(node)}: it scales the last axis, and was probably meant for the channels",
