@@ -65,7 +65,7 @@ def check_cut(before: Source, piece: Source, given: list[Sample], pinned: Feeds)
             return Verification("mismatch", f"the result does not run: {failure}")
         if not results:
             return _only_runs(other, piece, "the original has other sizes at the cut")
-        return _verdict(results, compared, [])
+        return _verdict(results, compared, other)
 
 
 def check_bindings(before: Source, after: Source, changes: Changes, given: list[Sample]) -> Verification:
@@ -88,7 +88,7 @@ def check_bindings(before: Source, after: Source, changes: Changes, given: list[
     results = [_judged(case, right, case.outputs, tolerance) for case, right in pairs if right is not None]
     if not results:
         return Verification("unverified", "the result runs, and the original takes no input of that shape")
-    verification = _verdict(results, [right for _, right in pairs if right is not None], workshop.unreachable)
+    verification = _verdict(results, [right for _, right in pairs if right is not None], workshop)
     if len(results) < len(pairs):
         verification.notes.append("at sizes that the original does not take, the result was only seen to run")
     return verification
@@ -212,9 +212,9 @@ def _judged(case: Expectation, right: Outputs, got: Outputs, tolerance: float) -
     return replace(sample_result(case, worst_of(compare_outputs(right, got, tolerance, []))), compared_with=ORIGINAL)
 
 
-def _verdict(results: list[SampleResult], compared: list[Outputs], unreachable: list[str]) -> Verification:
+def _verdict(results: list[SampleResult], compared: list[Outputs], workshop: Workshop) -> Verification:
     if wrong := next((result for result in results if result.verdict != "equal"), None):
         return Verification("mismatch", f"on {wrong.label}, {wrong.detail}", results)
     verification = Verification("verified", samples=results)
-    require_every_output(verification, compared, unreachable)
+    require_every_output(verification, compared, workshop)
     return verification

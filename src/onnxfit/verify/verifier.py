@@ -68,7 +68,7 @@ def verify(baseline: Baseline, result: Source, journal: Journal) -> tuple[Verifi
         verification = _judge(workshop, baseline, result, expectations, journal)
         if verification.status != "mismatch" and (change := _unasked_change(workshop, baseline, expectations)):
             verification.status, verification.reason = "mismatch", change
-        require_every_output(verification, [e.outputs for e in expectations.found.values()], workshop.unreachable)
+        require_every_output(verification, [e.outputs for e in expectations.found.values()], workshop)
         if unasked and verification.status == "verified":
             verification.status = "inconclusive"
             verification.reason = f"with random or custom operators it cannot be compared with {unasked.description}"
@@ -76,10 +76,13 @@ def verify(baseline: Baseline, result: Source, journal: Journal) -> tuple[Verifi
         return verification, [expectation.sample for expectation in expectations.found.values()]
 
 
-def require_every_output(verification: Verification, compared: list[Outputs], unreachable: list[str]) -> None:
+def require_every_output(verification: Verification, compared: list[Outputs], workshop: Workshop) -> None:
     """`verified` speaks of all outputs. One that was only ever empty or NaN would agree with any model."""
     names = dict.fromkeys(name for outputs in compared for name in outputs)
     silent = [name for name in names if not any(_says_something({name: outputs.get(name)}) for outputs in compared)]
+    unreachable, outputs = workshop.unreachable, workshop.subject.graph.named_outputs
+    if len(silent) < len(names):  # Where the shape proves an output empty, there is nothing more to compare.
+        silent = [name for name in silent if name not in outputs or 0 not in (outputs[name].shape or ())]
     verification.uncompared = [*unreachable, *silent]
     if verification.status != "verified" or not verification.uncompared:
         return
