@@ -11,8 +11,7 @@ from onnxfit.precision.trial import DEFAULT_TOLERANCE
 from onnxfit.rewrite.journal import Observation
 from onnxfit.rewrite.rule import RULES
 from onnxfit.verify.baseline import Baseline, Oracle, expect
-from onnxfit.verify.expectations import SECOND_SIZE
-from onnxfit.verify.samples import Sample
+from onnxfit.verify.samples import Kind, Sample
 from onnxfit.verify.workshop import Workshop
 
 
@@ -60,7 +59,8 @@ def _samples(workshop: Workshop, source: Source, given: list[Sample]) -> list[Sa
     expectations, obstacle = expect(workshop, Baseline(None, source, False, given, {}))
     if not expectations.found:
         raise UsageError(f"half precision needs the ranges of a run, and {obstacle}")
-    return [found.sample for label, found in expectations.found.items() if not (given and label == SECOND_SIZE)]
+    samples = [found.sample for found in expectations.found.values()]
+    return [sample for sample in samples if not (given and sample.kind is Kind.SECOND_SIZE)]
 
 
 def _origin(job: Job) -> str:

@@ -10,8 +10,6 @@ from onnxfit.graph.value import Unknown
 from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
 from onnxfit.verify.samples import Generator, Kind, Sample
 
-SECOND_SIZE = "a second size"
-
 
 @dataclass(frozen=True)
 class Reference:
@@ -127,7 +125,7 @@ def _plan(given: list[Sample], generator: Generator | None, result: Expectations
         }
         styles = ("signed", "unit")
         yield Trial(
-            SECOND_SIZE,
+            "a second size",
             Kind.SECOND_SIZE,
             (generator.feeds(other, style) | scalars for other in generator.search.second(sizes) for style in styles),
         )
