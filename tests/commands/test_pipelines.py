@@ -2,6 +2,7 @@ import os
 import shlex
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
@@ -83,15 +84,22 @@ def test_the_completion_script(command, shell):
     assert f"_ONNXFIT_COMPLETE={shell}_complete" in command(f"completion {shell}")[1]
 
 
+def drained(terminal):
+    """All that is shown until the last writer closes. A writer blocks once a terminal's small buffer is full."""
+    shown = b""
+    with os.fdopen(terminal, "rb", buffering=0) as screen, suppress(OSError):  # Linux ends a terminal with EIO.
+        while chunk := screen.read(4096):
+            shown += chunk
+    return shown
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 def test_progress_shows_on_a_terminal(tmp_path):
     onnx.save(BAD, tmp_path / "m.onnx")
     ours, theirs = os.openpty()
     line = [sys.executable, "-m", "onnxfit", "simplify", "m.onnx", "out.onnx"]
-    assert (
-        subprocess.run(
-            line, cwd=tmp_path, stderr=theirs, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}
-        ).returncode
-        == 0
-    )
-    assert b"verifying" in os.read(ours, 1 << 16) and Path(tmp_path / "out.onnx").exists()
+    environment = os.environ | {"TERM": "xterm"}
+    process = subprocess.Popen(line, cwd=tmp_path, stderr=theirs, stdout=subprocess.DEVNULL, env=environment)
+    os.close(theirs)
+    assert b"verifying" in drained(ours)
+    assert process.wait() == 0 and Path(tmp_path / "out.onnx").exists()
