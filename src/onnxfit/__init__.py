@@ -7,6 +7,7 @@ from onnxfit.errors import ModelFileError, OnnxfitError, UsageError
 from onnxfit.version import VERSION
 
 if TYPE_CHECKING:
+    from onnxfit.analysis.assumptions import Assumption
     from onnxfit.api.adapting import AdaptResult, adapt
     from onnxfit.api.building import BuildResult, build
     from onnxfit.api.bundling import bundle
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 __version__ = VERSION
 __all__ = [
     "AdaptResult",
+    "Assumption",
     "BuildResult",
     "Builder",
     "BundleResult",
@@ -72,6 +74,7 @@ __all__ = [
 
 # Imported on first use, so that `onnxfit --help` does not wait for onnx and NumPy.
 _HOMES = {
+    "analysis.assumptions": ["Assumption"],
     "api.adapting": ["AdaptResult", "adapt"],
     "api.detecting": ["DetectResult", "detect"],
     "api.building": ["BuildResult", "build"],

@@ -1,23 +1,31 @@
 """What a result needs of its inputs, beyond what the original needs."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from onnxfit.analysis.emptiness import misread_if_zero, positive_lengths
+from onnxfit.analysis.preconditions import emptying_symbols
 from onnxfit.graph.dim import Dim
+from onnxfit.graph.node import Graph, Node
+from onnxfit.graph.value import Value
+from onnxfit.targets.releases import Target
 
 
 class Need(StrEnum):
     NOT_EMPTY = "not-empty"  # The axis has at least one element.
     EQUAL_LENGTHS = "equal-lengths"  # The axis is as long as every other input axis of its name.
-    AT_MOST = "at-most"  # The axis, or the lengths that the tensor holds, do not exceed the bound.
+    AT_MOST = "at-most"  # The lengths that the tensor holds, or is computed from, do not exceed the bound.
     FINITE = "finite"  # The tensor holds no infinity and no NaN.
     WITHIN = "within"  # No element of the tensor is larger in size than the bound.
-    SINGLE_PRECISION = "single-precision"  # The tensor is DOUBLE, and FLOAT holds it closely enough.
 
 
 @dataclass(frozen=True)
 class Assumption:
-    """`tensor` is an input or a tensor inside the model. `rule` and `node` say which rewrite relies on it."""
+    """`tensor` is an input or a tensor inside the model. `rule` and `node` say which rewrite relies on it.
+
+    With no rule, it is the target that does.
+    """
 
     need: Need
     tensor: str
@@ -31,3 +39,35 @@ class Assumption:
     def length(self) -> Dim | None:
         """The axis's length, in the symbols of the model's inputs."""
         return self._length
+
+
+def of_the_target(graph: Graph, target: Target) -> Iterator[Assumption]:
+    """What an engine needs of the dynamic input axes, and the model itself does not."""
+    first: dict[str, Dim] = {}
+    for value in graph.inputs:
+        entries = value.declared.type.tensor_type.shape.dim if value.declared else ()
+        for axis, (entry, size) in enumerate(zip(entries, value.shape or ())):
+            if not target.takes_empty and not isinstance(size, int):
+                yield Assumption(Need.NOT_EMPTY, value.name, axis, _length=size)
+            if target.ties_names and entry.dim_param and first.setdefault(entry.dim_param, size) != size:
+                yield Assumption(Need.EQUAL_LENGTHS, value.name, axis, _length=size)
+
+
+def newly_filled(old: Iterable[Node], new: Iterable[Node], tensors: Iterable[Value]) -> Iterator[Assumption]:
+    """The axes that some nodes need to be filled, where the nodes that they replace did not.
+
+    Each is named by the first of `tensors` that has it.
+    """
+    wanted = _needed_symbols(new)
+    if wanted:
+        wanted -= _needed_symbols(old)
+    for value in tensors if wanted else ():
+        for axis, size in enumerate(value.shape or ()):
+            if found := wanted.intersection(emptying_symbols(size)):
+                wanted -= found
+                yield Assumption(Need.NOT_EMPTY, value.name, axis, _length=size)
+
+
+def _needed_symbols(nodes: Iterable[Node]) -> set[str]:
+    sizes = (size for node in nodes for size in (*positive_lengths(node), *misread_if_zero(node)))
+    return {name for size in sizes for name in emptying_symbols(size)}

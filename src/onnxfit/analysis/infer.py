@@ -7,6 +7,7 @@ from onnx import TypeProto
 
 from onnxfit.analysis import constants, fallback
 from onnxfit.analysis.element_types import output_types
+from onnxfit.analysis.preconditions import Preconditions
 from onnxfit.graph import dim, dtypes
 from onnxfit.graph.dim import Dim, Sym
 from onnxfit.graph.node import Graph, Node
@@ -14,7 +15,7 @@ from onnxfit.graph.value import Unknown, Value
 from onnxfit.ops.registry import SHAPE_RULES, SPLIT_SHAPE_RULES, Partial
 
 _PLACEHOLDER_NAMES = frozenset({"", "?", "none", "null", "-1", "*", "unk", "unknown", "dynamic"})
-_MAY_BE_EMPTY = ("past", "cache")
+_MOST_PASSES = 6
 
 
 def is_placeholder(axis_name: str) -> bool:
@@ -23,16 +24,26 @@ def is_placeholder(axis_name: str) -> bool:
 
 
 class Inference:
-    def __init__(self) -> None:
-        self._serial = count()
+    def __init__(self, shortest_axis: int = 0) -> None:
+        self._serial, self._shortest_axis = count(), shortest_axis
 
-    def start(self, graph: Graph) -> None:
+    def afresh(self, graph: Graph) -> None:
+        """Infer a main graph, and again with what its nodes demand of its inputs, until they demand no more."""
+        known = Preconditions()
+        for _ in range(_MOST_PASSES):
+            self.start(graph, known)
+            self.graph(graph)
+            if not known.learn(graph):
+                break
+
+    def start(self, graph: Graph, known: Preconditions | None = None) -> None:
         """Forget all that was inferred, and read the main graph's inputs."""
         self._forget(graph)
+        names: set[str] = set()
         for value in graph.inputs:
             if value.tensor is None and value.declared is not None:
                 value.dtype, value.container = _element_type(value.declared.type)
-                value.shape = self._input_shape(value.name, value.declared.type)
+                value.shape = self._input_shape(value.name, value.declared.type, names, known or Preconditions())
 
     def graph(self, graph: Graph) -> None:
         for node in graph.nodes:
@@ -113,10 +124,13 @@ class Inference:
             known = value.shape if value.shape is not None and len(value.shape) == len(shape) else [None] * len(shape)
             shape = [old if _is_no_length(size) else size for size, old in zip(shape, known)]
         value.shape = tuple(
-            dim.symbol(f"?{next(self._serial)}", 0) if size is None else dim.as_size(size) for size in shape
+            dim.symbol(f"?{next(self._serial)}") if size is None else dim.as_size(size) for size in shape
         )
 
-    def _input_shape(self, name: str, declared: TypeProto) -> tuple[Dim, ...] | None:
+    def _input_shape(
+        self, name: str, declared: TypeProto, taken: set[str], known: Preconditions
+    ) -> tuple[Dim, ...] | None:
+        """Each dynamic axis gets a symbol of its own: a name that two share is no proof that they are equal."""
         if not declared.tensor_type.HasField("shape"):
             return None
         dims: list[Dim] = []
@@ -124,11 +138,9 @@ class Inference:
             if entry.HasField("dim_value") and entry.dim_value >= 0:
                 dims.append(entry.dim_value)
                 continue
-            least = 0 if any(word in f"{name} {entry.dim_param}".lower() for word in _MAY_BE_EMPTY) else 1
-            named = dim.symbol(entry.dim_param, least)
-            # One name on two axes of a tensor is more often a slip than a promise that they are equal.
-            anonymous = is_placeholder(entry.dim_param) or named in dims
-            dims.append(dim.symbol(f"{name}[{axis}]", least) if anonymous else named)
+            is_anonymous = is_placeholder(entry.dim_param) or entry.dim_param in taken
+            taken.add(entry.dim_param)
+            dims.append(known.length(f"{name}[{axis}]" if is_anonymous else entry.dim_param, self._shortest_axis))
         return tuple(dims)
 
 

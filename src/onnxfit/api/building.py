@@ -26,6 +26,7 @@ from onnxfit.files.atomic import publish_file, staging_folder, write_atomically,
 from onnxfit.files.guard import Role, guarded, protect, reserve
 from onnxfit.files.read import ModelLike, Source, sha256_of
 from onnxfit.files.texts import metadata_of
+from onnxfit.graph.node import node_label
 from onnxfit.precision.emulate import has_half
 from onnxfit.precision.planner import HalfRequest
 from onnxfit.progress import Progress, quiet
@@ -168,7 +169,7 @@ def _explained(
     nodes, said = built.skeleton.graph.node, " ".join(report.errors)
     culprits = [nodes[index] for index in dict.fromkeys(report.nodes) if 0 <= index < len(nodes)]
     culprits = culprits or [node for node in nodes if node.name and f" {node.name}:" in f" {said}"]
-    result.nodes = [f"{node.op_type} {reporting.node_label(node)}" for node in culprits]
+    result.nodes = [f"{node.op_type} {node_label(node)}" for node in culprits]
     result.errors = report.errors or [f"{tensorrt.title_of(order.library, report.version)} gave no reason"]
     result.causes = causes(said, str(source.path or "MODEL"), result.target)
     result.findings = findings

@@ -10,12 +10,11 @@ from onnxfit.api.inspecting import operator_counts
 from onnxfit.api.job import Job, has_error
 from onnxfit.api.layers import compare_layers, plot_of
 from onnxfit.api.options import Options
-from onnxfit.api.reporting import node_label
 from onnxfit.api.results import Diagnostic, grouped
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
-from onnxfit.graph.node import Graph, Node
+from onnxfit.graph.node import Graph, Node, node_label
 from onnxfit.report.drawing import neighbourhood
 from onnxfit.rewrite.rule import Severity
 from onnxfit.targets.releases import no_target, onnxruntime, releases

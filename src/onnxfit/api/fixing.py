@@ -207,6 +207,7 @@ def _fit(job: Job, delivery: Delivery, result: FixResult) -> tuple[Source, Basel
         remaining += complaints
     result.findings = reporting.merge(job, found, remaining)
     result.rewrites = dict(Counter(rule.name for rule, _ in journal.applied).most_common())
+    result.assumptions = list(journal.assumptions)
     result.remarks = list(dict.fromkeys(text for _, text in journal.remarks))
     result.remarks += [f"input '{name}' is now a constant" for name in job.pinned]
     return None if fitted is None or has_error(remaining) else (fitted, baseline)

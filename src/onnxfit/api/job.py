@@ -4,6 +4,7 @@ from functools import cached_property
 
 from onnx import NodeProto
 
+from onnxfit.analysis.assumptions import of_the_target
 from onnxfit.api import pins
 from onnxfit.api.options import Options
 from onnxfit.errors import UsageError
@@ -140,15 +141,16 @@ class Job:
         if self.target.is_tensorrt:
             self.spell()
         driver.repair_model(Stage.DECLARATIONS)
+        driver.journal.assumptions.update(dict.fromkeys(of_the_target(self.model.graph, self.target)))
         if not lowers and not any(map(self._is_foreign, self.model.graph.walk())):
-            return self._users_findings()
+            return self._users_findings() + driver.journal.warnings
         remaining = [
             seen for seen in driver.diagnose(Stage.LOWER) if lowers or (seen.node and self._is_foreign(seen.node))
         ]
         for seen in remaining:
             if seen.node and self._is_foreign(seen.node):
                 seen.finding.severity = Severity.ERROR
-        return self._users_findings() + out_of_range + remaining
+        return self._users_findings() + out_of_range + remaining + driver.journal.warnings
 
     def spell(self) -> None:
         """The last pass. It lowers too, and does not simplify, so that no cure is undone."""
@@ -196,8 +198,7 @@ class Job:
         return node.proto is None or self._is_foreign(node)
 
     def _infer_afresh(self) -> None:
-        self.context.inference.start(self.model.graph)
-        self.context.inference.graph(self.model.graph)
+        self.context.inference.afresh(self.model.graph)
 
     def _result_opset(self) -> int:
         own = self.context.opset

@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element
 from onnxfit.api.box_checks import BoxReport
 from onnxfit.api.exhibits import MOST_DRAWN, Exhibits
 from onnxfit.api.results import Binding, CheckResult, Diagnostic, FixResult, grouped
+from onnxfit.report.assumptions import clauses
 from onnxfit.report.page import Child, badge, page, picture, section, table, tag
 from onnxfit.targets.releases import describe_releases
 from onnxfit.text import as_option, commonest, counted, number_text, size_text
@@ -120,6 +121,7 @@ def _fix_sections(result: FixResult, exhibits: Exhibits) -> list[Child]:
     return [
         _findings(result.findings, exhibits, after_fix=True),
         section("Notes", *(tag("p", text) for text in result.remarks[:_MOST_ROWS])),
+        section("Assumptions", *(tag("p", text) for text in clauses(result.assumptions)[:_MOST_ROWS])),
         section("Verification", checked, *(tag("p", note, kind="faint") for note in verification.notes[:_MOST_ROWS])),
         _plot(exhibits),
         section(

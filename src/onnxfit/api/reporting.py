@@ -9,6 +9,7 @@ from onnxfit.analysis.dependence import reads_data
 from onnxfit.api.job import Job
 from onnxfit.api.results import Diagnostic
 from onnxfit.files.texts import metadata_of
+from onnxfit.graph.node import node_label
 from onnxfit.legality.mismatch import Aspect
 from onnxfit.rewrite.journal import Observation
 from onnxfit.rewrite.rule import Finding, Severity
@@ -73,10 +74,6 @@ def diagnostic(job: Job, seen: Observation, fixed: bool) -> Diagnostic:
         evidence=limit.evidence_for(target) if limit else None,
         advice="" if fixed else _advice(seen, target),
     )
-
-
-def node_label(node: NodeProto) -> str:
-    return node.name or f"(makes '{(node.output or [''])[0]}')"
 
 
 def _origin(seen: Observation) -> NodeProto | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from onnx import ModelProto
 
+from onnxfit.analysis.assumptions import Assumption
 from onnxfit.deploy.record import EngineRecord
 from onnxfit.errors import UsageError
 from onnxfit.files.read import Source, open_model
@@ -155,6 +156,7 @@ class FixResult(Document):
     verification: Verification = field(default_factory=lambda: Verification("skipped"))
     confirmation: Confirmation | None = None
     half: HalfReport | None = None
+    assumptions: list[Assumption] = field(default_factory=list)  # What the result needs and the original did not.
     _source: Source | None = field(default=None, repr=False)
 
     @property

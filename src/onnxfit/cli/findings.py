@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from onnxfit.cli.half import show_half
 from onnxfit.cli.terminal import say, show_notes
+from onnxfit.report.assumptions import in_one_line
 from onnxfit.text import as_option, counted, size_text
 
 if TYPE_CHECKING:
@@ -104,6 +105,8 @@ def show_fix(result: FixResult, closing: bool = True) -> None:
         return say(
             f" The model does not {goal}: {counted(obstacles, 'obstacle')}.", lead="Nothing written.", colour="red"
         )
+    if result.assumptions:
+        say(in_one_line(result.assumptions), lead=f"{'assumes':<8}", colour="yellow")
     _show_verification(result.verification)
     if result.half:
         show_half(result.half)

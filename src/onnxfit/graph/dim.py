@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import hashlib
 import math
+import operator
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import TypeAlias
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
@@ -60,7 +62,10 @@ class Sym:
                 terms[monomial] = terms.get(monomial, 0) + a * b
         if len(terms) > 32:  # Expanding further would cost more than it could prove.
             return _atom("product", tuple(sorted((self, other), key=str)), -math.inf, math.inf)
-        return _polynomial(terms)
+        result = _polynomial(terms)
+        # A product of lengths is one, although its terms may not show it.
+        least = other.least if isinstance(other, Sym) else other
+        return as_size(result, self.least * least) if self.least >= 0 and least >= 0 else result
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -96,13 +101,13 @@ Dim: TypeAlias = int | Sym
 Shape: TypeAlias = tuple[Dim, ...]
 
 
-def symbol(name: str, least: int = 1) -> Sym:
+def symbol(name: str, least: int = 0) -> Sym:
     return _make(name if name.isidentifier() else repr(name), "symbol", (), least, INT32_MAX)
 
 
-def as_size(dim: Dim) -> Dim:
-    """The same dimension, remembering that it is the length of an axis and so not negative."""
-    return dim if isinstance(dim, int) or dim.least >= 0 else Sym(dim.terms, 0)
+def as_size(dim: Dim, least: float = 0) -> Dim:
+    """The same dimension, remembering that it is the length of an axis and so not below `least`."""
+    return dim if isinstance(dim, int) or dim.least >= least else Sym(dim.terms, least)
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -191,6 +196,38 @@ def broadcast(a: Dim, b: Dim) -> Dim:
             return whole
     low = min(lower_bound(as_size(a)), lower_bound(as_size(b)))
     return _atom("broadcast", _flattened("broadcast", a, b), low, INT32_MAX)
+
+
+def symbols(dim: Dim) -> set[Atom]:
+    atoms = {atom for monomial in _terms(dim) for atom in monomial}
+    return {inner for atom in atoms for arg in atom.args for inner in symbols(arg)} | {a for a in atoms if not a.args}
+
+
+def at_zero(dim: Dim, name: str) -> Dim:
+    """The dimension where one symbol is 0. Raises ArithmeticError or ValueError if it has no value there."""
+    if name not in symbols(dim):
+        return dim
+    return sum(k * product(_atom_at_zero(atom, name) for atom in monomial) for monomial, k in _terms(dim).items())
+
+
+def _atom_at_zero(atom: Atom, name: str) -> Dim:
+    if atom.kind == "symbol":
+        return 0 if atom == name else Sym({(atom,): 1})
+    combine = {"floor": operator.floordiv, "product": operator.mul, "min": minimum, "max": maximum}
+    return reduce(combine.get(atom.kind, broadcast), (at_zero(arg, name) for arg in atom.args))
+
+
+def is_zero_only_with(dim: Dim, other: Dim) -> bool:
+    """Whether `dim` is proved to be at least 1 unless both are 0."""
+    if dim == other or at_least(dim, 1):
+        return True
+    if not at_least(dim, 0):
+        return False
+    if exact_quotient(other, dim) is not None:
+        return True
+    (monomial, _), *more = _terms(dim).items()
+    doubtful = [Sym({(atom,): 1}) for atom in monomial if atom.low < 1]
+    return bool(monomial) and not more and all(exact_quotient(other, factor) is not None for factor in doubtful)
 
 
 def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:

@@ -145,3 +145,8 @@ class Graph:
                 yield node
                 for graph in node.subgraphs:
                     yield from graph.walk()
+
+
+def node_label(node: NodeProto) -> str:
+    """How a node of the user's file is named to them."""
+    return node.name or f"(makes '{(node.output or [''])[0]}')"

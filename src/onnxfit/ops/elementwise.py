@@ -178,8 +178,13 @@ def _truncating_divide(a: Dim, b: Dim) -> Dim | None:
     return dim.exact_quotient(a, b)
 
 
+def _float_divide(a: Dim, b: Dim) -> Dim | None:
+    """Unlike a division of integers, one by 0 does not fail."""
+    return dim.exact_quotient(a, b) if isinstance(b, int) or dim.at_least(b, 1) else None
+
+
 def _remainder(a: Dim, b: Dim) -> Dim | None:
-    return dim.as_size(a - a // b * b) if dim.at_least(a, 0) and dim.at_least(b, 1) else None
+    return dim.as_size(a - a // b * b) if dim.at_least(a, 0) and dim.at_least(b, 0) and b != 0 else None
 
 
 def _unchanged(a: Dim) -> Dim:
@@ -202,7 +207,7 @@ def on_dimensions(node: Node, read: Reader) -> Any:
     """Floats count as well while they hold whole numbers: exporters compute sizes in float32."""
     function = _ON_DIMENSIONS[node.op]
     if node.op == "Div" and node.output.dtype in dtypes.FLOATS:
-        function = dim.exact_quotient
+        function = _float_divide
     elif node.op == "Cast" and node.output.dtype == dtypes.BOOL:
         function = lambda a: None if (zero := _equal(a, 0)) is None else 1 - zero  # noqa: E731
     elif node.op == "Cast" and node.output.dtype != dtypes.INT64:

@@ -55,7 +55,10 @@ def _clamp(index: Dim, size: Dim, low: Dim, high: Dim) -> Dim | None:
         return high if index > 0 else low
     if dim.at_least(index, 0):
         return dim.minimum(index, high)
-    return dim.maximum(index + size, low) if dim.at_least(-1, index) else None
+    if dim.at_least(-1, index):
+        return dim.minimum(dim.maximum(index + size, low), high)
+    # The last index is negative only on an empty axis, where it makes no difference.
+    return dim.minimum(dim.maximum(index, low), high) if index == size - 1 else None
 
 
 @shape_rule("Slice")

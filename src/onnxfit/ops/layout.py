@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxfit.graph import dim
-from onnxfit.graph.dim import Dim, Sym
+from onnxfit.graph.dim import Dim, Shape, Sym
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Node
-from onnxfit.graph.value import Unknown
+from onnxfit.graph.value import Unknown, Value
 from onnxfit.ops.registry import (
     Partial,
     Reader,
@@ -26,21 +26,37 @@ RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 @shape_rule("Reshape")
 def reshape_shape(node: Node) -> Partial:
-    source = node.inputs[0].shape
-    dims = listed(node, "shape")
-    for axis, size in enumerate(dims):
-        if size == 0 and not node.attr("allowzero"):
-            dims[axis] = source[axis] if source is not None else None
-        elif size == -1 or (isinstance(size, Sym) and not _is_length(size)):
-            dims[axis] = None
-    if dims.count(None) == 1 and source is not None:
-        dims[dims.index(None)] = _quotient(source, [size for size in dims if size is not None])
+    source, entries = node.inputs[0].shape, listed(node, "shape")
+    dims = [_reshaped_length(node, axis, entry) for axis, entry in enumerate(entries)]
+    others = [size for size in dims if size is not None]
+    # The number of elements tells the last length, unless another is 0. Beside a -1, none is.
+    if dims.count(None) == 1 and source is not None and (-1 in entries or all(dim.at_least(n, 1) for n in others)):
+        dims[dims.index(None)] = _quotient(source, others)
     return dims
 
 
-def _is_length(size: Sym) -> bool:
-    """Whether a computed entry is a length, and not a -1 that asks for one."""
-    return dim.at_least(size, 0) or all(factor > 0 for monomial, factor in size.terms.items() if monomial)
+def _reshaped_length(node: Node, axis: int, entry: Dim | None) -> Dim | None:
+    source = node.inputs[0].shape
+    if entry == 0 and not node.attr("allowzero"):
+        return None if source is None else source[axis]
+    if entry is None or not dim.at_least(entry, 0):
+        return None
+    return entry if node.attr("allowzero") or is_taken_as_written(entry, axis, source) else None
+
+
+def is_taken_as_written(entry: Dim, axis: int, source: Shape | None) -> bool:
+    """Whether a length in a Reshape's target is the result's, although a 0 there copies an axis."""
+    if source is None:
+        return dim.at_least(entry, 1)
+    return axis >= len(source) or dim.is_zero_only_with(entry, source[axis])
+
+
+def needs_allowzero(x: Value, shape: Value) -> bool:
+    """Whether `allowzero` can make a difference to a Reshape. Beside a -1, no length may be 0."""
+    entries = elements_of(shape) if shape.is_static else [None]
+    return -1 not in entries and not all(
+        entry is not None and is_taken_as_written(entry, axis, x.shape) for axis, entry in enumerate(entries)
+    )
 
 
 def _quotient(numerator: Sequence[Dim], denominator: Sequence[Dim]) -> Dim | None:

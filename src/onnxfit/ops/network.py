@@ -1,9 +1,11 @@
 """Matrix products, normalisations and other layers."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
+from onnxfit.graph import dim
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Node
 from onnxfit.ops.elementwise import broadcast_shapes
@@ -37,6 +39,30 @@ def matmul(node: Node, read: Reader) -> Array:
 @kernel_condition("MatMul")
 def product_is_small(node: Node) -> bool:
     return 0 < node.output.count * node.inputs[0].size(-1) <= _MOST_FOLDED_PRODUCTS
+
+
+def einsum_labels(node: Node) -> tuple[list[list[str]], list[str]]:
+    """A label for each axis of each operand, and of the result."""
+    left, arrow, right = node.attr("equation").replace(" ", "").partition("->")
+    operands = [_labels(term, x.rank) for term, x in zip(left.split(","), node.inputs, strict=True)]
+    hidden = len({label for labels in operands for label in labels if label[0] == "."})
+    if not arrow:
+        right = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
+    return operands, _labels(right, len(right.replace("...", "")) + hidden)
+
+
+def _labels(term: str, rank: int) -> list[str]:
+    """An ellipsis becomes labels that count from the right, as broadcasting does."""
+    head, dots, tail = term.partition("...")
+    hidden = rank - len(head) - len(tail) if dots else 0
+    return [*head, *(f".{index}" for index in range(hidden, 0, -1)), *tail]
+
+
+@shape_rule("Einsum")
+def einsum_shape(node: Node) -> Partial:
+    operands, wanted = einsum_labels(node)
+    axes = [pair for labels, x in zip(operands, node.inputs) for pair in zip(labels, x.dims, strict=True)]
+    return [reduce(dim.broadcast, (size for label, size in axes if label == kept)) for kept in wanted]
 
 
 @shape_rule("Gemm")

@@ -32,7 +32,15 @@ def taps_of(node: Node, axis: int) -> Taps:
     if node.attr("exclude_outside"):
         weights = weights * ((indices >= 0) & (indices < size))
     total = np.cumsum(weights, axis=1)[:, -1:]
-    return Taps(indices.clip(0, size - 1), weights / np.where(total == 0, 1, total), outside)
+    return Taps(*_without_zeros(indices.clip(0, size - 1), weights / np.where(total == 0, 1, total)), outside)
+
+
+def _without_zeros(indices: Array, weights: Array) -> tuple[Array, Array]:
+    """A weight of 0 would turn an infinite neighbour into NaN. Such taps share the heaviest one's element instead."""
+    rows, heaviest = np.arange(len(weights))[:, None], np.argmax(np.abs(weights), axis=1)[:, None]
+    shared = (weights == 0) | (np.arange(weights.shape[1]) == heaviest)
+    share = weights[rows, heaviest] / shared.sum(axis=1, keepdims=True)
+    return np.where(shared, indices[rows, heaviest], indices), np.where(shared, share, weights)
 
 
 def cubic_weight(distance: Array, a: float) -> Array:

@@ -1,5 +1,6 @@
 """The idioms that rules share. Each emits nothing where nothing is needed, and works on dynamic axes."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any, TypeAlias
@@ -7,8 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from onnxfit.graph import dtypes
-from onnxfit.graph.dim import INT32_MAX, INT32_MIN
+from onnxfit.graph.dim import INT32_MAX, INT32_MIN, Dim
 from onnxfit.graph.value import Value
+from onnxfit.ops.layout import is_taken_as_written
+from onnxfit.ops.registry import elements_of
 from onnxfit.rewrite.emitter import Emitter
 from onnxfit.rewrite.rule import Refusal
 
@@ -16,6 +19,8 @@ Length: TypeAlias = int | Value  # A number, or an INT64 tensor of one element.
 
 MOST_NEW_ELEMENTS = 1 << 26
 MOST_NEW_NODES = 5000
+_NEGLIGIBLE_ELEMENTS = 1 << 20
+_NEGLIGIBLE_FACTOR = 16
 
 
 class Builder(Emitter):
@@ -40,6 +45,9 @@ class Builder(Emitter):
             return fixed
         return reduce(self.Mul, computed) if fixed == 1 else self.Mul(reduce(self.Mul, computed), fixed)
 
+    def over(self, length: Length, divisor: int) -> Length:
+        return length // divisor if isinstance(length, int) else self.Div(length, divisor)
+
     def number(self, length: Length, dtype: int) -> Value:
         """A length as a scalar of some type."""
         return self.constant(length, dtype) if isinstance(length, int) else self.cast(self.reshape(length, []), dtype)
@@ -51,7 +59,19 @@ class Builder(Emitter):
         return self.concat(parts, 0)
 
     def reshape(self, x: Value, lengths: Sequence[Length]) -> Value:
-        return x if x.shape == tuple(lengths) else self.Reshape(x, self.vector(lengths))
+        """A number means what it does in ONNX. A computed length means itself, also where it is 0."""
+        if x.shape == tuple(lengths):
+            return x
+        computed = [(axis, elements_of(n)[0]) for axis, n in enumerate(lengths) if isinstance(n, Value)]
+        if -1 in lengths or all(size is not None and is_taken_as_written(size, a, x.shape) for a, size in computed):
+            return self.Reshape(x, self.vector(lengths))
+        spelled = [self.length(x, axis) if length == 0 else length for axis, length in enumerate(lengths)]
+        return self.Reshape(x, self.vector(spelled), allowzero=1)
+
+    def shaped_like(self, x: Value, model: Value) -> Value:
+        if model.shape is not None and all(is_taken_as_written(n, a, x.shape) for a, n in enumerate(model.shape)):
+            return self.Reshape(x, self.Shape(model))
+        return self.Reshape(x, self.Shape(model), allowzero=1)
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         return x if list(order) == sorted(order) else self.Transpose(x, perm=list(order))
@@ -127,3 +147,15 @@ class Builder(Emitter):
             )
         if nodes > MOST_NEW_NODES:
             raise Refusal(f"the rewrite would need about {nodes:,} nodes, and the limit is {MOST_NEW_NODES:,}")
+
+    def grow(self, shape: Sequence[Dim], *operands: Value) -> None:
+        """For a rewrite whose work grows faster than its operands do: warn with the size of its largest tensor."""
+        fixed = math.prod(size for size in shape if isinstance(size, int))
+        self.afford(fixed)
+        size = " x ".join(f"{n:,}" if isinstance(n, int) else f"({n})" if " " in str(n) else str(n) for n in shape)
+        if all(isinstance(length, int) for length in shape):
+            own = sum(x.count for x in operands if x.is_static)
+            if fixed > max(_NEGLIGIBLE_ELEMENTS, _NEGLIGIBLE_FACTOR * own):
+                self.warn(f"its rewrite needs a tensor of {size} elements, about {fixed * 4 / 1e6:,.0f} MB")
+        else:
+            self.warn(f"its rewrite needs a tensor of {size} elements, so memory and time grow as that product")

@@ -31,11 +31,14 @@ class Context:
     seen_shapes: list[dict[str, tuple[int, ...]]] = field(default_factory=list)  # Of the user's sample inputs.
     given: list[dict[str, Array]] = field(default_factory=list)  # The user's sample inputs.
     pinned: dict[str, Array] = field(default_factory=dict)  # The inputs that became constants.
-    inference: Inference = field(default_factory=Inference)
+    inference: Inference = field(init=False)
     available: Available = field(default_factory=Available)
     shape_tensors: set[Value] = field(default_factory=set)
     _constants: dict[Hashable, list[Value]] = field(default_factory=dict)
     _possible_lengths: dict[str, range] | None = None
+
+    def __post_init__(self) -> None:
+        self.inference = Inference(shortest_axis=0 if self.target.takes_empty else 1)
 
     def limit(self, key: str) -> Limit | None:
         return limits_of(self.target).get(key)

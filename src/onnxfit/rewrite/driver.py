@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
+from onnxfit.analysis.assumptions import newly_filled
 from onnxfit.analysis.roles import shape_tensors
 from onnxfit.errors import OnnxfitError
 from onnxfit.graph import edit
-from onnxfit.graph.node import Graph, Node
+from onnxfit.graph.node import Graph, Node, node_label
 from onnxfit.graph.value import Unknown, Value
 from onnxfit.rewrite.available import Available
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.journal import Journal, Observation
-from onnxfit.rewrite.rule import RULES, Effect, Refusal, Rule, Stage
+from onnxfit.rewrite.rule import RULES, Effect, Finding, Refusal, Rule, Severity, Stage
 from onnxfit.rewrite.rule_set import FITTING, INTERNAL_ERROR, RuleSet
 
 _MOST_SWEEPS = 25
@@ -135,7 +137,7 @@ class Driver:
         for rule in self._rules.of(node.op, stages):
             if rule.name in self._disabled or rule.refuses:
                 continue
-            if builder.nodes or builder.replacements or builder.remarks:
+            if not builder.is_blank:
                 builder = Builder(self.context, node)
             try:
                 if rule.cures:
@@ -204,8 +206,20 @@ class Driver:
         for dead in [node, *(old.producer for old, _ in builder.replacements), *reversed(builder.nodes)]:
             if dead:
                 edit.remove_if_unused(dead)
-        self.journal.applied.append((rule, node.origin))
-        self.journal.remarks.update(dict.fromkeys((rule.name, text) for text in builder.remarks))
+        self._record(rule, node, builder)
+
+    def _record(self, rule: Rule, node: Node, builder: Builder) -> None:
+        journal, assumptions = self.journal, builder.assumptions
+        journal.applied.append((rule, node.origin))
+        journal.remarks.update(dict.fromkeys((rule.name, text) for text in builder.remarks))
+        for text in builder.warnings:
+            journal.warnings.append(Observation(rule, Finding(text, severity=Severity.WARNING), node))
+        if rule.stage in FITTING and not node.subgraphs:
+            # So no rule can narrow the inputs that a model takes without saying so.
+            kept = [new for new in builder.nodes if new.alive]
+            assumptions += newly_filled([node], kept, [*self.context.model.graph.inputs, *node.inputs])
+        label = node_label(node.origin) if assumptions and node.origin else None
+        journal.assumptions.update(dict.fromkeys(replace(one, rule=rule.name, node=label) for one in assumptions))
 
 
 def _require_agreement(old: Value, new: Value, failure: type[Exception]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto
 
+from onnxfit.analysis.assumptions import Assumption, Need
 from onnxfit.files.encode import describe
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Graph, Node
@@ -28,6 +29,8 @@ class Emitter:
         self.nodes: list[Node] = []
         self.replacements: list[tuple[Value, Value]] = []
         self.remarks: list[str] = []
+        self.warnings: list[str] = []
+        self.assumptions: list[Assumption] = []
 
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
         if not op_type[:1].isupper():
@@ -131,8 +134,20 @@ class Emitter:
         self.replacements.append((old, new))
 
     def remark(self, text: str) -> None:
-        """Tell the user what this rewrite assumes or costs."""
+        """Tell the user what this rewrite changes or costs."""
         self.remarks.append(text)
+
+    def warn(self, text: str) -> None:
+        """Report the node, for a cost that may be too high on a board."""
+        self.warnings.append(text)
+
+    def assume(self, need: Need, value: Value, bound: int | None = None) -> None:
+        """State what this rewrite needs of a tensor, and the node that it replaces did not."""
+        self.assumptions.append(Assumption(need, value.name, bound=bound))
+
+    @property
+    def is_blank(self) -> bool:
+        return not (self.nodes or self.replacements or self.remarks or self.warnings or self.assumptions)
 
     def _operand(self, call: Call, index: int, schema: Schema | None) -> Value:
         given = call.inputs[index]

@@ -22,5 +22,6 @@ class Journal:
     applied: list[tuple[Rule, NodeProto | None]] = field(default_factory=list)  # With the user's node behind each.
     repaired: list[Observation] = field(default_factory=list)  # Faults of validity that are gone.
     remarks: dict[tuple[str, str], None] = field(default_factory=dict)  # Rule name and text, in order.
+    warnings: list[Observation] = field(default_factory=list)  # About what rewrites cost.
     assumptions: dict[Assumption, None] = field(default_factory=dict)  # In order.
     refusals: dict[tuple[Rule, Node], str] = field(default_factory=dict)

@@ -10,6 +10,7 @@ from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import ABSENT, Unknown, Value
 from onnxfit.ops import resize
+from onnxfit.ops.layout import needs_allowzero
 from onnxfit.ops.reduction import REDUCTIONS
 
 
@@ -169,10 +170,9 @@ def _dft_down(call: Call, opset: int) -> None:
 
 def _reshape_down(call: Call, opset: int) -> None:
     if opset < 14 and call.attrs.pop("allowzero", 0):
-        # A computed zero would need an empty tensor, which the releases that want this opset do not carry.
-        shape = call.inputs[1]
-        computed = isinstance(shape, Value) and not shape.is_constant
-        _require(computed or 0 not in call.numbers(1), "a zero in the shape copies an axis there")
+        x, shape = call.inputs
+        has_a_zero = needs_allowzero(x, shape) if isinstance(shape, Value) else 0 in call.numbers(1)
+        _require(not has_a_zero, "a zero in the shape copies an axis there")
 
 
 def _slice_down(call: Call, opset: int) -> None:

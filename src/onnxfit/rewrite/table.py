@@ -18,8 +18,7 @@ class Table:
         self.infer()
 
     def infer(self) -> None:
-        self.context.inference.start(self.graph)
-        self.context.inference.graph(self.graph)
+        self.context.inference.afresh(self.graph)
 
     def commit(self, at: int) -> None:
         """Put the nodes that were emitted into the graph."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 
+from onnxfit.analysis.assumptions import Need
 from onnxfit.analysis.element_types import operand_groups
 from onnxfit.analysis.ranges import is_within
 from onnxfit.graph import dtypes
@@ -40,10 +41,7 @@ def carried(op: Builder, node: Node, carriers: dict[str, int]) -> list[Value]:
 
 def widened(op: Builder, x: Value, carrier: int) -> Value:
     if x.dtype in dtypes.INTEGERS and not is_within(x, *dtypes.integer_range(carrier)):
-        _, most = dtypes.integer_range(carrier)
-        op.remark(
-            f"{dtypes.name_of(x.dtype)} data is computed in {dtypes.name_of(carrier)}, which is exact up to {most:,}"
-        )
+        op.assume(Need.WITHIN, x, dtypes.integer_range(carrier)[1])
     return op.cast(x, carrier)
 
 

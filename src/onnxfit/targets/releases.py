@@ -31,6 +31,8 @@ class Target:
     notes: tuple[str, ...] = ()
     keeps_weights: frozenset[str] = frozenset()  # The operators that its parser applies to weights itself.
     fetches_shapes: bool = False  # Its builder can take a shape from a tensor on the GPU.
+    takes_empty: bool = True  # Tensors without elements.
+    ties_names: bool = False  # Input axes of one name have to be equal at run time.
     parts: tuple["Target", ...] = ()  # Of several targets at once.
 
     @property
@@ -65,12 +67,12 @@ def releases() -> dict[str, Target]:
     found: dict[str, Target] = {}
     operators, plugins = frozenset[str](), frozenset[str]()
     types: dict[int, dict[str, str]] = {}
-    fetches_shapes = False
+    traits = {"fetches_shapes": False, "takes_empty": False, "ties_names": False}
     for number, row in table()["release"].items():
         operators = operators.union(row.get("adds", "").split()).difference(row.get("drops", "").split())
         plugins = plugins.union(row.get("adds_plugins", "").split()).difference(row.get("drops_plugins", "").split())
         types = types | {dtypes.BY_NAME[k]: dict(zip(ROLES, v.split())) for k, v in row.get("types", {}).items()}
-        fetches_shapes = row.get("fetches_shapes", fetches_shapes)
+        traits = {name: row.get(name, before) for name, before in traits.items()}
         title = "TensorRT-RTX" if number == "rtx" else f"TensorRT {number}"
         found[f"trt-{number}"] = Target(
             name=f"trt-{number}",
@@ -83,7 +85,9 @@ def releases() -> dict[str, Target]:
             types=types,
             notes=tuple(row.get("notes", ())),
             keeps_weights=frozenset(row.get("keeps_weights", "").split()),
-            fetches_shapes=fetches_shapes,
+            fetches_shapes=traits["fetches_shapes"],
+            takes_empty=traits["takes_empty"],
+            ties_names=traits["ties_names"],
         )
     return found
 
@@ -109,6 +113,8 @@ def intersection(targets: frozenset[Target]) -> Target:
         plugins=frozenset.intersection(*(member.plugins for member in members)),
         types=types,
         fetches_shapes=all(parser.fetches_shapes for parser in parsers),
+        takes_empty=all(parser.takes_empty for parser in parsers),
+        ties_names=any(parser.ties_names for parser in parsers),
         parts=members,
     )
 

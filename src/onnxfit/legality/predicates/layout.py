@@ -11,7 +11,7 @@ from onnxfit.graph.value import Unknown, Value
 from onnxfit.legality.predicates import predicate
 from onnxfit.legality.predicates.model import reads_an_inner_tensor
 from onnxfit.ops.generate import fill_value, shape_window
-from onnxfit.ops.layout import fixed_pad_amounts, pad_amounts, permutation
+from onnxfit.ops.layout import fixed_pad_amounts, needs_allowzero, pad_amounts, permutation
 
 
 @predicate
@@ -22,9 +22,8 @@ def gives_the_whole_shape(node: Node) -> bool:
 
 @predicate
 def copies_zero_lengths(node: Node) -> bool:
-    """`allowzero` is off, or a constant shape holds no zero."""
-    shape = node.input(1)
-    return not node.attr("allowzero") or not shape.is_constant or bool(shape.array.all())
+    """`allowzero` is off, or makes no difference."""
+    return not node.attr("allowzero") or not needs_allowzero(*node.inputs)
 
 
 @predicate

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from onnxfit.analysis.assumptions import Need
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.ops.windows import trims_of, windows_of
@@ -33,6 +34,7 @@ def fixed_channels(node: Node, op: Builder) -> Results:
 def dilated_deconvolution(node: Node, op: Builder) -> Results:
     """Up to 7.0, and with strides on RTX, a ConvTranspose cannot be dilated. Zeros go between its kernel's taps."""
     weights, dilations = node.inputs[1].array, node.ints("dilations")
+    op.assume(Need.FINITE, node.inputs[0])  # An infinity that meets one of the zeros gives NaN.
     extents = [(size - 1) * dilation + 1 for size, dilation in zip(weights.shape[2:], dilations)]
     spread = np.zeros((*weights.shape[:2], *extents), weights.dtype)
     spread[tuple(slice(None, None, step) for step in (1, 1, *dilations))] = weights

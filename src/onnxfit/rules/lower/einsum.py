@@ -4,7 +4,8 @@ import numpy as np
 
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
-from onnxfit.rewrite.builder import Builder
+from onnxfit.ops.network import einsum_labels
+from onnxfit.rewrite.builder import Builder, Length
 from onnxfit.rewrite.rule import Effect, Results, decomposition
 
 Labelled = tuple[Value, list[str]]
@@ -13,24 +14,8 @@ Labelled = tuple[Value, list[str]]
 @decomposition("einsum", "Einsum", Effect.ROUNDING)
 def einsum(node: Node, op: Builder) -> Results:
     """Einsum is absent before 8.2 and partial until 10.11. Operands are contracted in pairs, each by one MatMul."""
-    return _contracted(op, node, node.attr("equation").replace(" ", ""))
-
-
-def _labels(term: str, rank: int) -> list[str]:
-    """An ellipsis becomes labels that count from the right, as broadcasting does."""
-    head, dots, tail = term.partition("...")
-    hidden = rank - len(head) - len(tail) if dots else 0
-    return [*head, *(f".{index}" for index in range(hidden, 0, -1)), *tail]
-
-
-def _contracted(op: Builder, node: Node, equation: str) -> Results:
-    left, arrow, right = equation.partition("->")
-    operands = [(x, _labels(term, x.rank)) for term, x in zip(left.split(","), node.inputs, strict=True)]
-    hidden = len({label for _, labels in operands for label in labels if label[0] == "."})
-    if not arrow:
-        right = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
-    wanted = _labels(right, len(right.replace("...", "")) + hidden)
-    operands = [_diagonals(op, operand) for operand in operands]
+    labels_of_each, wanted = einsum_labels(node)
+    operands = [_diagonals(op, operand) for operand in zip(node.inputs, labels_of_each)]
     long = {label for x, labels in operands for label, size in zip(labels, x.dims) if size != 1}
     operands = [
         _without(op, x, labels, [a for a, size in zip(labels, x.dims) if size == 1 and a in long])
@@ -68,12 +53,24 @@ def _summed(op: Builder, operand: Labelled, needed: set[str]) -> Labelled:
     return op.ReduceSum(x, axes, keepdims=0) if axes else x, [label for label in labels if label in needed]
 
 
+def _stretched(op: Builder, operand: Labelled, other: Labelled, summed: list[str]) -> Value:
+    """An Einsum broadcasts a dynamic axis that turns out to have length 1. A MatMul does not, if it sums over it."""
+    (x, labels), (y, of_y) = operand, other
+    target: list[Length] = []
+    for label, size in zip(labels, x.dims):
+        may_stretch = label in summed and not isinstance(size, int) and size != y.dims[of_y.index(label)]
+        target.append(op.length(y, of_y.index(label)) if may_stretch else 1)
+    return x if all(length == 1 for length in target) else op.Expand(x, op.vector(target))
+
+
 def _product(op: Builder, first: Labelled, second: Labelled, needed: set[str]) -> Labelled:
     a, of_a = _summed(op, first, needed | set(second[1]))
     b, of_b = _summed(op, second, needed | set(of_a))
     batch = [label for label in of_a if label in of_b and label in needed]
     inner = [label for label in of_a if label in of_b and label not in needed]
     rows, columns = [label for label in of_a if label not in of_b], [label for label in of_b if label not in of_a]
+    a = _stretched(op, (a, of_a), (b, of_b), inner)
+    b = _stretched(op, (b, of_b), (a, of_a), inner)
     length = {label: op.length(x, axis) for x, labels in ((b, of_b), (a, of_a)) for axis, label in enumerate(labels)}
 
     def matrices(x: Value, labels: list[str], *groups: list[str]) -> Value:

@@ -67,7 +67,8 @@ def gather_nd(node: Node, op: Builder) -> Results:
     depth = batch + indices.size(-1)
     coordinates = [op.positions(indices, axis, rank=indices.rank - 1) for axis in range(batch)]
     coordinates += index_columns(op, indices, lengths[batch:depth])
-    return op.Gather(op.reshape(data, [-1, *lengths[depth:]]), flat_index(op, coordinates, lengths[:depth]))
+    rows = op.reshape(data, [op.times(*lengths[:depth]), *lengths[depth:]])
+    return op.Gather(rows, flat_index(op, coordinates, lengths[:depth]))
 
 
 @decomposition("one-hot", "OneHot")

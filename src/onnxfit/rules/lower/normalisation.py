@@ -51,10 +51,12 @@ def layer_norm_bias(node: Node, op: Builder) -> Results | None:
 def group_norm(node: Node, op: Builder) -> Results:
     """GroupNormalization becomes a Reshape to groups, a normalisation and a Reshape back."""
     x, scale, bias = node.inputs
-    plain, _, _ = standardised(op, op.Reshape(x, [0, node.attr("num_groups"), -1]), [2], node.attr("epsilon"))
-    if node.since < 21 and scale.size(0) == node.attr("num_groups"):
-        return op.Reshape(_per_channel(op, plain, scale, bias), op.Shape(x))
-    return _per_channel(op, op.Reshape(plain, op.Shape(x)), scale, bias)
+    groups, (batch, channels, *spatial) = node.attr("num_groups"), op.lengths(x)
+    grouped = op.reshape(x, [batch, groups, op.times(op.over(channels, groups), *spatial)])
+    plain, _, _ = standardised(op, grouped, [2], node.attr("epsilon"))
+    if node.since < 21 and scale.size(0) == groups:
+        return op.shaped_like(_per_channel(op, plain, scale, bias), x)
+    return _per_channel(op, op.shaped_like(plain, x), scale, bias)
 
 
 @decomposition("instance-norm", "InstanceNormalization", Effect.ROUNDING)
@@ -99,7 +101,7 @@ def lrn(node: Node, op: Builder) -> Results:
     """LRN takes only odd windows up to 15. For any other, a Conv of ones sums the squares across the channels."""
     x, size = node.inputs[0], node.attr("size")
     wide = op.cast(x, dtypes.FLOAT)
-    rows = op.Unsqueeze(op.Reshape(op.Mul(wide, wide), [0, 0, -1]), [1])
+    rows = op.Unsqueeze(op.reshape(op.Mul(wide, wide), [0, 0, op.times(*op.lengths(x)[2:])]), [1])
     kernel = np.full((1, 1, size, 1), node.attr("alpha") / size, np.float32)
     total = op.Conv(rows, kernel, [node.attr("bias")], pads=[(size - 1) // 2, 0, size // 2, 0])
     return op.cast(op.Div(wide, op.Pow(op.reshape(total, op.lengths(x)), node.attr("beta"))), x.dtype)

@@ -36,4 +36,6 @@ def gemm(node: Node, op: Builder) -> Results:
     """A Gemm with `transA`, or with one column, is misread up to 8.2. It becomes MatMul and Add."""
     a, b = (op.Transpose(x, perm=[1, 0]) if node.attr(f"trans{side}") else x for x, side in zip(node.inputs, "AB"))
     product = op.Mul(op.MatMul(a, b), node.attr("alpha"))
-    return op.Add(product, op.Mul(node.inputs[2], node.attr("beta"))) if node.input(2) else product
+    return (
+        op.Add(product, op.Mul(node.inputs[2], node.attr("beta"))) if node.input(2) and node.attr("beta") else product
+    )

@@ -1,5 +1,7 @@
 """Softmax, TopK, ArgMax and their relatives."""
 
+from functools import partial
+
 import numpy as np
 
 from onnxfit.graph import dtypes
@@ -24,7 +26,7 @@ def softmax_axis(node: Node, op: Builder) -> Results:
     x, axis = node.inputs[0], node.attr("axis")
     function = getattr(op, node.op)
     if node.since < 13:
-        return op.Reshape(function(op.Flatten(x, axis=axis), axis=-1), op.Shape(x))
+        return op.shaped_like(function(op.Flatten(x, axis=axis), axis=-1), x)
     return op.move_axis(function(op.move_axis(x, axis, -1), axis=-1), -1, axis)
 
 
@@ -34,7 +36,7 @@ def hardmax(node: Node, op: Builder) -> Results:
     x, axis = node.inputs[0], node.attr("axis")
     rows, axis = (op.Flatten(x, axis=axis), 1) if node.since < 13 else (x, axis)
     chosen = op.cast(op.Equal(op.ArgMax(rows, axis=axis), op.positions(rows, axis)), x.dtype)
-    return chosen if rows is x else op.Reshape(chosen, op.Shape(x))
+    return chosen if rows is x else op.shaped_like(chosen, x)
 
 
 @lowering("ranking-axis", "ArgMax ArgMin TopK", "ranking-axis")
@@ -68,8 +70,9 @@ def top_k_smallest(node: Node, op: Builder) -> Results:
     """Up to 8.4, `largest=0` is ignored. The smallest are the largest of the negated data."""
     x = node.inputs[0]
     signed = op.cast(x, dtypes.INT64) if x.dtype in dtypes.UNSIGNED else x
-    values, indices = op.like(node, op.Neg(signed), largest=None)
-    return [op.cast(op.Neg(values), x.dtype), indices]
+    mirrored = op.Neg if x.dtype in dtypes.FLOATS else partial(op.Sub, -1)  # The least integer has no negation.
+    values, indices = op.like(node, mirrored(signed), largest=None)
+    return [op.cast(mirrored(values), x.dtype), indices]
 
 
 @lowering("top-k-size", "TopK", "top-k-size")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxfit.analysis.assumptions import Need
 from onnxfit.analysis.ranges import bounds_of
 from onnxfit.graph import dtypes
 from onnxfit.graph.dim import INT32_MAX
@@ -96,7 +97,7 @@ class Ratios:
         if value.dtype not in (dtypes.FLOAT, dtypes.DOUBLE):
             if not (node.op == "Cast" and x.dtype in dtypes.INTEGERS) and node.op not in MOVING:
                 raise Refusal(f"'{value.name}' is computed in half precision")
-            op.remark("a length that the model rounds to half precision is kept exact, which differs above 2,048")
+            op.assume(Need.AT_MOST, value, dtypes.integer_range(value.dtype)[1])  # It is kept exact, and not rounded.
         if node.op == "Cast":
             return self.of(x) if x.dtype in dtypes.FLOATS else Ratio(op.cast(x, dtypes.INT64), 1)
         if node.op in ("Ceil", "Floor", "Round"):
@@ -188,7 +189,7 @@ class Ratios:
         self._multiples[result] = base, by.numerator
         odd_part = abs(by.numerator) // (by.numerator & -by.numerator)
         if (longest := min(INT32_MAX // abs(by.numerator), 2**24 // odd_part)) < 2**20:
-            self.op.remark(f"a shape is computed in integers, which gives the same for lengths up to {longest:,}")
+            self.op.assume(Need.AT_MOST, self.op.root.inputs[0], longest)
         return Ratio(result, self._bounded(by.denominator), exact)
 
     def _inverse(self, constant: Ratio) -> Ratio:

@@ -22,7 +22,7 @@ def resize_(node: Node, op: Builder) -> Results:
     """A Resize that the release cannot do is restated in a mode that it can, or else computed axis by axis.
 
     Whole-number nearest upscaling is the same in most modes. Any other nearest resize is a Gather on each axis.
-    Linear, cubic and antialiased ones are weighted Gathers or a MatMul. On a dynamic axis the positions are computed
+    Linear, cubic and antialiased ones are weighted Gathers. On a dynamic axis the positions are computed
     at run time, which is not done for antialiasing or cropping.
     """
     with suppress(Unknown):
@@ -45,8 +45,7 @@ def resize_remainder(node: Node, op: Builder) -> Results:
     factors = {axis: 1 / scale for axis, scale in enumerate(scales) if not scale.is_integer()}
     lengths = [op.times(length, int(scale)) for length, scale in zip(op.lengths(x), scales)]
     for axis, factor in factors.items():
-        length = op.length(x, axis)
-        lengths[axis] = length // int(factor) if isinstance(length, int) else op.Div(length, int(factor))
+        lengths[axis] = op.over(op.length(x, axis), int(factor))
         x = op.slice(x, axis, 0, op.times(lengths[axis], int(factor)))
     return op.like(node, x, scales=None, sizes=op.vector(lengths), axes=None)
 
@@ -128,7 +127,6 @@ def _blend(op: Builder, x: Value, axis: int, taps: Taps) -> Value:
             for k in range(width)
         ]
         return op.Sum(*terms)
-    op.afford(x.size(axis) * count)
-    matrix = np.zeros((x.size(axis), count))
-    np.add.at(matrix, (taps.indices, np.arange(count)[:, None]), taps.weights)
-    return op.move_axis(op.MatMul(op.move_axis(x, axis, -1), matrix), -1, axis)
+    # A MatMul would be shorter, but one infinity among the zeros of its matrix spoils a whole row.
+    weights = taps.weights.reshape(count, width, *[1] * (x.rank - axis - 1))
+    return op.ReduceSum(op.Mul(op.Gather(x, taps.indices, axis=axis), weights), [axis + 1], keepdims=0)

@@ -103,7 +103,8 @@ def fused_attention(node: Node, op: Builder) -> Results:
         scores = op.Where(
             op.Greater(op.positions(scores, 3, dtypes.INT32), op.positions(scores, 2, dtypes.INT32)), -math.inf, scores
         )
-    return op.Reshape(op.transpose(op.MatMul(op.Softmax(scores), value), [0, 2, 1, 3]), [0, 0, -1])
+    attended = op.transpose(op.MatMul(op.Softmax(scores), value), [0, 2, 1, 3])
+    return op.Reshape(attended, [0, 0, heads * value.size(3)])
 
 
 def _projections(op: Builder, node: Node) -> list[Value]:

@@ -68,8 +68,10 @@ def _reflected(op: Builder, index: Value, size: Value, aligned: bool) -> Value:
 
 def _gathered(op: Builder, x: Value, taps: list[list[Tap]], zeros_outside: bool) -> Value:
     """The weighted sum over all combinations of taps, with the channels last."""
-    rows = op.reshape(op.move_axis(x, 1, -1), [-1, op.length(x, 1)])
+    if zeros_outside:  # A frame of zeros, since a weight of 0 would turn an infinite border into NaN.
+        x = op.Pad(x, [0, 0, *[1] * (x.rank - 2)] * 2)
     lengths, rank = op.lengths(x), taps[0][0][0].rank
+    rows = op.reshape(op.move_axis(x, 1, -1), [op.times(lengths[0], *lengths[2:]), lengths[1]])
     batch = op.Mul(op.positions(x, 0, rank=rank), op.number(op.times(*lengths[2:]), dtypes.INT64))
     placed: list[list[Tap]] = []
     for axis, near in enumerate(taps, start=2):
@@ -77,9 +79,7 @@ def _gathered(op: Builder, x: Value, taps: list[list[Tap]], zeros_outside: bool)
         stride = op.number(op.times(*lengths[axis + 1 :]), dtypes.INT64)
         placed.append([])
         for index, weight in near:
-            clamped = op.Min(op.Max(index, 0), last)
-            if zeros_outside:
-                weight = op.Where(op.Equal(clamped, index), weight or op.constant(1.0), 0)
+            clamped = op.Min(op.Max(op.Add(index, 1) if zeros_outside else index, 0), last)
             placed[-1].append((op.Mul(op.cast(clamped, dtypes.INT64), stride), weight))
     terms = []
     for corner in product(*placed):
@@ -102,7 +102,7 @@ def deformable_convolution(node: Node, op: Builder) -> Results:
     strides, dilations = node.ints("strides") or [1] * rank, node.ints("dilations") or [1] * rank
     pads = node.ints("pads") or [0] * rank
     op.afford(x.size(1) * places * int(np.prod(spatial)))
-    images = op.reshape(x, [-1, x.size(1) // groups, *op.lengths(x)[2:]])
+    images = op.reshape(x, [op.times(op.length(x, 0), groups), x.size(1) // groups, *op.lengths(x)[2:]])
     shifts = op.reshape(op.cast(offsets, dtypes.FLOAT), [-1, places, rank, *spatial])
     taps = []
     for k in range(rank):

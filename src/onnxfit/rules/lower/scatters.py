@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from onnxfit.graph import dtypes
+from onnxfit.graph import dim, dtypes
 from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Node
@@ -46,7 +46,7 @@ def many_indices(node: Node, op: Builder) -> Results:
 def scatter(node: Node, op: Builder) -> Results:
     """Constant indices become a Gather through a table. Run-time ones are compared with every position.
 
-    The second form needs memory for positions times updates, and is refused when that is too much.
+    The second form needs memory for positions times updates. A warning gives the size, and too much is refused.
     """
     lower = _scatter_nd if node.op == "ScatterND" else _scatter_elements
     return lower(op, node, node.attr("reduction", "none"))
@@ -57,7 +57,8 @@ def _scatter_nd(op: Builder, node: Node, reduction: str) -> Value:
     depth, lengths = indices.size(-1), op.lengths(data)
     targets = op.Reshape(flat_index(op, index_columns(op, indices, lengths[:depth]), lengths[:depth]), [-1])
     width = op.times(*lengths[depth:])
-    rows, new_rows = op.reshape(data, [-1, width]), op.reshape(updates, [-1, width])
+    rows = op.reshape(data, [op.times(*lengths[:depth]), width])
+    new_rows = op.reshape(updates, [op.times(*op.lengths(updates)[: indices.rank - 1]), width])
     if targets.is_constant and isinstance(rows.dims[0], int):
         return op.reshape(_through_table(op, rows, targets.array, new_rows, reduction), lengths)
     if sum(not isinstance(size, int) for size in data.dims[:depth]) > 1 and not isinstance(new_rows.dims[0], int):
@@ -98,12 +99,14 @@ def contributors(targets: Array, positions: int) -> Array:
 
 def _through_table(op: Builder, rows: Value, targets: Array, updates: Value, reduction: str) -> Value:
     count = rows.size(0)
-    op.afford(count * (1 if reduction == "none" else int(np.bincount(targets).max(initial=1))))
-    table = contributors(targets, count)
     if reduction == "none":
-        last = np.where(table == len(targets), -1, table).max(axis=0)
+        op.afford(count)
+        last = np.full(count, -1)
+        np.maximum.at(last, targets, np.arange(len(targets)))
         source = np.where(last < 0, np.arange(count), count + last).astype(np.int32)
         return op.Gather(op.concat([rows, updates], 0), op.constant(source))
+    op.grow([int(np.bincount(targets).max(initial=1)), *rows.dims], rows, updates)
+    table = contributors(targets, count)
     over, combine = (getattr(op, name) for name in _REDUCERS[reduction])
     padded = padded_with(op, updates, 0, 0, 1, _neutral(op, reduction, rows.dtype))
     return combine(rows, over(op.Gather(padded, op.constant(table)), [0], keepdims=0))
@@ -112,10 +115,7 @@ def _through_table(op: Builder, rows: Value, targets: Array, updates: Value, red
 def _by_comparison(op: Builder, data: Value, targets: Value, updates: Value, axis: int, reduction: str) -> Value:
     """Every position of `axis` meets every update, on a new axis after it."""
     whole_rows = reduction == "none" and targets.rank == 2 and axis == 0 and targets.dims[1] == 1
-    fixed = [
-        size for size in (*(data.dims[:1] if whole_rows else data.dims), updates.dims[axis]) if isinstance(size, int)
-    ]
-    op.afford(math.prod(fixed))
+    op.grow([*(data.dims[:1] if whole_rows else data.dims), updates.dims[axis]], data, updates)
     hits = op.Equal(op.positions(data, axis, rank=data.rank + 1), op.Unsqueeze(targets, [axis]))
     offered = op.Unsqueeze(updates, [axis])
     if reduction != "none":
@@ -123,7 +123,10 @@ def _by_comparison(op: Builder, data: Value, targets: Value, updates: Value, axi
         return combine(data, over(op.Where(hits, offered, _neutral(op, reduction, data.dtype)), [axis + 1], keepdims=0))
     turns = op.Add(op.positions(updates, axis, dtypes.FLOAT), 1)
     last = op.ReduceMax(op.Where(hits, turns, 0), [axis + 1], keepdims=0)
-    winner = op.cast(op.Relu(op.Sub(last, 1)), dtypes.INT64)
+    if dim.at_least(updates.dims[axis], 1):
+        winner = op.cast(op.Relu(op.Sub(last, 1)), dtypes.INT64)
+    else:  # There has to be something to gather, even if it is not used.
+        winner, updates = op.cast(op.Relu(last), dtypes.INT64), padded_with(op, updates, axis, 1, 0, 0)
     winner.span = 0, INT32_MAX
     written = (
         op.Gather(updates, op.Squeeze(winner, [1])) if whole_rows else op.GatherElements(updates, winner, axis=axis)

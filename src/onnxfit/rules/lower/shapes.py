@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from onnxfit.graph import dtypes
+from onnxfit.graph import dim, dtypes
 from onnxfit.graph.node import Node
-from onnxfit.graph.value import Value
 from onnxfit.legality.predicates.layout import names_its_axes
 from onnxfit.ops.generate import fill_value
 from onnxfit.ops.indexing import Cut, fixed_cuts_of, resolve_cut
 from onnxfit.ops.layout import squeezed_axes
 from onnxfit.ops.reduction import REDUCTIONS
+from onnxfit.ops.registry import elements_of
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Effect, Refusal, Results, decomposition, lowering
+from onnxfit.rewrite.rule import Effect, Results, decomposition, lowering
 
 
 @lowering("shape-window", "Shape", "shape-window unspellable")
@@ -106,10 +106,28 @@ def uneven_split(node: Node, op: Builder) -> Results:
 
 @lowering("empty-reshape", "Reshape", "unspellable allowzero-ignored")
 def empty_reshape(node: Node, op: Builder) -> Results:
-    """A Reshape with `allowzero` and a zero in its shape gives an empty tensor."""
-    if 0 not in node.output.sizes:
-        raise Refusal("its shape is not a constant")
-    return op.constant(np.zeros(node.output.sizes), node.output.dtype)
+    """Without `allowzero`, a length of 0 in a Reshape copies an axis, and only a -1 can give an empty one.
+
+    Where several lengths may be 0, each is made at least 1, and an extra last axis is empty if the tensor is.
+    An Expand then empties the right axes, and the extra one goes.
+    """
+    x, shape = node.inputs
+    if node.output.is_static and 0 in node.output.sizes:
+        return op.constant(np.zeros(node.output.sizes), node.output.dtype)
+    entries = elements_of(shape)
+    doubtful = [axis for axis, entry in enumerate(entries) if entry is None or not dim.at_least(entry, 1)]
+    if len(doubtful) == 1:
+        (axis,) = doubtful
+        before, after = (op.take(shape, 0, part) for part in (range(axis), range(axis + 1, len(entries))))
+        return op.Reshape(x, op.concat([before, op.constant([-1]), after], 0))
+    if all(entry is not None and dim.at_least(entry, 0) for entry in entries):
+        filled, target = op.Min(shape, 1), op.concat([op.Max(shape, 1), op.constant([-1])], 0)
+    else:  # There may be a -1 already, but then there is no 0.
+        filled = op.Min(op.Max(shape, op.Sub(0, shape)), 1)
+        extra = op.Sub(op.Mul(op.ReduceMin(filled, [0]), 2), 1)
+        target = op.concat([op.Add(shape, op.Sub(1, filled)), extra], 0)
+    emptied = op.Expand(op.Reshape(x, target), op.concat([filled, op.constant([1])], 0))
+    return op.Reshape(emptied, [0] * len(entries))
 
 
 @lowering("repeat", "Expand Tile", "operator")
@@ -155,36 +173,11 @@ def blocks(node: Node, op: Builder) -> Results:
         split = op.reshape(x, [0, *([depth, block, block] if crd else [block, block, depth]), height, width])
         moved = op.transpose(split, [0, 1, 4, 2, 5, 3] if crd else [0, 3, 4, 1, 5, 2])
         return op.reshape(moved, [0, depth, op.times(height, block), op.times(width, block)])
-    rows, columns = (size // block if isinstance(size, int) else op.Div(size, block) for size in (height, width))
+    rows, columns = op.over(height, block), op.over(width, block)
     moved = op.transpose(
         op.reshape(x, [0, 0, rows, block, columns, block]), [0, 1, 3, 5, 2, 4] if crd else [0, 3, 5, 1, 2, 4]
     )
-    return op.reshape(moved, [0, -1, rows, columns])
-
-
-@decomposition("running-total", "CumSum CumProd", Effect.ROUNDING)
-def running_total(node: Node, op: Builder) -> Results:
-    """A running sum or product doubles its reach at each step. On a dynamic axis, a sum is a MatMul by a triangle."""
-    x = node.inputs[0]
-    axis, backwards = x.axis(node.ints("axis")[0]), node.attr("reverse")
-    if node.op == "CumSum" and not isinstance(x.dims[axis], int):
-        rows = op.move_axis(x, axis, -1)
-        target = op.positions(rows, -1)
-        source = op.Unsqueeze(target, [1])
-        earlier, later = (target, source) if backwards else (source, target)
-        triangle = op.Less(earlier, later if node.attr("exclusive") else op.Add(later, 1))
-        return op.move_axis(op.MatMul(rows, op.cast(triangle, x.dtype)), -1, axis)
-
-    def delayed(value: Value, steps: int) -> Value:
-        lengths = op.lengths(value)
-        filler = op.filled([*lengths[:axis], steps, *lengths[axis + 1 :]], int(node.op == "CumProd"), x.dtype)
-        kept = op.slice(value, axis, steps) if backwards else op.slice(value, axis, 0, -steps)
-        return op.concat([kept, filler] if backwards else [filler, kept], axis)
-
-    total = delayed(x, 1) if node.attr("exclusive") else x
-    for power in range((x.size(axis) - 1).bit_length()):
-        total = (op.Add if node.op == "CumSum" else op.Mul)(total, delayed(total, 2**power))
-    return total
+    return op.reshape(moved, [0, op.times(op.length(x, 1), block**2), rows, columns])
 
 
 @lowering("strided-slice", "Slice", "unspellable")

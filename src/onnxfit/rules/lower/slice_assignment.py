@@ -28,7 +28,7 @@ class Run(NamedTuple):
     bounds: tuple[int, int] | None = None  # As the Slice was written, if it cut the whole axis.
 
 
-Selection = list[int] | Run | Value  # A Value lists distinct positions at run time.
+Selection = list[int] | Run | Value  # A Value lists evenly spaced positions at run time.
 
 
 def _overwrites(node: Node, context: Context) -> bool:
@@ -178,14 +178,21 @@ def assigned(op: Builder, data: Value, block: Value, selections: list[Selection]
 
 
 def _order_at_run_time(op: Builder, data: Value, written: Value, axis: int) -> Value:
-    """Where each position of `axis` lies in `data` followed by the written block."""
-    size, written = op.number(op.length(data, axis), dtypes.INT64), op.cast(written, dtypes.INT64)
-    positions = op.Reshape(op.positions(data, axis), [-1])
-    moves = op.Sub(op.Add(op.positions(written, 0), size), written)
-    hits = op.Equal(op.Unsqueeze(positions, [1]), op.Unsqueeze(written, [0]))
-    order = op.Add(positions, op.ReduceSum(op.Where(hits, moves, 0), [1], keepdims=0))
+    """Where each position of `axis` lies in `data` followed by the written block, whose positions are evenly spaced."""
+    size, count = (op.number(op.length(x, k), dtypes.INT64) for x, k in ((data, axis), (written, 0)))
+    first = op.Gather(op.concat([op.cast(written, dtypes.INT64), op.constant([0])], 0), 0)  # There may be none.
+    positions, step = op.Reshape(op.positions(data, axis), [-1]), _step_of(written)
+    distance = op.Sub(positions, first)
+    turn = op.Div(distance, step)
+    is_written = op.And(op.Equal(op.Mul(turn, step), distance), op.And(op.Greater(turn, -1), op.Less(turn, count)))
+    order = op.Where(is_written, op.Add(turn, size), positions)
     order.span = 0, dim.INT32_MAX
     return order
+
+
+def _step_of(positions: Value) -> int:
+    node = positions.made_by("Slice")
+    return (node.ints("steps") or [1])[0] * _step_of(node.inputs[0]) if node else 1
 
 
 def _bounds(op: Builder, run: Run, data: Value, block: Value, axis: int) -> tuple[Length, Length]:

@@ -74,7 +74,7 @@ def _from_the_end(bound: Dim | None, size: Dim) -> int | None:
     if dim.at_least(bound, size):
         return INT32_MAX
     distance = bound - size
-    return distance if isinstance(distance, int) and dim.at_least(bound, 0) else None
+    return distance if isinstance(distance, int) and (distance == -1 or dim.at_least(bound, 0)) else None
 
 
 @simplification("constant-resize", "Resize", rank=-4)
