@@ -3,15 +3,14 @@
 from contextlib import suppress
 from random import Random
 
-import numpy as np
-
 from probes import contexts
 from probes.builder import Builder
 from probes.graph import schema_of
+from probes.idioms import IDIOMS
 from probes.probe import FAILED_DRAW, finish
 from probes.running import difference, run
 from probes.single import NAMINGS, OPERATORS, OPSETS, default_count, opsets_of
-from probes.tensors import declare, require
+from probes.tensors import declare, require, shake
 
 # Most targets refuse these, or a judge cannot replay them, which would hide the rest of the graph.
 _LEFT_OUT = ("Compress", "NonMaxSuppression", "NonZero", "Random", "RoiAlign")
@@ -19,23 +18,29 @@ _CONTEXTS = {contexts.alone: 84, contexts.in_branch: 4, contexts.in_loop: 2, con
 _COMMON = "Add Cast Concat Conv Gather MatMul Mul Relu Reshape Shape Sigmoid Slice Transpose Unsqueeze"
 
 
-def graph(probe_id, seed=0):
+def graph(probe_id, seed=0, for_edges=False):
+    """`for_edges` makes every graph dynamic, some integer, and mixes in the ways that models use their lengths."""
     random = Random(f"{probe_id} {seed}")
     while True:
         with suppress(*FAILED_DRAW):
-            return _draw(random, probe_id)
+            return _draw(random, probe_id, for_edges)
 
 
-def _draw(random, probe_id):
+def _draw(random, probe_id, for_edges):
     b = Builder(random, random.choices(list(OPSETS), list(OPSETS.values()))[0], oddness=0.04)
     is_half, b.dynamic = b.chance(0.12), b.chance(0.5)
     b.types = {"float16" if is_half else "float32": 1}
-    b.values = [b.data(b.pick(2, 3, 3, 4, 4, 4, 4, 5), types="float32 float16")]
+    if for_edges:
+        b.dynamic = True
+        b.types = {b.pick("int32", "int64"): 1, "float32": 0} if b.chance(0.15) and not is_half else b.types
+    b.values = [b.data(b.pick(2, 3, 3, 4, 4, 4, 4, 5), types=next(iter(b.types)))]
     weights = {
         op: default_count(op) + 60 * (op in _COMMON.split())
         for op in OPERATORS
         if b.opset in opsets_of(op) and not op.startswith(_LEFT_OUT) and schema_of(op, b.opset)
     }
+    if for_edges:
+        weights |= dict.fromkeys(IDIOMS, 40)
     made, wanted = [], b.between(3, 12)
     for _ in range(8 * wanted):
         start, main = len(b.nodes), b.main
@@ -56,7 +61,7 @@ def _draw(random, probe_id):
 def _step(b, op, is_half):
     start, context = len(b.nodes), b.weighted(_CONTEXTS)
     b.in_shapes = context is contexts.as_shape
-    results = context(b, start, b.make(op))
+    results = b.evaluate(IDIOMS[op](b)) if op in IDIOMS else context(b, start, b.make(op))
     require(all(y.within(-100, 100) and y.samples[1].size <= 2000 for y in results))
     require(all(y.dtype.name in (*b.types, "float32", "int64", "int32", "bool") for y in results))
     _require_stable(b, results, 3e-3 if is_half else 2e-5, 1e-2 if is_half else 5e-4)
@@ -66,12 +71,6 @@ def _step(b, op, is_half):
 def _require_stable(b, results, noise, tolerance):
     """Where a little noise changes a result, a right implementation that rounds otherwise would look wrong."""
     model, feeds = b.model([declare(y.name, y.dtype, [None] * y.rank) for y in results])
-    shaken = [{name: _shake(data, sign * noise) for name, data in feed.items()} for sign in (1, -1) for feed in feeds]
+    shaken = [{name: shake(data, sign * noise) for name, data in feed.items()} for sign in (1, -1) for feed in feeds]
     for number, outputs in enumerate(run(model, shaken, or_reference=False)):
         require(not difference({y.name: y.samples[number % 2] for y in results}, outputs, tolerance, tolerance))
-
-
-def _shake(data, noise):
-    if data.dtype.kind != "f":
-        return data
-    return np.asarray(data * (1 + noise * np.resize([1, -1, -1, 1, 1, -1, 1], data.shape)), data.dtype)

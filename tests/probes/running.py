@@ -51,21 +51,37 @@ def _unseeded_nodes(graph):
     return found
 
 
+class Session:
+    def __init__(self, model):
+        self._names, options = [output.name for output in model.graph.output], onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = 1
+        options.enable_mem_reuse = False  # It would take axes of one name to be equal.
+        try:
+            self._session = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:
+            raise CannotRun(error) from error
+
+    def run(self, feed):
+        try:
+            return dict(zip(self._names, self._session.run(self._names, feed)))
+        except Exception as error:
+            raise CannotRun(error) from error
+
+
 def run(model, feeds, or_reference=True):
     """The outputs by name, for each feed. The reference has faults, such as in Loop, so it suits only small models."""
     model = _seeded(model)
-    names, options = [output.name for output in model.graph.output], onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
+    names = [output.name for output in model.graph.output]
     try:
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
-        )
-        return [dict(zip(names, session.run(names, feed))) for feed in feeds]
-    except Exception as error:
+        session = Session(model)
+        return [session.run(feed) for feed in feeds]
+    except CannotRun as error:
         has_loop = any(node.op_type == "Loop" for node in model.graph.node)
         if has_loop or not or_reference or not _NO_KERNEL.search(str(error)):
-            raise CannotRun(error) from error
+            raise
     try:
         with warnings.catch_warnings(action="ignore"):
             evaluator = ReferenceEvaluator(model, new_ops=[LRN])

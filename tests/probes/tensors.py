@@ -78,3 +78,9 @@ def draw(random, shape, dtype, span, distinct=False, special=()):
         choices = range(low, low + count) if distinct else range(low, math.floor(high) + 1)
         values = random.sample(choices, count) if distinct else [random.choice(choices) for _ in range(count)]
     return np.resize(np.array(values, dtype), shape)
+
+
+def shake(data, noise):
+    if data.dtype.kind != "f":
+        return data
+    return np.asarray(data * (1 + noise * np.resize([1, -1, -1, 1, 1, -1, 1], data.shape)), data.dtype)

@@ -1,0 +1,83 @@
+"""Fits a generated graph to each family of targets, and holds each result to the original at the edges."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+import onnxfit
+from probes import extremes, graphs, rtx
+from probes.graph import walk
+from probes.running import CannotRun, Session, as_bound, difference
+
+FAMILIES = ["trt-7.1", "trt-8.2", "trt-8.5", "trt-10.3", "trt-rtx", "onnxruntime"]
+GRAVE = ("wrong", "crash")
+
+
+class Outcome(NamedTuple):
+    id: str
+    target: str
+    result: str  # right, refused, wrong or crash
+    reason: str = ""
+    compared: tuple = ()  # The kinds of the edges.
+    assumed: tuple = ()  # The kinds of the result's assumptions.
+
+
+def examine(name, seed=0, targets=FAMILIES, build=True, verify=False):
+    probe = graphs.graph(name, seed, for_edges=True)
+    edges = extremes.edges_of(probe)
+    return [Outcome(name, target, *_outcome(probe, edges, target, build, verify)) for target in targets]
+
+
+def _outcome(probe, edges, target, build, verify):
+    try:
+        result = onnxfit.fix(probe.model, target, verify=verify)
+    except Exception as error:
+        return "crash", f"{type(error).__name__}: {error}"
+    left = [f"{f.op_type}: {f.message}" for f in result.findings if f.severity == "error" and not f.fixed]
+    if faults := [text for text in (*left, *result.remarks) if "internal error" in text]:
+        return "crash", faults[0]
+    if not result.ok:
+        return "refused", left[0] if left else f"verification: {result.verification.reason}"
+    model = result.model
+    edges = [edge for edge in edges if all(_meets(edge, one) for one in result.assumptions)]
+    fault = probe.difference(model) or _at_the_edges(probe, model, edges)
+    if not fault and build and target == "trt-rtx":
+        verdict = rtx.judge("rtx", model.SerializeToString(), probe.samples_for(model))
+        fault = None if verdict.status == "right" else f"TensorRT-RTX: {verdict.detail}"
+    kinds = tuple(edge.kind for edge in edges), tuple(sorted({one.need.value for one in result.assumptions}))
+    return "wrong" if fault else "right", fault or "", *kinds
+
+
+def _meets(edge, assumption):
+    """Where the tensor is not the original's, any tensor of the run counts."""
+    tensors = [edge.tensors[assumption.tensor]] if assumption.tensor in edge.tensors else edge.tensors.values()
+    if assumption.need == "not-empty":
+        return all(x.size if len(tensors) > 1 else x.shape[assumption.axis] for x in tensors)
+    if assumption.need == "finite":
+        return all(np.isfinite(x).all() for x in tensors)
+    if assumption.need == "within":
+        return not any((np.abs(np.float64(x)) > assumption.bound).any() for x in tensors)
+    return True  # An engine's own demands are none of ONNX Runtime's, and no length here is large.
+
+
+def _at_the_edges(probe, model, edges):
+    session = Session(model) if edges else None
+    resamples = any(node.op_type in extremes.SAMPLING for node in walk(probe.model.graph.node))
+    for edge in edges:
+        shapes = " ".join(f"{name}{list(data.shape)}" for name, data in edge.feed.items())
+        try:
+            outputs = session.run(as_bound(model, edge.feed))
+        except CannotRun as error:
+            return f"{edge.kind}: does not run: {str(error).partition('Message:')[2] or error} on {shapes}"
+        expected = _without_stray_nan(edge.expected, outputs) if resamples else edge.expected
+        if fault := difference(expected, outputs, probe.rtol, probe.atol):
+            return f"{edge.kind}: {fault} on {shapes}"
+    return None
+
+
+def _without_stray_nan(expected, outputs):
+    """ONNX Runtime's Resize and GridSample multiply a neighbour by a weight of 0. Nothing has to copy that NaN."""
+    return {
+        name: np.where(np.isnan(right), outputs[name], right) if right.shape == outputs[name].shape else right
+        for name, right in expected.items()
+    }
