@@ -39,8 +39,9 @@ def _outcome(probe, edges, target, build, verify):
     if not result.ok:
         return "refused", left[0] if left else f"verification: {result.verification.reason}"
     model = result.model
+    may_fail = any(one.need == "either-branch" for one in result.assumptions)
     edges = [edge for edge in edges if all(_meets(edge, one) for one in result.assumptions)]
-    fault = probe.difference(model) or _at_the_edges(probe, model, edges)
+    fault = probe.difference(model) or _at_the_edges(probe, model, edges, may_fail)
     if not fault and build and target == "trt-rtx":
         verdict = rtx.judge("rtx", model.SerializeToString(), probe.samples_for(model))
         fault = None if verdict.status == "right" else f"TensorRT-RTX: {verdict.detail}"
@@ -60,7 +61,7 @@ def _meets(edge, assumption):
     return True  # An engine's own demands are none of ONNX Runtime's, and no length here is large.
 
 
-def _at_the_edges(probe, model, edges):
+def _at_the_edges(probe, model, edges, may_fail):
     session = Session(model) if edges else None
     resamples = any(node.op_type in extremes.SAMPLING for node in walk(probe.model.graph.node))
     for edge in edges:
@@ -68,7 +69,9 @@ def _at_the_edges(probe, model, edges):
         try:
             outputs = session.run(as_bound(model, edge.feed))
         except CannotRun as error:
-            return f"{edge.kind}: does not run: {str(error).partition('Message:')[2] or error} on {shapes}"
+            if may_fail:
+                continue
+            return f"{edge.kind}: does not run: {str(error)[-160:]} on {shapes}"
         expected = _without_stray_nan(edge.expected, outputs) if resamples else edge.expected
         if fault := difference(expected, outputs, probe.rtol, probe.atol):
             return f"{edge.kind}: {fault} on {shapes}"

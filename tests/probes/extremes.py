@@ -127,14 +127,18 @@ def _is_defined(model, tensors):
             return False
         if node.op_type == "Concat" and not _are_joinable(operands, node.attribute[0].i):
             return False
-        if any(a.name == "allowzero" and a.i for a in node.attribute) and {0, -1} <= set(tensors.get(node.input[1], ())):
+        if any(a.name == "allowzero" and a.i for a in node.attribute) and {0, -1} <= set(
+            tensors.get(node.input[1], ())
+        ):
             return False
     return True
 
 
 def _overflows(x):
     """ONNX Runtime computes some integers as doubles, which saturate or round where others wrap."""
-    return x.dtype.kind == "i" and x.itemsize >= 4 and (np.abs(np.float64(x)) >= min(np.iinfo(x.dtype).max, 2**53)).any()
+    return (
+        x.dtype.kind == "i" and x.itemsize >= 4 and (np.abs(np.float64(x)) >= min(np.iinfo(x.dtype).max, 2**53)).any()
+    )
 
 
 def _makes_integers(node):

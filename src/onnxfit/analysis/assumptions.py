@@ -16,6 +16,7 @@ class Need(StrEnum):
     NOT_EMPTY = "not-empty"  # The axis has at least one element.
     EQUAL_LENGTHS = "equal-lengths"  # The axis is as long as every other input axis of its name.
     AT_MOST = "at-most"  # The lengths that the tensor holds, or is computed from, do not exceed the bound.
+    EITHER_BRANCH = "either-branch"  # Both branches of the If that makes the tensor can run, whichever it takes.
     FINITE = "finite"  # The tensor holds no infinity and no NaN.
     WITHIN = "within"  # No element of the tensor is larger in size than the bound.
 

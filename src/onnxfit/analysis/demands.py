@@ -26,7 +26,7 @@ class Demand(NamedTuple):
 
     @property
     def symbols(self) -> list[str]:
-        return sorted(symbols_of(self.left) | symbols_of(self.right))
+        return sorted(dim.symbols(self.left) | dim.symbols(self.right))
 
     def holds(self, lengths: Mapping[str, int]) -> bool:
         """True, too, where it depends on a length that only a run can tell."""
@@ -39,23 +39,15 @@ class Demand(NamedTuple):
 
 def demands_of(graph: Graph) -> list[Demand]:
     """Of the nodes that every run executes, in their order. The list is not complete."""
-    found: dict[Demand, None] = {}
-    for node in graph.nodes:
-        with suppress(Unknown, ValueError, IndexError, TypeError):  # A malformed node is reported elsewhere.
-            found |= dict.fromkeys(_demands(node) if node.alive else ())
-    return [demand for demand in found if isinstance(demand.left - demand.right, Sym)]
+    return list(dict.fromkeys(demand for node in graph.nodes if node.alive for demand in open_demands(node)))
 
 
-def symbols_of(size: Dim) -> set[str]:
-    found: set[str] = set()
-    seen, pending = set[str](), [size]
-    while pending:
-        size = pending.pop()
-        atoms = {atom for monomial in size.terms for atom in monomial} if isinstance(size, Sym) else set()
-        found.update(atom for atom in atoms if not atom.args)
-        pending += [arg for atom in atoms - seen for arg in atom.args]
-        seen |= atoms
-    return found
+def open_demands(node: Node) -> list[Demand]:
+    """Those of one node that depend on a dynamic axis."""
+    found: list[Demand] = []
+    with suppress(Unknown, ValueError, IndexError, TypeError):  # A malformed node is reported elsewhere.
+        found += _demands(node)
+    return [demand for demand in found if demand.left != demand.right and isinstance(demand.left - demand.right, Sym)]
 
 
 def possible_lengths(demands: list[Demand]) -> dict[str, range]:

@@ -2,7 +2,8 @@
 
 from contextlib import suppress
 
-from onnxfit.analysis.emptiness import equal_lengths, positive_lengths
+from onnxfit.analysis.demands import open_demands
+from onnxfit.analysis.emptiness import positive_lengths
 from onnxfit.graph import dim
 from onnxfit.graph.dim import Dim, Sym
 from onnxfit.graph.node import Graph
@@ -27,8 +28,9 @@ class Preconditions:
         """Whether the inferred graph shows anything new."""
         before = len(self._same_as), len(self._filled)
         for node in graph.nodes if self._names else ():
-            for a, b in equal_lengths(node):
-                self._join(a - b)
+            for demand in open_demands(node):
+                if not demand.broadcasts:
+                    self._join(demand.left - demand.right)
             for size in positive_lengths(node):
                 self._filled |= {name for name in emptying_symbols(size) if name in self._names}
         self._filled |= {self._first(name) for name in self._filled}

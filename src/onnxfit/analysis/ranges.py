@@ -1,12 +1,14 @@
 """Bounds on the elements of a value, proved from the nodes that make it."""
 
 import math
+from contextlib import suppress
 from itertools import product
 
 from onnxfit.graph import dim, dtypes
 from onnxfit.graph.node import Node
-from onnxfit.graph.value import Value
+from onnxfit.graph.value import Unknown, Value
 from onnxfit.ops.generate import fill_value, is_plain_range
+from onnxfit.ops.reduction import reduced_axes
 
 Bounds = tuple[float, float]
 
@@ -47,6 +49,11 @@ def bounds_of(value: Value, depth: int = _DEPTH) -> Bounds:
 def is_within(value: Value, low: float, high: float) -> bool:
     least, most = bounds_of(value)
     return low <= least and most <= high
+
+
+def is_exact_in_float(value: Value) -> bool:
+    """Whether a Cast to FLOAT keeps its integers apart."""
+    return value.dtype not in dtypes.INTEGERS or is_within(value, *dtypes.integer_range(dtypes.FLOAT))
 
 
 def is_whole(value: Value, depth: int = 6) -> bool:
@@ -103,6 +110,8 @@ def _derived(value: Value, depth: int) -> Bounds | None:
         return 0, size - 1 if isinstance(size, int) else dim.INT32_MAX
     if node.op == "ConstantOfShape":
         return (fill_value(node).item(),) * 2
+    if node.op in ("ReduceMax", "ReduceMin") and not _reduces_something(node):
+        return None  # Of nothing, they are the type's extremes.
     if node.op in SELECTING:
         return bounds_of(node.inputs[0], depth)
     if node.op in ("Cast", "Floor", "Ceil", "Round"):
@@ -123,6 +132,12 @@ def _derived(value: Value, depth: int) -> Bounds | None:
         return None
     operands = node.inputs[1:] if node.op == "Where" else node.inputs
     return _combined(node.op, [bounds_of(operand, depth // len(operands) + depth // 4) for operand in operands])
+
+
+def _reduces_something(node: Node) -> bool:
+    with suppress(Unknown):
+        return all(dim.at_least(node.inputs[0].dims[axis], 1) for axis in reduced_axes(node))
+    return False
 
 
 def _combined(op: str, operands: list[Bounds]) -> Bounds | None:

@@ -9,7 +9,7 @@ import hashlib
 import math
 import operator
 from collections.abc import Iterable, Mapping
-from functools import reduce
+from functools import cache, reduce
 from typing import TypeAlias
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
@@ -199,22 +199,28 @@ def broadcast(a: Dim, b: Dim) -> Dim:
 
 
 def symbols(dim: Dim) -> set[Atom]:
-    atoms = {atom for monomial in _terms(dim) for atom in monomial}
-    return {inner for atom in atoms for arg in atom.args for inner in symbols(arg)} | {a for a in atoms if not a.args}
+    seen, pending = set[Atom](), [dim]
+    while pending:
+        atoms = {atom for monomial in _terms(pending.pop()) for atom in monomial} - seen
+        pending += [arg for atom in atoms for arg in atom.args]
+        seen |= atoms
+    return {atom for atom in seen if not atom.args}
 
 
 def at_zero(dim: Dim, name: str) -> Dim:
     """The dimension where one symbol is 0. Raises ArithmeticError or ValueError if it has no value there."""
-    if name not in symbols(dim):
-        return dim
-    return sum(k * product(_atom_at_zero(atom, name) for atom in monomial) for monomial, k in _terms(dim).items())
-
-
-def _atom_at_zero(atom: Atom, name: str) -> Dim:
-    if atom.kind == "symbol":
-        return 0 if atom == name else Sym({(atom,): 1})
     combine = {"floor": operator.floordiv, "product": operator.mul, "min": minimum, "max": maximum}
-    return reduce(combine.get(atom.kind, broadcast), (at_zero(arg, name) for arg in atom.args))
+
+    @cache  # Nested atoms share their parts.
+    def of_atom(atom: Atom) -> Dim:
+        if atom.kind == "symbol":
+            return 0 if atom == name else Sym({(atom,): 1})
+        return reduce(combine.get(atom.kind, broadcast), map(of_polynomial, atom.args))
+
+    def of_polynomial(polynomial: Dim) -> Dim:
+        return sum(factor * product(map(of_atom, monomial)) for monomial, factor in _terms(polynomial).items())
+
+    return of_polynomial(dim)
 
 
 def is_zero_only_with(dim: Dim, other: Dim) -> bool:

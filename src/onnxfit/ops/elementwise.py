@@ -13,6 +13,7 @@ from onnxfit.graph import dim, dtypes
 from onnxfit.graph.dim import Dim, Shape
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Node
+from onnxfit.graph.value import Value
 from onnxfit.ops.registry import Partial, Reader, kernel, kernel_condition, shape_rule, symbolic_kernel
 
 UNARY = (
@@ -178,9 +179,17 @@ def _truncating_divide(a: Dim, b: Dim) -> Dim | None:
     return dim.exact_quotient(a, b)
 
 
-def _float_divide(a: Dim, b: Dim) -> Dim | None:
-    """Unlike a division of integers, one by 0 does not fail."""
+def _divide_by_something(a: Dim, b: Dim) -> Dim | None:
     return dim.exact_quotient(a, b) if isinstance(b, int) or dim.at_least(b, 1) else None
+
+
+def _is_only_a_scale(value: Value, depth: int = 4) -> bool:
+    """Then a NaN in it makes the run fail."""
+    return bool(value.uses) and all(
+        (node.op in ("Resize", "Upsample") and position > 0)
+        or (depth > 0 and node.op in ("Cast", "Concat", "Unsqueeze") and _is_only_a_scale(node.output, depth - 1))
+        for node, position in value.uses
+    )
 
 
 def _remainder(a: Dim, b: Dim) -> Dim | None:
@@ -207,7 +216,8 @@ def on_dimensions(node: Node, read: Reader) -> Any:
     """Floats count as well while they hold whole numbers: exporters compute sizes in float32."""
     function = _ON_DIMENSIONS[node.op]
     if node.op == "Div" and node.output.dtype in dtypes.FLOATS:
-        function = _float_divide
+        # Unlike a division of integers, one by 0 does not fail.
+        function = dim.exact_quotient if _is_only_a_scale(node.output) else _divide_by_something
     elif node.op == "Cast" and node.output.dtype == dtypes.BOOL:
         function = lambda a: None if (zero := _equal(a, 0)) is None else 1 - zero  # noqa: E731
     elif node.op == "Cast" and node.output.dtype != dtypes.INT64:

@@ -9,6 +9,7 @@ _CLAUSES = {
     Need.NOT_EMPTY: "axis {axis} of '{tensor}' is not empty",
     Need.EQUAL_LENGTHS: "axis {axis} of '{tensor}' is as long as the other axes of its name",
     Need.AT_MOST: "the lengths behind '{tensor}' are at most {bound:,}",
+    Need.EITHER_BRANCH: "the branch that '{tensor}' does not come from can run too",
     Need.FINITE: "'{tensor}' holds no infinity or NaN",
     Need.WITHIN: "'{tensor}' stays between -{bound:,} and {bound:,}",
 }

@@ -148,14 +148,18 @@ class Builder(Emitter):
         if nodes > MOST_NEW_NODES:
             raise Refusal(f"the rewrite would need about {nodes:,} nodes, and the limit is {MOST_NEW_NODES:,}")
 
-    def grow(self, shape: Sequence[Dim], *operands: Value) -> None:
-        """For a rewrite whose work grows faster than its operands do: warn with the size of its largest tensor."""
+    def pair_up(self, rows: Dim, columns: Dim, each: Sequence[Dim] = ()) -> None:
+        """For a rewrite that needs `each` for every row and column, where the node's work grew as their sum.
+
+        It is refused if that is too much, and gets a warning with the size unless it is little.
+        """
+        shape = [rows, columns, *(size for size in each if size != 1)]
         fixed = math.prod(size for size in shape if isinstance(size, int))
         self.afford(fixed)
-        size = " x ".join(f"{n:,}" if isinstance(n, int) else f"({n})" if " " in str(n) else str(n) for n in shape)
-        if all(isinstance(length, int) for length in shape):
-            own = sum(x.count for x in operands if x.is_static)
-            if fixed > max(_NEGLIGIBLE_ELEMENTS, _NEGLIGIBLE_FACTOR * own):
-                self.warn(f"its rewrite needs a tensor of {size} elements, about {fixed * 4 / 1e6:,.0f} MB")
-        else:
-            self.warn(f"its rewrite needs a tensor of {size} elements, so memory and time grow as that product")
+        is_static = all(isinstance(size, int) for size in shape)
+        is_narrow = any(isinstance(size, int) and size <= _NEGLIGIBLE_FACTOR for size in (rows, columns))
+        if is_narrow or (is_static and fixed <= _NEGLIGIBLE_ELEMENTS):
+            return
+        size = " x ".join(f"{size:,}" if isinstance(size, int) else f"({size})" for size in shape)
+        cost = f"about {fixed * 4 / 1e6:,.0f} MB" if is_static else "so memory and time grow as that product"
+        self.warn(f"its rewrite needs a tensor of {size} elements, {cost}")

@@ -3,9 +3,10 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from onnxfit.analysis.demands import demands_of, possible_lengths, symbols_of
+from onnxfit.analysis.demands import demands_of, possible_lengths
 from onnxfit.analysis.infer import Inference
 from onnxfit.analysis.roles import shape_tensors
+from onnxfit.graph import dim
 from onnxfit.graph.dim import Dim
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.model import Model
@@ -47,7 +48,7 @@ class Context:
         """Proved bounds on the one input axis that a size depends on, in the model as it was when first asked."""
         if self._possible_lengths is None:
             self._possible_lengths = possible_lengths(demands_of(self.model.graph))
-        symbols = symbols_of(size)
+        symbols = dim.symbols(size)
         return self._possible_lengths.get(symbols.pop()) if len(symbols) == 1 else None
 
     def has_op(self, op_type: str) -> bool:

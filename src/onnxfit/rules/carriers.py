@@ -10,6 +10,11 @@ from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
 
+# Their results can be too large for a float to hold exactly, although their operands are not.
+_GROWING = frozenset(
+    {"Add", "CumProd", "CumSum", "Einsum", "Gemm", "MatMul", "Mul", "PRelu", "Pow", "Sub", "Sum"}
+    | {"ReduceL1", "ReduceL2", "ReduceProd", "ReduceSum", "ReduceSumSquare"}
+)
 _CARRIERS = {
     dtypes.BOOL: (dtypes.FLOAT, dtypes.INT32, dtypes.INT64),
     dtypes.INT32: (dtypes.INT64, dtypes.DOUBLE, dtypes.FLOAT),
@@ -34,6 +39,8 @@ def carried(op: Builder, node: Node, carriers: dict[str, int]) -> list[Value]:
         for position in positions if param in carriers else ():
             inputs[position] = widened(op, inputs[position], carriers[param])
     results = op.with_inputs(node, inputs)
+    if node.op in _GROWING and node.output.dtype in dtypes.INTEGERS and results[0].dtype in dtypes.FLOATS:
+        op.assume(Need.WITHIN, node.output, dtypes.integer_range(results[0].dtype)[1])
     if node.op == "Pow" and node.inputs[0].dtype in dtypes.INTEGERS and node.inputs[1].dtype in dtypes.INTEGERS:
         results = [op.Mul(results[0], 1 + 2**-22)]  # A GPU may give 24.999998 for 5 ** 2, and the Cast truncates.
     return [narrowed(op, new, old.dtype) if old.dtype and old else new for old, new in zip(node.outputs, results)]

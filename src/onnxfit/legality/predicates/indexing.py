@@ -84,3 +84,9 @@ def reduces_every_axis(node: Node) -> bool:
 def is_told_what_to_reduce(node: Node) -> bool:
     """It lists axes, or is a sum with an empty list of them."""
     return names_its_axes(node) or (node.op == "ReduceSum" and bool(node.input(1)))
+
+
+@predicate
+def ranks_exactly_in_float(node: Node) -> bool:
+    """Its data is float, or integers that provably stay within 2**24."""
+    return ranges.is_exact_in_float(node.inputs[0])

@@ -1,7 +1,6 @@
 """Element-wise operators that old releases lack."""
 
 import math
-from functools import reduce
 
 import numpy as np
 
@@ -146,24 +145,6 @@ def clip(node: Node, op: Builder) -> Results:
         is_relu = isinstance(low, Value) and low.scalar == 0 and x.dtype in dtypes.FLOATS
         x = op.Relu(x) if is_relu else op.Max(x, low)
     return x if high is None else op.Min(x, high)
-
-
-def _is_on_signed_integers(node: Node, context: Context) -> bool:
-    return node.inputs[0].dtype in (dtypes.INT32, dtypes.INT64)
-
-
-@decomposition("integer-arithmetic", "Abs Max Min Neg Relu Sum", cures="type kernel", applies=_is_on_signed_integers)
-def integer_arithmetic(node: Node, op: Builder) -> Results:
-    """Where Abs, Neg, Relu, Sum, Max or Min take no integers, Add, Sub and Where do the same, and exactly."""
-    x = node.inputs[0]
-    if node.op == "Sum":
-        return reduce(op.Add, node.inputs)
-    if node.op == "Neg":
-        return op.Sub(0, x)
-    if node.op in ("Abs", "Relu"):
-        return op.Where(op.Less(x, 0), op.Sub(0, x) if node.op == "Abs" else op.constant(0, x.dtype), x)
-    beats = op.Greater if node.op == "Max" else op.Less
-    return reduce(lambda best, other: op.Where(beats(other, best), other, best), node.inputs)
 
 
 @rule("withdrawn-operator", "ImageScaler ParametricSoftplus ScaledTanh", Effect.ROUNDING)

@@ -1,78 +1,13 @@
-"""If, Dropout, and loops that can be unrolled."""
+"""Dropout, and loops that can be unrolled."""
 
 from collections.abc import Sequence
 
-from onnxfit.graph.dim import INT32_MAX
-from onnxfit.graph.node import Graph, Node
+from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.ops.generate import is_random
 from onnxfit.rewrite.builder import MOST_NEW_NODES, Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Finding, Refusal, Results, Severity, decomposition, lowering, rule
-
-
-@lowering(
-    "branches",
-    "If",
-    "operator constant-condition decided-condition branch-bool branch-loop branch-select branch-sizes captured-type",
-)
-def branches(node: Node, op: Builder) -> Results:
-    """TensorRT 7 needs a constant condition, and later releases need branches of one shape or at least one rank.
-
-    Where an If is not taken, branches of one shape are both computed and a Where chooses.
-    """
-    then, otherwise = node.attrs["then_branch"], node.attrs["else_branch"]
-    if node.inputs[0].is_constant:
-        return op.inline(then if node.inputs[0].array.item() else otherwise)
-    if any(a.shape is None or a.shape != b.shape for a, b in zip(then.outputs, otherwise.outputs)):
-        raise Refusal("its branches are not known to give the same shape")
-    condition = op.reshape(node.inputs[0], [])
-    return [op.Where(condition, a, b) for a, b in zip(op.inline(then), op.inline(otherwise))]
-
-
-def _has_an_empty_branch(node: Node, context: Context) -> bool:
-    return sum(all(0 in value.dims for value in branch.outputs) for branch in node.subgraphs) == 1
-
-
-@lowering(
-    "empty-branch", "If", "branch-broadcast branch-shapes constant-condition", rank=-1, applies=_has_an_empty_branch
-)
-def empty_branch(node: Node, op: Builder) -> Results:
-    """Branches cannot differ in shape. Where one gives empty tensors, the other's results are cut to nothing.
-
-    That is how torchvision guards its suppression against a picture without boxes.
-    """
-    then, otherwise = node.attrs["then_branch"], node.attrs["else_branch"]
-    then_is_empty = all(0 in value.dims for value in then.outputs)
-    empty, full = (then, otherwise) if then_is_empty else (otherwise, then)
-    op.remark("a branch that was skipped for an empty result now runs in any case, and its results are cut off")
-    results = []
-    for nothing, result in zip(empty.outputs, op.inline(full)):
-        axis = nothing.dims.index(0)
-        if [*result.dims[:axis], 0, *result.dims[axis + 1 :]] != list(nothing.dims):
-            raise Refusal("its empty result differs from the other on more than one axis")
-        ends = [op.constant([0]), op.constant([INT32_MAX])]
-        end = op.Where(op.reshape(node.inputs[0], [1]), *(ends if then_is_empty else ends[::-1]))
-        results.append(op.slice(result, axis, 0, end))
-    return results
-
-
-@lowering("one-result", "If", "branch-count")
-def one_result(node: Node, op: Builder) -> Results:
-    """TensorRT 8.6 hands out the results of an If in a chance order, so each gets an If of its own."""
-    if any(map(is_random, node.nested())):
-        raise Refusal("its branches draw random numbers, which the results have to share")
-    op.remark("each result of an If has an If of its own, so what they share in a branch is computed once for each")
-
-    def giving(name: str, index: int) -> Graph:
-        return op.subgraph([], lambda: op.inline(node.attrs[name])[index : index + 1])
-
-    return [
-        op.If(node.inputs[0], then_branch=giving("then_branch", index), else_branch=giving("else_branch", index))
-        if value.uses
-        else None
-        for index, value in enumerate(node.outputs)
-    ]
+from onnxfit.rewrite.rule import Finding, Results, Severity, decomposition, rule
 
 
 @rule("unroll-loop", "Loop", rank=-1)

@@ -30,7 +30,7 @@ def dft(node: Node, op: Builder) -> Results:
     (length,) = node.ints("dft_length") or [2 * (size - 1) if to_real else size]
     used = min(size, length // 2 + 1 if to_real else length)
     outputs = length // 2 + 1 if one_sided and not inverse else length
-    op.grow([used, outputs, 4], x)
+    op.pair_up(used, outputs, [4])
     table = _basis(length, used, outputs, 1 if inverse else -1)[:, :parts] / (length if inverse else 1)
     if to_real:  # Each bin stands for its mirror image too.
         table = (table * np.array([1 if 2 * k % length == 0 else 2 for k in range(used)]).reshape(-1, 1, 1, 1))[..., :1]

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from onnxfit.graph import dtypes
+from onnxfit.analysis.assumptions import Need
+from onnxfit.graph import dim, dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.legality.predicates.quantisation import quantised_type
@@ -82,9 +83,12 @@ def _integer_result(op: Builder, node: Node, x: Value, x_zero: Value, weights: V
 @decomposition("integer-layer", "MatMulInteger ConvInteger", Effect.ROUNDING)
 def integer_layer(node: Node, op: Builder) -> Results:
     """MatMulInteger and ConvInteger run in FLOAT, which is exact while the sums stay below 2**24."""
-    return op.cast(
-        _integer_result(op, node, node.inputs[0], node.input(2), node.inputs[1], node.input(3)), dtypes.INT32
-    )
+    weights, most = node.inputs[1], dtypes.integer_range(dtypes.FLOAT)[1]
+    terms = dim.product(weights.dims[1:]) if node.op == "ConvInteger" else node.inputs[0].dims[-1]
+    is_scaled = all(reader.op == "Cast" and reader.output.dtype in dtypes.FLOATS for reader in node.output.consumers)
+    if not is_scaled and not dim.at_least(most, terms * 255 * 255):  # A Cast to a float would round it in any case.
+        op.assume(Need.WITHIN, node.output, most)
+    return op.cast(_integer_result(op, node, node.inputs[0], node.input(2), weights, node.input(3)), dtypes.INT32)
 
 
 @decomposition("quantised-layer", "QLinearMatMul QLinearConv", Effect.ROUNDING)

@@ -17,6 +17,7 @@ from onnxfit.rules.lower.gathers import flat_index, index_columns
 from onnxfit.rules.lower.padding import padded_with
 from onnxfit.rules.lower.slice_assignment import Run, Selection, assigned
 
+_MOST_IDLE_ENTRIES = 16  # In a table of contributors, for each update.
 _REDUCERS = {
     "add": ("ReduceSum", "Add"),
     "mul": ("ReduceProd", "Mul"),
@@ -105,7 +106,10 @@ def _through_table(op: Builder, rows: Value, targets: Array, updates: Value, red
         np.maximum.at(last, targets, np.arange(len(targets)))
         source = np.where(last < 0, np.arange(count), count + last).astype(np.int32)
         return op.Gather(op.concat([rows, updates], 0), op.constant(source))
-    op.grow([int(np.bincount(targets).max(initial=1)), *rows.dims], rows, updates)
+    deepest = int(np.bincount(targets).max(initial=1))
+    op.afford(count * deepest)
+    if count * deepest > _MOST_IDLE_ENTRIES * len(targets):  # A few positions get most of the updates.
+        op.pair_up(count, deepest, rows.dims[1:])
     table = contributors(targets, count)
     over, combine = (getattr(op, name) for name in _REDUCERS[reduction])
     padded = padded_with(op, updates, 0, 0, 1, _neutral(op, reduction, rows.dtype))
@@ -115,7 +119,7 @@ def _through_table(op: Builder, rows: Value, targets: Array, updates: Value, red
 def _by_comparison(op: Builder, data: Value, targets: Value, updates: Value, axis: int, reduction: str) -> Value:
     """Every position of `axis` meets every update, on a new axis after it."""
     whole_rows = reduction == "none" and targets.rank == 2 and axis == 0 and targets.dims[1] == 1
-    op.grow([*(data.dims[:1] if whole_rows else data.dims), updates.dims[axis]], data, updates)
+    op.pair_up(data.dims[axis], updates.dims[axis], () if whole_rows else data.dims[:axis] + data.dims[axis + 1 :])
     hits = op.Equal(op.positions(data, axis, rank=data.rank + 1), op.Unsqueeze(targets, [axis]))
     offered = op.Unsqueeze(updates, [axis])
     if reduction != "none":

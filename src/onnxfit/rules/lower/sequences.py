@@ -1,5 +1,6 @@
 """Sequences of fixed length, which become plain tensors."""
 
+from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Unknown, Value
 from onnxfit.rewrite.builder import Builder
@@ -9,6 +10,9 @@ from onnxfit.rewrite.rule import Results, decomposition, simplification
 @decomposition("sequence", "SequenceAt SequenceLength ConcatFromSequence")
 def sequence(node: Node, op: Builder) -> Results:
     """No release has sequences. Where the length is fixed, each reader gets the tensors themselves."""
+    origin = node.inputs[0].made_by("SplitToSequence")
+    if origin and not origin.input(1) and not isinstance(origin.inputs[0].dims[origin.attr("axis")], int):
+        return _from_single_steps(op, node, origin)
     items = _items(op, node.inputs[0])
     if node.op == "SequenceLength":
         return op.constant(len(items))
@@ -16,6 +20,24 @@ def sequence(node: Node, op: Builder) -> Results:
         return items[node.inputs[1].array.item()]
     axis = node.attr("axis")
     return op.Concat(*(op.Unsqueeze(item, [axis]) if node.attr("new_axis") else item for item in items), axis=axis)
+
+
+def _from_single_steps(op: Builder, reader: Node, split: Node) -> Value:
+    """A dynamic axis that is split into single elements, as PyTorch spells `unbind`, is read from the tensor itself."""
+    x = split.inputs[0]
+    axis = x.axis(split.attr("axis"))
+    if reader.op == "SequenceLength":
+        return op.number(op.length(x, axis), dtypes.INT64)
+    stack = op.move_axis(x, axis, 0)
+    stack = op.Unsqueeze(stack, [axis + 1]) if split.attr("keepdims") else stack
+    if reader.op == "SequenceAt":
+        return op.Gather(stack, op.reshape(reader.inputs[1], []))
+    if reader.attr("new_axis"):
+        return op.move_axis(stack, 0, reader.attr("axis"))
+    place = reader.attr("axis") % (stack.rank - 1)
+    moved = op.move_axis(stack, 0, place)
+    lengths = op.lengths(moved)
+    return op.reshape(moved, [*lengths[:place], op.times(*lengths[place : place + 2]), *lengths[place + 2 :]])
 
 
 @simplification("fixed-sequence", "SequenceAt")

@@ -117,9 +117,8 @@ def empty_reshape(node: Node, op: Builder) -> Results:
     entries = elements_of(shape)
     doubtful = [axis for axis, entry in enumerate(entries) if entry is None or not dim.at_least(entry, 1)]
     if len(doubtful) == 1:
-        (axis,) = doubtful
-        before, after = (op.take(shape, 0, part) for part in (range(axis), range(axis + 1, len(entries))))
-        return op.Reshape(x, op.concat([before, op.constant([-1]), after], 0))
+        places = [len(entries) if axis in doubtful else axis for axis in range(len(entries))]
+        return op.Reshape(x, op.Gather(op.concat([shape, op.constant([-1])], 0), places))
     if all(entry is not None and dim.at_least(entry, 0) for entry in entries):
         filled, target = op.Min(shape, 1), op.concat([op.Max(shape, 1), op.constant([-1])], 0)
     else:  # There may be a -1 already, but then there is no 0.
@@ -163,9 +162,9 @@ def trilu(node: Node, op: Builder) -> Results:
     return op.Where(dropped, 0, x)
 
 
-@decomposition("blocks", "DepthToSpace SpaceToDepth")
+@decomposition("blocks", "DepthToSpace SpaceToDepth", cures="kernel")
 def blocks(node: Node, op: Builder) -> Results:
-    """The CRD order, where the opset has only DCR, becomes Reshape, Transpose and Reshape."""
+    """The CRD order where the opset has only DCR, and integer data, become Reshape, Transpose and Reshape."""
     x, block, crd = node.inputs[0], node.attr("blocksize"), node.attr("mode") == "CRD"
     height, width = op.length(x, 2), op.length(x, 3)
     if node.op == "DepthToSpace":

@@ -1,0 +1,111 @@
+"""If, where a release does not take its condition or its branches."""
+
+from onnxfit.analysis.assumptions import Need
+from onnxfit.analysis.demands import open_demands
+from onnxfit.analysis.emptiness import positive_lengths
+from onnxfit.analysis.preconditions import emptying_symbols
+from onnxfit.analysis.ranges import bounds_of
+from onnxfit.graph import dim, dtypes
+from onnxfit.graph.dim import INT32_MAX
+from onnxfit.graph.node import Graph, Node
+from onnxfit.graph.value import Value
+from onnxfit.ops.generate import is_random
+from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.context import Context
+from onnxfit.rewrite.rule import Refusal, Results, lowering
+from onnxfit.rules.lower.padding import padded_with
+
+
+@lowering(
+    "branches",
+    "If",
+    "operator constant-condition decided-condition branch-bool branch-loop branch-select branch-sizes captured-type",
+)
+def branches(node: Node, op: Builder) -> Results:
+    """TensorRT 7 needs a constant condition, and later releases need branches of one shape or at least one rank.
+
+    Where an If is not taken, branches of one shape are both computed and a Where chooses.
+    """
+    then, otherwise = node.attrs["then_branch"], node.attrs["else_branch"]
+    if node.inputs[0].is_constant:
+        return op.inline(then if node.inputs[0].array.item() else otherwise)
+    if any(a.shape is None or a.shape != b.shape for a, b in zip(then.outputs, otherwise.outputs)):
+        raise Refusal("its branches are not known to give the same shape")
+    condition = op.reshape(node.inputs[0], [])
+    return [op.Where(condition, a, b) for a, b in zip(_in_any_case(op, then), _in_any_case(op, otherwise))]
+
+
+def _in_any_case(op: Builder, branch: Graph) -> list[Value]:
+    """The results of a branch that now also runs where it is not taken, such as on the empty tensor that it avoids.
+
+    An axis that it cannot take empty gets one element then.
+    """
+    made = {value for node in branch.walk() for value in node.outputs}
+    needed = {name for node in branch.nodes for size in positive_lengths(node) for name in emptying_symbols(size)}
+    needed -= {name for value in branch.outputs for size in value.dims for name in dim.symbols(size)}
+    mapping: dict[Value, Value] = {}
+    for value in dict.fromkeys(x for node in branch.walk() for x in node.inputs if x.shape and x not in made):
+        for axis, size in enumerate(value.dims):
+            if str(size) in needed:
+                missing = op.Sub(1, op.Min(op.length(value, axis), 1))
+                mapping[value] = padded_with(op, mapping.get(value, value), axis, 0, missing, 0)
+    copies = [op.replay(node, mapping) for node in branch.nodes if node.alive]
+    if any(_can_fail(inner) for node in copies for inner in node.nested()):
+        op.assume(Need.EITHER_BRANCH, op.root.output)
+    return [mapping.get(value, value) for value in branch.outputs]
+
+
+def _can_fail(node: Node) -> bool:
+    """On inputs of the declared shapes."""
+    if node.op.startswith(("Gather", "Scatter")):
+        data, indices = node.inputs[:2]
+        length = data.dims[node.attr("axis")] if data.shape and "ND" not in node.op else 0
+        low, high = bounds_of(indices)
+        return not (data.is_static and indices.is_constant) and not dim.at_least(length, int(max(high + 1, -low)))
+    divides = node.op in ("Div", "Mod") and node.output.dtype in dtypes.INTEGERS and bounds_of(node.inputs[1])[0] < 1
+    return divides or bool(positive_lengths(node) or open_demands(node))
+
+
+def _has_an_empty_branch(node: Node, context: Context) -> bool:
+    return sum(all(0 in value.dims for value in branch.outputs) for branch in node.subgraphs) == 1
+
+
+@lowering(
+    "empty-branch", "If", "branch-broadcast branch-shapes constant-condition", rank=-1, applies=_has_an_empty_branch
+)
+def empty_branch(node: Node, op: Builder) -> Results:
+    """Branches cannot differ in shape. Where one gives empty tensors, the other's results are cut to nothing.
+
+    That is how torchvision guards its suppression against a picture without boxes.
+    """
+    then, otherwise = node.attrs["then_branch"], node.attrs["else_branch"]
+    then_is_empty = all(0 in value.dims for value in then.outputs)
+    empty, full = (then, otherwise) if then_is_empty else (otherwise, then)
+    op.remark("a branch that was skipped for an empty result now runs in any case, and its results are cut off")
+    results = []
+    for nothing, result in zip(empty.outputs, _in_any_case(op, full)):
+        axis = nothing.dims.index(0)
+        if [*result.dims[:axis], 0, *result.dims[axis + 1 :]] != list(nothing.dims):
+            raise Refusal("its empty result differs from the other on more than one axis")
+        ends = [op.constant([0]), op.constant([INT32_MAX])]
+        end = op.Where(op.reshape(node.inputs[0], [1]), *(ends if then_is_empty else ends[::-1]))
+        results.append(op.slice(result, axis, 0, end))
+    return results
+
+
+@lowering("one-result", "If", "branch-count")
+def one_result(node: Node, op: Builder) -> Results:
+    """TensorRT 8.6 hands out the results of an If in a chance order, so each gets an If of its own."""
+    if any(map(is_random, node.nested())):
+        raise Refusal("its branches draw random numbers, which the results have to share")
+    op.remark("each result of an If has an If of its own, so what they share in a branch is computed once for each")
+
+    def giving(name: str, index: int) -> Graph:
+        return op.subgraph([], lambda: op.inline(node.attrs[name])[index : index + 1])
+
+    return [
+        op.If(node.inputs[0], then_branch=giving("then_branch", index), else_branch=giving("else_branch", index))
+        if value.uses
+        else None
+        for index, value in enumerate(node.outputs)
+    ]
