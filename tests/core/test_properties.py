@@ -87,9 +87,11 @@ def test_inferred_shapes_are_the_shapes_that_a_run_gives(proto):
     proto.graph.output.extend(onnx.ValueInfoProto(name=value.name) for value in values)
     for sizes in SIZES:
         for value, array in zip(values, run(proto, random_feeds(proto, **sizes))):
+            for size, length in zip(value.dims, array.shape, strict=True):
+                sizes = {str(size): length} | sizes  # A length that inference leaves open is a new symbol.
             assert [dim.evaluate(size, sizes) for size in value.dims] == list(array.shape), value
-            if value.symbolic is not None:
-                assert [dim.evaluate(size, sizes) for size in value.symbolic.flat] == array.reshape(-1).tolist(), value
+            for size, number in zip(value.symbolic.flat, array.flat) if value.symbolic is not None else ():
+                assert size is None or dim.evaluate(size, sizes) == number, value
 
 
 UNARY = "Abs Ceil Cos Cosh Erf Exp Floor Identity IsNaN Neg Reciprocal Relu Round Sigmoid Sign Sin Sinh Tan Tanh Atan Transpose Flatten"

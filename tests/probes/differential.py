@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 import onnxfit
-from probes import extremes, graphs, rtx
+from probes import extremes, graphs, meaning, rtx
 from probes.graph import walk
 from probes.running import CannotRun, Session, as_bound, difference
 
@@ -63,7 +63,7 @@ def _meets(edge, assumption):
 
 def _at_the_edges(probe, model, edges, may_fail):
     session = Session(model) if edges else None
-    resamples = any(node.op_type in extremes.SAMPLING for node in walk(probe.model.graph.node))
+    resamples = any(node.op_type in meaning.SAMPLING for node in walk(probe.model.graph.node))
     for edge in edges:
         shapes = " ".join(f"{name}{list(data.shape)}" for name, data in edge.feed.items())
         try:

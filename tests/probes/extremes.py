@@ -10,22 +10,13 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import helper
 
-from probes.graph import walk
+from probes.meaning import is_defined
 from probes.running import CannotRun, Session, difference
 from probes.tensors import shake
 
 LARGE = 2**24 + 1
-
-# The standard does not say what these make of NaN.
-_ORDERING = (
-    "ArgM", "Celu", "Clip", "Elu", "GlobalMax", "GRU", "Hard", "LeakyRelu", "Lp", "LSTM", "Max", "Min", "PRelu",
-    "ReduceLogSumExp", "ReduceM", "Relu", "RNN", "Scatter", "Selu", "Shrink", "Sign", "Thresholded", "TopK",
-)  # fmt: skip
-# These make integers or positions of floats, which have to be finite: any operand, or any but the first.
-_ROUNDING = ("DynamicQuantize", "OneHot", "Quantize", "Range")
-SAMPLING = ("DeformConv", "GridSample", "Resize", "Upsample")
 
 
 class Edge(NamedTuple):
@@ -62,7 +53,7 @@ def _try_each(probe, candidates, pipe):
         edge = None
         with suppress(CannotRun):
             tensors = feed | open_session().run(feed)
-            if _is_defined(probe.model, tensors) and _is_stable(probe, open_session(), feed, tensors):
+            if is_defined(probe.model, tensors) and _is_stable(probe, open_session(), feed, tensors):
                 edge = Edge(kind, feed, {y.name: tensors[y.name] for y in probe.model.graph.output}, tensors)
         pipe.send(edge)
 
@@ -108,52 +99,6 @@ def _marked(data, places, value):
     data = data.copy()
     data.flat[places] = value
     return data
-
-
-def _is_defined(model, tensors):
-    """Whether the standard gives the run one meaning."""
-    is_finite = all(np.isfinite(x).all() for x in tensors.values())
-    if any(_overflows(x) for x in tensors.values()):
-        return False
-    for node in model.graph.node:
-        operands = [tensors[name] for name in node.input if name in tensors]
-        nested = [inner for inner in walk([node]) if inner is not node]
-        if not is_finite and any(map(_minds_special_values, nested)):
-            return False
-        if node.op_type.startswith(_ORDERING) and any(np.isnan(x).any() for x in operands):
-            return False
-        positions = [tensors.get(name, 0) for name in node.input[1:]] if node.op_type in SAMPLING else []
-        if not all((np.abs(np.float64(x)) < 2**31).all() for x in (operands if _makes_integers(node) else positions)):
-            return False
-        if node.op_type == "Concat" and not _are_joinable(operands, node.attribute[0].i):
-            return False
-        if any(a.name == "allowzero" and a.i for a in node.attribute) and {0, -1} <= set(
-            tensors.get(node.input[1], ())
-        ):
-            return False
-    return True
-
-
-def _overflows(x):
-    """ONNX Runtime computes some integers as doubles, which saturate or round where others wrap."""
-    return (
-        x.dtype.kind == "i" and x.itemsize >= 4 and (np.abs(np.float64(x)) >= min(np.iinfo(x.dtype).max, 2**53)).any()
-    )
-
-
-def _makes_integers(node):
-    floats = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BOOL)
-    is_cast = node.op_type == "CastLike" or any(a.name == "to" and a.i not in floats for a in node.attribute)
-    return is_cast or node.op_type.startswith(_ROUNDING)
-
-
-def _minds_special_values(node):
-    return _makes_integers(node) or node.op_type.startswith((*_ORDERING, *SAMPLING))
-
-
-def _are_joinable(parts, axis):
-    """ONNX Runtime skips an empty part of any shape, and leaves its share of the result unwritten."""
-    return len({tuple(np.delete(part.shape, axis)) for part in parts}) <= 1
 
 
 def _is_stable(probe, session, feed, tensors):

@@ -150,9 +150,8 @@ def test_a_slice_whose_bounds_can_cross_is_cut_in_two():
 
 def test_a_fixed_length_between_computed_bounds_is_stated():
     body = "s = Shape(x) a = Div(s, two) b = Add(a, {}) p = Slice(w, a, b) y = Relu(p)"
-    fixed = model(
-        "float[N] x", "g = Concat<axis=0>(x, x, x) " + body.format("one").replace("(w,", "(g,"), one=[1], two=[2]
-    )
+    longer = "g = Concat<axis=0>(x, x, last) " + body.format("one").replace("(w,", "(g,")
+    fixed = model("float[N] x", longer, one=[1], two=[2], last=[0.5])
     assert ops(fitted(fixed, "trt-8.5", "stated-lengths"))["Reshape"] == 1
     varying = model("float[N] x", "g = Concat<axis=0>(x, x, x) " + body.format("s").replace("(w,", "(g,"), two=[2])
     assert "Reshape" not in ops(fitted(varying, "trt-8.5"))

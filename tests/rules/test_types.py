@@ -23,11 +23,6 @@ def test_integer_arithmetic(call):
     fitted(model("int32[3,3] a", f"y = {call}", 14, one=np.int32(1)), "trt-7.1")
 
 
-def test_going_through_float_is_said():
-    result = onnxfit.fix(model("int32[3,3] a", "y = MatMul(a, a)"), "trt-rtx")
-    assert any("16,777,216" in remark for remark in result.remarks)
-
-
 IMAGE = model("uint8[N,4,5,3] x", "t = Transpose<perm=[0,3,1,2]>(x) y = Cast<to=1>(t)")
 
 

@@ -41,10 +41,12 @@ def _positive(node: Node) -> Iterator[Dim]:
     x, op = node.input(0), node.op
     if op == "Reshape" and -1 in (entries := listed(node, "shape")):
         yield from (size for size, entry in zip(node.output.dims, entries) if entry != -1)
+    elif op == "Reshape" and not node.attr("allowzero"):
+        yield from node.output.dims[x.rank :]  # A 0 would copy an axis that is not there.
     elif op == "Conv":
         yield from node.output.dims[2:]
     elif op in _POOLS:
-        yield from x.dims[1:]
+        yield from (*x.dims[1:], *node.output.dims[2:])
     elif op in ("ArgMax", "ArgMin") or (op in ("Gather", "TopK") and _is_filled(node.output.dims)):
         yield x.dims[node.attr("axis")]
     elif op == "Squeeze":

@@ -111,12 +111,19 @@ def relu(node: Node, read: Reader) -> Array:
     return _larger(x, np.zeros((), x.dtype))
 
 
+def widest_clip(dtype: int) -> float:
+    """A bound that is left out is the largest finite number. Runtimes clip halves as FLOAT, which leaves infinity."""
+    return float(np.finfo(dtypes.to_numpy(dtype)).max) if dtype in (dtypes.FLOAT, dtypes.DOUBLE) else math.inf
+
+
 @kernel("Clip")
 def clip(node: Node, read: Reader) -> Array:
     x = read(node.inputs[0])
-    for name, limit in (("min", _larger), ("max", _smaller)):
-        if (bound := node.argument(name)) is not None:
-            x = limit(x, np.asarray(bound, x.dtype).reshape(()))
+    most = widest_clip(node.output.dtype)
+    for name, limit, default in (("min", _larger, -most), ("max", _smaller, most)):
+        bound = node.argument(name)
+        if bound is not None or math.isfinite(most):
+            x = limit(x, np.asarray(default if bound is None else bound, x.dtype).reshape(()))
     return x
 
 

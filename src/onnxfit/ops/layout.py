@@ -41,14 +41,15 @@ def _reshaped_length(node: Node, axis: int, entry: Dim | None) -> Dim | None:
         return None if source is None else source[axis]
     if entry is None or not dim.at_least(entry, 0):
         return None
-    return entry if node.attr("allowzero") or is_taken_as_written(entry, axis, source) else None
+    has_nothing_to_copy = node.attr("allowzero") or (source is not None and axis >= len(source))
+    return entry if has_nothing_to_copy or is_taken_as_written(entry, axis, source) else None
 
 
 def is_taken_as_written(entry: Dim, axis: int, source: Shape | None) -> bool:
     """Whether a length in a Reshape's target is the result's, although a 0 there copies an axis."""
-    if source is None:
+    if source is None or axis >= len(source):
         return dim.at_least(entry, 1)
-    return axis >= len(source) or dim.is_zero_only_with(entry, source[axis])
+    return dim.is_zero_only_with(entry, source[axis])
 
 
 def needs_allowzero(x: Value, shape: Value) -> bool:

@@ -1,7 +1,10 @@
 """Conditions on operators that work on each element."""
 
+import math
+
 import numpy as np
 
+from onnxfit.analysis.ranges import bounds_of
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.legality.predicates import predicate
@@ -20,6 +23,12 @@ def has_a_finite_divisor(node: Node) -> bool:
     """A constant divisor holds no infinity."""
     divisor = node.inputs[1]
     return not (divisor.is_constant and divisor.dtype in dtypes.FLOATS and np.isinf(divisor.array).any())
+
+
+@predicate
+def has_a_bounded_divisor(node: Node) -> bool:
+    """Its divisor provably holds no infinity."""
+    return all(map(math.isfinite, bounds_of(node.inputs[1])))
 
 
 @predicate

@@ -18,7 +18,7 @@ def has_a_dequantised_kernel(node: Node) -> bool:
 @predicate
 def has_fixed_channels(node: Node) -> bool:
     """The number of channels of its input is known."""
-    return isinstance(node.inputs[0].dims[1], int)
+    return all(isinstance(size, int) for size in node.inputs[0].dims[1:2])
 
 
 @predicate

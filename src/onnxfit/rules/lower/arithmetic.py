@@ -8,6 +8,7 @@ from onnxfit.analysis.ranges import bounds_of, is_whole
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
+from onnxfit.ops.elementwise import widest_clip
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.rule import Effect, Finding, Results, Severity, decomposition, lowering, rule
@@ -106,6 +107,14 @@ def modulo(node: Node, op: Builder) -> Results:
     return op.Where(opposed, op.Add(rest, b), rest)
 
 
+@lowering("modulo-by-infinity", "Mod", "modulo-infinity modulo-computed-infinity")
+def modulo_by_infinity(node: Node, op: Builder) -> Results:
+    """A parser multiplies the divisor by the quotient, which is NaN for infinity. The largest number does as well."""
+    a, b = node.inputs
+    largest = np.finfo(dtypes.to_numpy(b.dtype if b.dtype == dtypes.FLOAT16 else dtypes.FLOAT)).max
+    return op.like(node, a, op.Clip(b, -largest, largest))
+
+
 def _float_remainder(op: Builder, node: Node) -> Value:
     a, b = node.inputs
     if op.context.has_op("Mod") and not node.attr("fmod"):
@@ -140,6 +149,9 @@ def clip(node: Node, op: Builder) -> Results:
     """A Clip with bounds that are computed, crossed or not FLOAT becomes Max and Min."""
     x = node.inputs[0]
     low, high = (node.operand(name) or node.attr(name) for name in ("min", "max"))
+    (least, greatest), most = bounds_of(x), widest_clip(x.dtype)
+    low = -most if low is None and least < -most else low
+    high = most if high is None and greatest > most else high
     if low is not None:
         # ReLU6 keeps its Relu, which TensorRT fuses into the layer before it.
         is_relu = isinstance(low, Value) and low.scalar == 0 and x.dtype in dtypes.FLOATS

@@ -22,12 +22,12 @@ def computed_bias(node: Node, op: Builder) -> Results:
     return _with_bias(op, node, op.like(node, B=None)[0])
 
 
-@lowering("fixed-channels", "Conv ConvTranspose", "dynamic-channels")
+@lowering("fixed-channels", "BatchNormalization Conv ConvTranspose", "dynamic-channels")
 def fixed_channels(node: Node, op: Builder) -> Results:
-    """A convolution needs a fixed number of channels. Its kernel tells the number, and a Reshape states it."""
+    """These layers need a fixed number of channels. Their weights tell the number, and a Reshape states it."""
     x, weights = node.inputs[:2]
     channels = weights.size(1) * node.attr("group") if node.op == "Conv" else weights.size(0)
-    return op.like(node, op.Reshape(x, [0, channels, *[0] * (weights.rank - 2)]))
+    return op.like(node, op.Reshape(x, [0, channels, *[0] * (x.rank - 2)]))
 
 
 @lowering("dilated-deconvolution", "ConvTranspose", "deconvolution-dilation deconvolution-strided")

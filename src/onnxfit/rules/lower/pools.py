@@ -98,8 +98,11 @@ def _pooled(op: Builder, node: Node) -> Value:
     overhangs = any(_overhang(node, axis, window) for axis, window in enumerate(windows, start=2))
     if not overhangs and (node.attr("count_include_pad") or not any(w.before or w.after for w in windows)):
         return op.Div(total, math.prod(window.kernel for window in windows))
-    ones = op.filled([1, 1, *op.lengths(x)[2:]], 1, x.dtype)
-    return op.Div(total, _slide(op, node, ones, windows, op.Sum, node.attr("count_include_pad", 0), 0))
+    counts = []  # A window's count is the product of its counts along each axis.
+    for axis, window in enumerate(windows, start=2):
+        ones = op.filled([op.length(x, axis) if k == axis else 1 for k in range(x.rank)], 1, x.dtype)
+        counts.append(op.Sum(*_taps(op, node, ones, axis, window, node.attr("count_include_pad", 0), 0)))
+    return op.Div(total, reduce(op.Mul, counts))
 
 
 def _lowest(x: Value) -> float:
@@ -128,17 +131,11 @@ def _taps(op: Builder, node: Node, x: Value, axis: int, window: Window, fill: fl
 
 
 def _slide(
-    op: Builder,
-    node: Node,
-    x: Value,
-    windows: list[Window],
-    combine: Callable[..., Value],
-    fill: float,
-    beyond: float | None = None,
+    op: Builder, node: Node, x: Value, windows: list[Window], combine: Callable[..., Value], fill: float
 ) -> Value:
     op.afford(nodes=sum(window.kernel for window in windows))
     for axis, window in enumerate(windows, start=2):
-        x = combine(*_taps(op, node, x, axis, window, fill, fill if beyond is None else beyond))
+        x = combine(*_taps(op, node, x, axis, window, fill, fill))
     return x
 
 

@@ -137,7 +137,12 @@ def _run_of(value: Value, size: Dim) -> Run | None:
     if whole[:2] == (0, size) and isinstance(cut.start, int) and isinstance(cut.end, int):
         is_ordered = 0 <= cut.start <= cut.end or cut.start <= cut.end < 0 or cut.end >= dim.INT32_MAX
         bounds = (cut.start, min(cut.end, dim.INT32_MAX)) if is_ordered else None
-    return Run(whole.start + resolved[0], resolved[1], bounds) if resolved else None
+    if resolved is None:
+        return None
+    # A start beyond the axis leaves nothing to write, and a Slice clamps it again.
+    start = cut.start or 0
+    is_plain = whole[:2] == (0, size) and isinstance(start, int) and start >= 0 and not isinstance(size, int)
+    return Run(start if is_plain else whole.start + resolved[0], resolved[1], bounds)
 
 
 def _is_cut_of_run(value: Value, size: Dim) -> bool:

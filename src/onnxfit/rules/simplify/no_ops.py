@@ -1,11 +1,13 @@
 """Nodes that provably do nothing. No constant counts as nearly zero or nearly one."""
 
+import math
+
 from onnxfit.analysis.ranges import is_whole, is_within
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.ops import resize
-from onnxfit.ops.elementwise import BROADCASTING, broadcast_shapes
+from onnxfit.ops.elementwise import BROADCASTING, broadcast_shapes, widest_clip
 from onnxfit.ops.generate import fill_value, is_plain_range, is_random
 from onnxfit.ops.indexing import cuts_of, resolve_cut
 from onnxfit.ops.layout import pad_amounts, permutation
@@ -103,10 +105,11 @@ def idle_function(node: Node, op: Builder) -> Results | None:
         return inner.inputs[0] if (inner := x.made_by(node.op)) else None
     if node.op in ("Ceil", "Floor", "Round"):
         return x if is_whole(x) else None
-    low, high = (node.argument("min"), node.argument("max")) if node.op == "Clip" else (0, None)
+    low, high = (node.argument("min"), node.argument("max")) if node.op == "Clip" else (0, math.inf)
     if isinstance(low, list) or isinstance(high, list):
         return None
-    return x if is_within(x, -float("inf") if low is None else low, float("inf") if high is None else high) else None
+    most = widest_clip(x.dtype)
+    return x if is_within(x, -most if low is None else low, most if high is None else high) else None
 
 
 @simplification("idle-window", "AveragePool MaxPool Resize Upsample ReduceMax ReduceMean ReduceMin ReduceSum", rank=-7)

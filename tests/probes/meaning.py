@@ -1,0 +1,109 @@
+"""Whether the standard gives a run one meaning. ONNX Runtime computes something for many that it leaves open."""
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from probes.graph import walk
+
+# The standard does not say what these make of NaN.
+_ORDERING = (
+    "ArgM", "Celu", "Clip", "Elu", "GlobalMax", "Hard", "LeakyRelu", "Lp", "Max", "Min", "PRelu",
+    "ReduceLogSumExp", "ReduceM", "Relu", "Scatter", "Selu", "Shrink", "Sign", "Thresholded", "TopK",
+)  # fmt: skip
+# These make integers or positions of floats, which have to be finite: any operand, or any but the first.
+_ROUNDING = ("DynamicQuantize", "OneHot", "Quantize", "Range")
+SAMPLING = ("DeformConv", "GridSample", "Resize", "Upsample")
+
+
+_ARITHMETIC = ("Cum", "Einsum", "Gemm", "If", "Loop", "MatMul", "Pow", "Reduce", "Scan")
+_RECURRENT = ("GRU", "LSTM", "RNN")  # Their gates hide a NaN inside.
+
+
+def is_defined(model, tensors):
+    """`tensors` are all those of the main graph, by name. Inside a subgraph, any doubt counts."""
+    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    is_finite, is_filled = (all(test(x) for x in tensors.values()) for test in (_is_finite, np.size))
+    for node in model.graph.node:
+        for inner in list(walk([node]))[1:]:
+            if (not is_finite and _minds_special_values(inner)) or (not is_filled and inner.op_type in _LENIENT):
+                return False
+        operands = [tensors.get(name, stored.get(name, np.zeros(0))) for name in node.input]
+        attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+        if node.op_type.startswith(_ARITHMETIC) and any(_overflows(tensors[name]) for name in node.output):
+            return False
+        if not _takes_its_values(node, operands):
+            return False
+        if node.op_type in _LENIENT and not _LENIENT[node.op_type](operands, attributes, tensors.get(node.output[0])):
+            return False
+    return True
+
+
+def _is_finite(x):
+    return np.isfinite(x).all()
+
+
+def _overflows(x):
+    """ONNX Runtime computes some integers as doubles, which saturate or round where others wrap."""
+    is_wide = x.dtype.kind == "i" and x.itemsize >= 4
+    return is_wide and (np.abs(np.float64(x)) >= min(np.iinfo(x.dtype).max, 2**53)).any()
+
+
+def _takes_its_values(node, operands):
+    if node.op_type.startswith(_ORDERING) and any(np.isnan(x).any() for x in operands):
+        return False
+    if node.op_type in _RECURRENT:
+        return all(map(_is_finite, operands))
+    rounded = operands if _makes_integers(node) else operands[1:] if node.op_type in SAMPLING else []
+    return all((np.abs(np.float64(x)) < 2**31).all() for x in rounded)
+
+
+def _makes_integers(node):
+    floats = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BOOL)
+    is_cast = node.op_type == "CastLike" or any(a.name == "to" and a.i not in floats for a in node.attribute)
+    return is_cast or node.op_type.startswith(_ROUNDING)
+
+
+def _minds_special_values(node):
+    return _makes_integers(node) or node.op_type.startswith((*_ORDERING, *SAMPLING, *_RECURRENT))
+
+
+def _parts_agree(parts, attributes, result):
+    """An empty part of any shape is skipped, and its share of the result is left unwritten."""
+    return len({tuple(np.delete(part.shape, attributes["axis"])) for part in parts}) == 1
+
+
+def _shape_is_clear(operands, attributes, result):
+    return not (attributes.get("allowzero") and {0, -1} <= set(operands[1]))
+
+
+def _rows_exist(operands, attributes, result):
+    """Indices into empty data are not checked, and neither are the lengths of the batch."""
+    (data, indices), batch = operands, attributes.get("batch_dims", 0)
+    return data.shape[:batch] == indices.shape[:batch] and all(data.shape[batch:][: indices.shape[-1]])
+
+
+def _windows_fit(operands, attributes, result):
+    """A window that is wider than the padded data is computed, and one of only -inf gives the lowest number."""
+    sizes, kernel = np.array(operands[0].shape[2:]), np.array(attributes["kernel_shape"])
+    padded = sizes + np.reshape(attributes.get("pads", [0, 0] * len(sizes)), (2, -1)).sum(0)
+    fits = attributes.get("auto_pad", b"").startswith(b"SAME") or padded > (kernel - 1) * np.array(
+        attributes.get("dilations", 1)
+    )
+    return np.all(fits) and _has_no_stand_in(operands, attributes, result)
+
+
+def _has_no_stand_in(operands, attributes, result):
+    return result.dtype.kind != "f" or not (result == np.finfo(result.dtype).min).any()
+
+
+_LENIENT = {
+    "Concat": _parts_agree,
+    "GatherND": _rows_exist,
+    "GlobalMaxPool": _has_no_stand_in,
+    "Reshape": _shape_is_clear,
+    **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _windows_fit),
+    # Its kernel leaves out the standard's epsilon.
+    "MeanVarianceNormalization": lambda operands, attributes, result: _is_finite(result),
+    # Its kernel computes integers as floats.
+    "Shrink": lambda operands, attributes, result: not (np.abs(np.float64(operands[0])) > 2**24).any(),
+}
