@@ -41,7 +41,7 @@ def _outcome(probe, edges, target, build, verify):
     model = result.model
     may_fail = any(one.need == "either-branch" for one in result.assumptions)
     edges = [edge for edge in edges if all(_meets(edge, one) for one in result.assumptions)]
-    fault = probe.difference(model) or _at_the_edges(probe, model, edges, may_fail)
+    fault = probe.difference(model) or fault_at(edges, probe, model, may_fail)
     if not fault and build and target == "trt-rtx":
         verdict = rtx.judge("rtx", model.SerializeToString(), probe.samples_for(model))
         fault = None if verdict.status == "right" else f"TensorRT-RTX: {verdict.detail}"
@@ -61,7 +61,7 @@ def _meets(edge, assumption):
     return True  # An engine's own demands are none of ONNX Runtime's, and no length here is large.
 
 
-def _at_the_edges(probe, model, edges, may_fail):
+def fault_at(edges, probe, model, may_fail=False):
     session = Session(model) if edges else None
     resamples = any(node.op_type in meaning.SAMPLING for node in walk(probe.model.graph.node))
     for edge in edges:

@@ -159,3 +159,18 @@ def test_a_branch_that_gives_nothing_becomes_a_slice_of_the_other():
     for rows in (1, 2, 5):
         assert_same(guarded(0), result, N=rows)
     assert "If" in ops(fitted(guarded(1), "trt-8.6"))
+
+
+@pytest.mark.parametrize("keep", [0, 1])
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "SequenceAt(s, last)",
+        "SequenceLength(s)",
+        "ConcatFromSequence<axis=-1>(s)",
+        "ConcatFromSequence<axis=1, new_axis=1>(s)",
+    ],
+)
+def test_a_dynamic_axis_that_is_unbound_is_read_from_the_tensor(reader, keep):
+    proto = model("float[2,N,4] x", f"s = SplitToSequence<axis=1, keepdims={keep}>(x) y = {reader}", last=-1)
+    assert "SplitToSequence" not in ops(fitted(proto, "trt-8.2", "sequence"))

@@ -148,3 +148,8 @@ def test_convolution_limits():
     assert ops(fitted(biased, "trt-8.2", "computed-bias"))["Add"] == 1
     untouched(biased, "trt-8.5")
     assert "kernel" in refusal(model("float[1,2,4,4] x, float[3,2,1,1] w", "y = Conv(x, w)"), "trt-8.2")
+
+
+def test_an_average_that_counts_its_padding_counts_the_corners_too():
+    body = "y = AveragePool<ceil_mode=1, count_include_pad=1, kernel_shape=[2,2], pads=[1,1,0,0], strides=[2,2]>(x)"
+    assert "AveragePool" not in ops(fitted(model("float[1,1,2,5] x", body, 11), "trt-7.1", "pool"))

@@ -199,3 +199,11 @@ def test_withdrawn_operators_become_formulas():
     onnx.checker.check_model(result)
     assert ops(result) == {"Mul": 2, "Tanh": 1}
     assert_same(proto, result)
+
+
+def test_a_batch_norm_gets_its_channels_stated():
+    def normalised(channels):
+        return model(f"float[N,{channels},4] x", "y = BatchNormalization(x, p, p, p, p)", p=[0.5, 1.0, 2.0])
+
+    assert ops(fitted(normalised("C"), "trt-8.5", "fixed-channels"))["Reshape"] == 1
+    assert "Reshape" not in ops(fitted(normalised(3), "trt-8.5"))

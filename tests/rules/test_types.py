@@ -157,3 +157,10 @@ def test_fused_embedding():
         g=weights(4),
     )
     fitted(proto, "trt-8.2", "fused-embedding", feeds={"ids": np.int32([[1, 9, 3]]), "kinds": np.int32([[0, 1, 0]])})
+
+
+def test_computed_steps_become_int64_from_tensorrt_10():
+    body = "s = Shape(z) step = Cast<to=6>(s) y = Slice(x, first, last, first, step)"
+    proto = model("float[9] x, float[N] z", body, first=np.int32([0]), last=np.int32([9]))
+    assert "Cast" not in ops(fitted(proto, "trt-10.3", "operand-type"))
+    untouched(proto, "trt-8.6")

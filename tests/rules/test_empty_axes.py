@@ -1,0 +1,164 @@
+"""A frame without detections is ordinary, and a name that two axes share proves nothing."""
+
+import numpy as np
+import pytest
+from support import assert_same, constant, fitted, model, ops, simplified, weights
+
+import onnxfit
+
+NUMBERS = {"zero": 0, "one": 1, "at0": [0], "at1": [1], "at2": [2], "rest": [-1], "end": [2**31 - 1]}
+GUARD = """
+    s = Shape(x) n = Gather(s, zero) none = Equal(n, zero)
+    y = If(none) <then_branch = t () => (float[3] a) {{ a = Identity(zeros) }},
+                  else_branch = e () => (float[3] b) {{ b = {} }}>"""
+
+
+def guarded(picked, before=""):
+    return model("float[N,3] x", before + GUARD.format(picked), 13, "float[3] y", zeros=[0.0, 0, 0], **NUMBERS)
+
+
+def needs(proto, target):
+    result = onnxfit.fix(proto, target, verify=False)
+    return [(one.need, one.tensor, one.axis, one.rule) for one in result.assumptions]
+
+
+def test_a_guard_against_an_empty_axis_stays():
+    proto = guarded("ReduceMax<axes=[0], keepdims=0>(x)")
+    result = simplified(proto)
+    assert ops(result)["If"] == 1
+    assert_same(proto, result, N=0)
+
+
+def test_a_guard_goes_where_another_node_fails_on_the_empty_axis():
+    body = "first = Gather(x, zero) " + GUARD.format("Add(first, first)").replace("Identity(zeros)", "Neg(first)")
+    assert "If" not in ops(simplified(model("float[N,3] x", body, 13, "float[3] y", **NUMBERS), "decided-if"))
+
+
+def test_a_node_in_a_branch_proves_nothing_about_the_inputs():
+    assert ops(simplified(guarded("Gather(x, zero)")))["If"] == 1
+
+
+@pytest.mark.parametrize("picked", ["Gather(x, zero)", "ReduceMax<axes=[0], keepdims=0>(x)"])
+def test_a_branch_that_runs_in_any_case_survives_what_it_guarded_against(picked):
+    result = fitted(guarded(picked), "trt-7.1", "branches")
+    for count in (0, 1, 4):
+        assert_same(guarded(picked), result, N=count)
+    assert needs(guarded(picked), "trt-7.1") == []
+
+
+def test_a_branch_that_can_fail_otherwise_is_an_assumption():
+    assert needs(guarded("Gather(x, one)"), "trt-7.1") == [("either-branch", "y", None, "branches")]
+
+
+@pytest.mark.parametrize("safe", ["Max(n, one)", "Clip(n, one)"])
+def test_a_count_stays_at_least_one(safe):
+    body = f"s = Shape(x) n = Gather(s, zero) m = {safe} d = Cast<to=1>(m) t = ReduceSum(x, at0) y = Div(t, d)"
+    proto = model("float[N,4] x", body, **NUMBERS)
+    assert_same(proto, fitted(proto, "trt-8.2"), N=0)
+
+
+def test_a_length_over_itself_is_not_one_in_floats():
+    proto = model("float[N] x", "s = Shape(x) f = Cast<to=1>(s) y = Div(f, f)")
+    assert_same(proto, simplified(proto), N=0)
+
+
+FLATTENED = "n = Shape<end=1>(x) h = Shape<start=1, end=2>(x) w = Shape<start=2>(x) a = Mul(h, w) "
+FLATTENED += "t = Concat<axis=0>(n, a) y = Reshape(x, t)"
+
+
+def test_a_computed_shape_stays_where_the_rest_cannot_be_worked_out():
+    proto = model("float[N,H,W] x", FLATTENED, 17)
+    assert_same(proto, simplified(proto), N=0)
+
+
+def test_a_computed_shape_goes_where_the_original_has_a_minus_one():
+    proto = model("float[N,H,W] x", FLATTENED.replace("(n, a)", "(n, rest)"), 17, **NUMBERS)
+    assert constant(simplified(proto, "constant-reshape"), "Reshape", 1).tolist() == [0, -1]
+
+
+@pytest.mark.parametrize("target", ["trt-7.1", "trt-8.2", "trt-10.3"])
+@pytest.mark.parametrize("sizes", [(0, 5), (3, 0), (0, 0), (1, 1)])
+def test_allowzero_keeps_its_meaning(target, sizes):
+    body = (
+        "n = Shape<end=1>(x) t = Shape<start=1, end=2>(x) s = Concat<axis=0>(t, n, at2) y = Reshape<allowzero=1>(x, s)"
+    )
+    proto = model("float[N,T,2] x", body, 18, **NUMBERS)
+    assert_same(proto, fitted(proto, target), N=sizes[0], T=sizes[1])
+    assert needs(proto, target) == []
+
+
+def test_allowzero_costs_nothing_where_one_length_is_in_doubt():
+    body = "n = Shape<end=1>(x) s = Concat<axis=0>(at2, n) y = Reshape<allowzero=1>(x, s)"
+    result = fitted(model("float[N,2] x", body, 18, **NUMBERS), "trt-8.2")
+    assert ops(result) == {"Reshape": 1} and constant(result, "Reshape", 1).tolist() == [2, -1]
+
+
+LOWERED = {
+    "ScatterND": ("float[6,2] t, int64[N,1] i, float[N,2] u", "y = ScatterND(t, i, u)", 11),
+    "ScatterElements": ("float[6] t, int64[N] i, float[N] u", "y = ScatterElements(t, i, u)", 11),
+    "GatherND": ("float[4,N] x, int64[2,1] i", "y = GatherND(x, i)", 11),
+    "CumSum": ("float[2,N] x", "y = CumSum<exclusive=1>(x, one)", 11),
+    "Einsum": ("float[N,2,M] a, float[M,3] b", 'y = Einsum<equation="ijk,kl->lij">(a, b)', 12),
+    "GridSample": ("float[N,1,3,3] x, float[N,2,2,2] g", "y = GridSample(x, g)", 16),
+    "Softmax": ("float[2,M,N] x", "y = Softmax<axis=1>(x)", 11),
+    "Flatten": ("float[N,M] x", "y = Flatten<axis=0>(x)", 11),
+    "backward Slice": ("float[N] x", "s = Slice(x, rest, low, at0, rest) y = Shape(s)", 11),
+}
+
+
+@pytest.mark.parametrize("name", LOWERED)
+def test_a_lowering_takes_an_empty_axis(name):
+    proto = model(*LOWERED[name], **NUMBERS, low=[-(2**31)])
+    indices = {"i": np.zeros((2, 1))} if name == "GatherND" else {}
+    assert_same(proto, onnxfit.fix(proto, "trt-7.1", verify=False).model, indices, N=0)
+    assert needs(proto, "trt-7.1") == []
+
+
+def test_a_lowering_that_needs_a_filled_axis_says_so():
+    assert needs(model("float[N,T] x", "y = Hardmax(x)"), "trt-rtx") == [("not-empty", "x", 1, "hardmax")]
+    assert needs(model("float[N,5] x", "y = Hardmax(x)"), "trt-rtx") == []
+
+
+def test_a_release_without_empty_tensors_says_so():
+    proto = model("float[N,3] x", "y = Relu(x)")
+    assert needs(proto, "trt-7.0") == [("not-empty", "x", 0, "")] and needs(proto, "trt-7.1") == []
+
+
+@pytest.mark.parametrize(("w", "t"), [(1, 5), (5, 1), (5, 5), (1, 0)])
+def test_an_einsum_broadcasts_a_length_of_one(w, t):
+    proto = model("float[2,W] a, float[2,T,4] b", 'y = Einsum<equation="bt,btd->bd">(a, b)')
+    assert_same(proto, fitted(proto, "trt-7.1", "einsum"), W=w, T=t)
+
+
+TWO = "float[T,2] a, float[T,2] b"
+UNEQUAL = {"a": weights(3, 2), "b": weights(12, 2)}
+
+
+def test_two_axes_of_one_name_are_measured_apart():
+    proto = model(TWO, "p = Shape(a) q = Shape(b) y = Sub(p, q)")
+    assert_same(proto, simplified(proto), UNEQUAL)
+
+
+def test_an_expand_to_an_axis_of_the_same_name_stays():
+    proto = model(TWO, "s = Shape(b) y = Expand(a, s)")
+    assert_same(proto, simplified(proto), UNEQUAL | {"a": weights(1, 2)})
+
+
+@pytest.mark.parametrize("demand", ["Concat<axis=1>(a, b)", "Gemm<transA=1>(a, b)"])
+def test_axes_are_equal_where_a_node_demands_it(demand):
+    proto = model("float[T,2] a, float[U,2] b", f"z = {demand} p = Shape(a) q = Shape(b) y = Sub(p, q)", outputs="y, z")
+    assert "Shape" not in ops(simplified(proto))
+
+
+def test_an_engine_that_ties_axes_of_one_name_is_said_to():
+    loose, tied = model(TWO, "y = Add(a, b)"), model(TWO, "y = Concat<axis=1>(a, b)")
+    assert needs(loose, "trt-8.5") == [("equal-lengths", "b", 0, "")]
+    assert needs(loose, "trt-8.2") == needs(tied, "trt-8.5") == []
+
+
+def test_assumptions_are_in_the_json_and_take_one_line(command):
+    proto = model("float[N,T] x, float[N,T] z", "s = Add(x, z) y = Hardmax(s)")
+    _, document = command("fix m.onnx -t trt-rtx -o out.onnx --json", m=proto)
+    assert {(one["need"], one["tensor"], one["axis"]) for one in document["assumptions"]} >= {("equal-lengths", "z", 0)}
+    _, text = command("fix m.onnx -t trt-rtx -o out.onnx")
+    assert sum(line.startswith("assumes") for line in text.splitlines()) == 1

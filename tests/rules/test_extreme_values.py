@@ -1,0 +1,148 @@
+"""Infinity and NaN stay where they were, integers keep all their digits, and no cost grows unseen."""
+
+import numpy as np
+import pytest
+from support import assert_same, fitted, model, ops, run, simplified, untouched, weights
+
+import onnxfit
+
+FLOAT_LIMIT = 2**24
+
+
+def marked(data, place, value):
+    data[place] = value
+    return data
+
+
+def assumed(proto, target):
+    return [(one.need, one.tensor, one.bound) for one in onnxfit.fix(proto, target, verify=False).assumptions]
+
+
+def warned(proto, target):
+    result = onnxfit.fix(proto, target, verify=False)
+    assert result.ok
+    return [(f.rule, f.op_type) for f in result.findings if f.severity == "warning" and not f.fixed]
+
+
+@pytest.mark.parametrize("length", [6, "T"])
+@pytest.mark.parametrize("flags", ["", "<exclusive=1>", "<reverse=1>", "<exclusive=1, reverse=1>"])
+def test_a_running_sum_keeps_an_infinity_to_the_totals_that_hold_it(length, flags):
+    proto = model(f"float[2,{length}] x", f"y = CumSum{flags}(x, axis)", 11, axis=1)
+    assert_same(proto, fitted(proto, "trt-7.1", "running-total"), {"x": marked(weights(2, 6), (0, 3), -np.inf)})
+
+
+def test_a_running_sum_over_a_long_axis_needs_no_square():
+    proto = model("int32[T] x", "y = CumSum(x, axis)", 14, axis=0)
+    result = fitted(proto, "trt-7.1", "running-total")
+    assert ops(result)["Scan"] == 1 and "MatMul" not in ops(result)
+    assert_same(proto, result, {"x": np.full(48_000, 40_001)})
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_a_sample_outside_the_picture_is_zero_beside_an_infinite_border(mode):
+    proto = model("float[1,1,4,4] x, float[1,1,3,2] g", f'y = GridSample<mode="{mode}">(x, g)', 16)
+    feeds = {"x": marked(weights(1, 1, 4, 4), (0, 0, 0), np.inf), "g": [[[[-0.3, -1.6], [0.7, -2.3], [0.2, 0.6]]]]}
+    (result,) = run(fitted(proto, "trt-8.2", "grid-sample"), feeds)
+    np.testing.assert_allclose(result, run(proto, feeds)[0], atol=1e-5)
+    assert np.isfinite(result).all()
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_one_bad_pixel_spoils_only_what_an_antialiased_resize_makes_of_it(mode, value):
+    proto = model("float[1,1,32,32] x", f'y = Resize<mode="{mode}", antialias=1>(x, , s)', 18, s=[1, 1, 0.25, 0.25])
+    feeds = {"x": marked(weights(1, 1, 32, 32), (0, 0, 13, 14), value)}
+    (right,), (got,) = run(proto, feeds), run(fitted(proto, "trt-10.3", "resize"), feeds)
+    assert (np.isfinite(got) == np.isfinite(right)).all() and 0 < (~np.isfinite(got)).sum() <= 16
+
+
+def test_a_resize_that_lands_on_an_infinite_pixel_gives_it():
+    body = 'y = Resize<mode="cubic", coordinate_transformation_mode="asymmetric">(x, , s)'
+    result = fitted(model("float[1,1,1,8] x", body, s=[1, 1, 1, 0.5]), "trt-7.1", "resize")
+    (got,) = run(result, {"x": [[[[1, 2, -np.inf, 4, 5, np.inf, 7, 8]]]]})
+    assert got.ravel().tolist() == [1, -np.inf, 5, 7]
+
+
+def test_a_clip_keeps_the_bound_that_it_leaves_out():
+    proto = model("float[3] x, float low", "y = Clip(x, low)")
+    assert_same(proto, fitted(proto, "trt-7.1", "clip"), {"x": [np.inf, -np.inf, 1]})
+    assert ops(simplified(model("float[3] x", "r = Relu(x) y = Clip(r, low)", low=0.0)))["Clip"] == 1
+    assert ops(simplified(model("float[3] x", "r = Sigmoid(x) y = Clip(r, low)", low=0.0))) == {"Sigmoid": 1}
+
+
+def test_the_maximum_of_nothing_is_not_within_the_bounds_of_the_data():
+    body = "s = Sigmoid(x) m = ReduceMax<axes=[0]>(s) y = Relu(m)"
+    assert ops(simplified(model("float[N] x", body)))["Relu"] == 1
+    assert "Relu" not in ops(simplified(model("float[3] x", body)))
+
+
+def test_a_remainder_by_a_computed_infinity_is_the_dividend():
+    proto = model("float[2] a, float[2] b", "y = Mod<fmod=1>(a, b)")
+    result = fitted(proto, "trt-8.5", "modulo-by-infinity")
+    assert ops(result) == {"Clip": 1, "Mod": 1}
+    assert_same(proto, result, {"a": [3.5, -2], "b": [np.inf, -np.inf]})
+    untouched(model("float[2] a, float[2] b", "s = Sigmoid(b) y = Mod<fmod=1>(a, s)"), "trt-8.5")
+
+
+def test_zeros_between_the_taps_of_a_kernel_assume_finite_data():
+    proto = model("float[1,1,4,4] x", "y = ConvTranspose<dilations=[2,2], strides=[2,2]>(x, w)", w=weights(1, 1, 2, 2))
+    assert assumed(proto, "trt-rtx") == [("finite", "x", None)] and assumed(proto, "trt-8.5") == []
+
+
+LARGE = FLOAT_LIMIT * 4 + np.array([[0, 1, 2, 1], [3, 3, 1, 2]])
+EXACT = {
+    "Relu": "y = Relu(x)",
+    "PRelu": "n = Neg(x) y = PRelu(n, three)",
+    "ArgMax": "y = ArgMax<axis=1>(x)",
+    "ArgMin": "y = ArgMin<axis=1, keepdims=0, select_last_index=1>(x)",
+    "TopK": "v, i = TopK(x, k) j = Cast<to=6>(i) y = Concat<axis=0>(v, j)",
+    "smallest": "y, i = TopK<largest=0>(x, k)",
+    "ReduceL1": "y = ReduceL1<axes=[0]>(x)",
+    "MatMul": "y = MatMul(x, column)",
+    "CumSum": "y = CumSum(x, axis)",
+}
+
+
+@pytest.mark.parametrize("target", ["trt-7.1", "trt-8.5", "trt-8.6", "trt-10.3"])
+@pytest.mark.parametrize("name", EXACT)
+def test_integers_keep_their_digits(name, target):
+    numbers = {"k": [2], "axis": 1, "three": np.int32([3]), "column": np.int32([[1], [0], [2], [1]])}
+    proto = model("int32[2,4] x", EXACT[name], 16, **numbers)
+    result = onnxfit.fix(proto, target, verify=False)
+    right = -3 * LARGE if name == "PRelu" else run(proto, {"x": LARGE})[0]
+    assert run(result.model, {"x": LARGE})[0].tolist() == right.tolist()
+    assert result.assumptions == []
+
+
+def test_small_integers_are_ranked_as_floats():
+    proto = model("int32[2,4] x", "c = Clip(x, low, high) y = ArgMax(c)", low=np.int32(0), high=np.int32(99))
+    assert "Equal" not in ops(fitted(proto, "trt-8.2", "operand-type"))
+    assert assumed(proto, "trt-8.2") == []
+
+
+def test_what_still_goes_through_float_is_an_assumption():
+    ranked = model("int32[N] x", "y, i = TopK(x, k)", k=[1])
+    assert assumed(ranked, "trt-8.2") == assumed(ranked, "trt-8.6") == [("within", "x", FLOAT_LIMIT)]
+    assert assumed(ranked, "trt-10.3") == []
+    product = model("int32[200,200] x", "y = MatMul(x, x)")
+    assert assumed(product, "trt-rtx") == [("within", "x", FLOAT_LIMIT), ("within", "y", FLOAT_LIMIT)]
+
+
+def scatter_add(nodes, edges):
+    inputs = f"float[{nodes},8] x, int64[{edges},1] i, float[{edges},8] u"
+    return model(inputs, 'y = ScatterND<reduction="add">(x, i, u)', 16)
+
+
+@pytest.mark.parametrize(("nodes", "edges"), [("N", "E"), (1000, "E"), (1000, 4000)])
+def test_a_scatter_that_needs_nodes_times_edges_is_warned_of(nodes, edges):
+    assert warned(scatter_add(nodes, edges), "trt-8.2") == [("scatter", "ScatterND")]
+
+
+@pytest.mark.parametrize(("nodes", "edges"), [(6, "E"), ("N", 3), (100, 200)])
+def test_a_narrow_or_small_scatter_is_not(nodes, edges):
+    assert warned(scatter_add(nodes, edges), "trt-8.2") == []
+
+
+def test_a_long_fourier_transform_by_a_table_is_warned_of():
+    long, short = (model(f"float[1,{length},1] x", "y = DFT<axis=1>(x)", 17) for length in (1024, 64))
+    assert warned(long, "trt-8.5") == [("dft", "DFT")] and warned(short, "trt-8.5") == []
