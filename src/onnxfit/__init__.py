@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from onnxfit.api.adapting import AdaptResult, adapt
     from onnxfit.api.building import BuildResult, build
     from onnxfit.api.bundling import bundle
-    from onnxfit.api.checking import check
+    from onnxfit.api.check import check
     from onnxfit.api.comparing import CompareResult, compare
     from onnxfit.api.compiling import compile
     from onnxfit.api.detecting import DetectResult, detect
@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     from onnxfit.api.editing import edit
     from onnxfit.api.explaining import Explanation, explain
     from onnxfit.api.exporting import ExportResult, export
-    from onnxfit.api.fixing import fix, simplify
+    from onnxfit.api.fix import fix
     from onnxfit.api.inspecting import inspect
     from onnxfit.api.packing import BundleResult
-    from onnxfit.api.results import CheckResult, Diagnostic, FixResult, InspectResult
     from onnxfit.api.running import RunResult, run
+    from onnxfit.api.simplify import simplify
     from onnxfit.api.viewing import ViewResult, view
+    from onnxfit.passes.diagnostics import Diagnostic
+    from onnxfit.pipeline.results import CheckResult, FixResult, InspectResult
     from onnxfit.rewrite.user_rules import Builder, Finding, Node, Value, rule
     from onnxfit.verify.images import Preparation
 
@@ -85,14 +87,16 @@ _HOMES = {
     "api.editing": ["edit"],
     "api.viewing": ["ViewResult", "view"],
     "rewrite.user_rules": ["Builder", "Finding", "Node", "Value", "rule"],
-    "api.checking": ["check"],
+    "api.check": ["check"],
     "api.comparing": ["CompareResult", "compare"],
     "api.doctoring": ["DoctorResult", "doctor"],
     "api.running": ["RunResult", "run"],
     "api.explaining": ["Explanation", "explain"],
-    "api.fixing": ["fix", "simplify"],
+    "api.fix": ["fix"],
+    "api.simplify": ["simplify"],
     "api.inspecting": ["inspect"],
-    "api.results": ["CheckResult", "Diagnostic", "FixResult", "InspectResult"],
+    "passes.diagnostics": ["Diagnostic"],
+    "pipeline.results": ["CheckResult", "FixResult", "InspectResult"],
     "verify.images": ["Preparation"],
 }
 

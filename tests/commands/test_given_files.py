@@ -9,9 +9,9 @@ import pytest
 from support import assert_same, model, weights
 
 import onnxfit
-from onnxfit.api.job import Job
 from onnxfit.files.atomic import write_atomically
 from onnxfit.files.guard import Role, guarded, protect, reserve
+from onnxfit.passes import diagnose
 
 NET = model("float[1,300] x", "m = MatMul(x, w) y = Relu(m)", w=weights(300, 300) / 20)
 RULES = "import onnxfit\n@onnxfit.rule('mine', 'Erf')\ndef mine(node, target):\n    return None\n"
@@ -36,7 +36,7 @@ def files(command, tmp_path, detector, pictures):
 
 @pytest.fixture
 def no_work(monkeypatch):
-    monkeypatch.setattr(Job, "obstacles", lambda _: pytest.fail("the refusal came after the work"))
+    monkeypatch.setattr(diagnose, "obstacles", lambda _: pytest.fail("the refusal came after the work"))
 
 
 @pytest.mark.parametrize(

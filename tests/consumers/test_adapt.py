@@ -10,9 +10,9 @@ from support import errors, model, ops, run, weights
 from tritonclient.grpc import model_config_pb2
 
 import onnxfit
-from onnxfit.api.results import Binding
 from onnxfit.consumers import detectnet, jetson_files
 from onnxfit.detectors import in_graph
+from onnxfit.files.facts import Binding
 
 FAMILIES = {
     "yolov5": "YOLOv5 or v7, decoded",

@@ -10,9 +10,10 @@ from probes import record, single
 from probes.verdicts import WRONG
 
 import onnxfit
-from onnxfit.api.job import Job, has_error
-from onnxfit.api.options import Options
 from onnxfit.files.read import open_model
+from onnxfit.passes.diagnose import obstacles
+from onnxfit.passes.job import Job, has_error
+from onnxfit.passes.repair import repair
 from onnxfit.targets.limits import limits
 from onnxfit.targets.names import resolve_target
 
@@ -34,13 +35,13 @@ def trials(operator):
     assert record.digest_of(probes) == RECORD[operator].digest, "the probes changed, so the record has to be made again"
     found = []
     for index, probe in enumerate(probes):
-        job = Job(open_model(probe.model), resolve_target("trt-7.1").target, Options())
-        invalid, opset = has_error(job.repair() + job.driver.journal.repaired), job.context.opset
+        job = Job(open_model(probe.model), resolve_target("trt-7.1").target)
+        invalid, opset = has_error(repair(job) + job.journal.repaired), job.context.opset
         for release, statuses in RECORD[operator].statuses.items():
             if statuses[index] in ("right", *WRONG):
-                job.target = job.context.target = resolve_target(f"trt-{release}").target
+                job.context.target = resolve_target(f"trt-{release}").target
                 job.context.opset = opset
-                seen = job.obstacles()
+                seen = obstacles(job)
                 keys = {one.finding.limit.key for one in seen if one.finding.limit and one.finding.severity != "note"}
                 found.append(Trial(probe.id, release, statuses[index] in WRONG, invalid or has_error(seen), keys))
     return found

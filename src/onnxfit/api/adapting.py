@@ -9,29 +9,29 @@ from typing import Self
 from onnxfit.api import adaptations, pages
 from onnxfit.api.adaptations import Adaptation, Brief
 from onnxfit.api.box_checks import LEAST_SHARE, BoxReport
-from onnxfit.api.exhibits import Exhibits
-from onnxfit.api.fixing import Delivery, passes, run_job
-from onnxfit.api.given_files import (
-    open_protected,
-    protect_inputs,
-)
-from onnxfit.api.options import Options, PathLike, ShapeLike, names, optional_path
 from onnxfit.api.packing import BundleResult, Packing, pack, trtexec_of
-from onnxfit.api.results import Document, FixResult
 from onnxfit.api.vision import ImageModel, Reading, parse_size
+from onnxfit.arguments import PathLike, ShapeLike, names, optional_path
 from onnxfit.consumers import contracts, triton
 from onnxfit.consumers.wrapping import MOST_CANDIDATES, Suppression
 from onnxfit.deploy.package import FIXED_FILES, Package
 from onnxfit.detectors.layout import IMAGENET
+from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import write_atomically
 from onnxfit.files.guard import Role, guarded, reserve
-from onnxfit.files.read import ModelLike, Source
+from onnxfit.files.read import ModelLike, Source, open_protected
 from onnxfit.files.write import write_folder
+from onnxfit.pipeline.fit import fit
+from onnxfit.pipeline.given_files import protect_inputs
+from onnxfit.pipeline.options import FitOptions
+from onnxfit.pipeline.results import FixResult
 from onnxfit.progress import Progress, quiet
+from onnxfit.report.figures import Figures
 from onnxfit.targets.names import resolve_target
 from onnxfit.targets.releases import Target
 from onnxfit.verify.images import Preparation, image_files
+from onnxfit.verify.status import is_acceptable
 
 _ADAPTERS: dict[str, Callable[[Brief], Adaptation]] = {
     "detectnet": adaptations.for_detectnet,
@@ -129,12 +129,12 @@ def adapt(
     if bundle and consumer == "triton":
         raise UsageError("a Triton repository cannot hold a bundle; run `onnxfit bundle` on its model.onnx")
     trtexec = trtexec_of(target) if bundle else None
-    source, adaptation, exhibits = open_protected(model), None, None if report is None else Exhibits()
+    source, adaptation, figures = open_protected(model), None, None if report is None else Figures()
     page, reading = optional_path(report), Reading(layout, optional_path(labels), anchors, mean, std, bgr)
     reading.protect_files()
     protect_inputs(inputs)
     reserve(Role.REPORT, page)
-    options = Options(input_shapes or {}, outputs=names(outputs), inputs=inputs, progress=progress)
+    options = FitOptions.of(locals(), strict=False)
     if consumer != "triton" or nms:
         progress("recognising")
         frame = parse_size(camera, "--camera")[::-1] if camera else None
@@ -146,24 +146,24 @@ def adapt(
         adaptation = _ADAPTERS[consumer](
             Brief(image_model, resolved.target, reading, rules, frame, batch_axis, nms, pictures, min_match)
         )
-        options = Options(progress=progress)
+        options = replace(options.without_pins(), inputs=None)
     contents = _Contents.of(consumer, source, adaptation)
     reserve(Role.IN_FOLDER, *(folder / name for name in (*contents.names, *(FIXED_FILES if bundle else ()))))
     if adaptation and verify and inputs is not None and consumer not in _DYNAMIC_SIDE:
         reserve(Role.DRAWING, folder / _COMPARISON)
-    fixed = run_job(
+    fixed = fit(
         adaptation.wrapped if adaptation else source,
         resolved,
         options,
-        Delivery(None, verify, False, confirm, exhibits=exhibits),
+        observer=figures.of_fit if figures else None,
     )
-    if exhibits and adaptation:  # So far it has seen only the model with the consumer's wrapping.
-        exhibits.describe("Original", source, Options())
+    if figures and adaptation:  # So far it has seen only the model with the consumer's wrapping.
+        figures.describe("Original", source, FitOptions())
     result = AdaptResult(
         fixed.ok, consumer, adaptation.recognised if adaptation else None, fixed, adaptation.notes if adaptation else []
     )
     if fixed._source is None:
-        return _reported(result, page, exhibits, source)
+        return _reported(result, page, figures, source)
     status = fixed.verification.status
     if adaptation and verify:
         progress("checking what the consumer will see")
@@ -172,7 +172,7 @@ def adapt(
         if result.check._drawing:
             write_atomically(folder / _COMPARISON, result.check._drawing)
             result.written.append(folder / _COMPARISON)
-    result.ok = passes(status, strict)
+    result.ok = is_acceptable(status, strict)
     package = None
     if result.ok and trtexec and adaptation:
         progress("computing what the board should")
@@ -184,12 +184,12 @@ def adapt(
         result.ok = result.bundle.ok
     if result.ok:
         _write(result, fixed._source, contents, package, folder, resolved.target)
-    return _reported(result, page, exhibits, source)
+    return _reported(result, page, figures, source)
 
 
-def _reported(result: AdaptResult, page: Path | None, exhibits: Exhibits | None, source: Source) -> AdaptResult:
-    if page and exhibits:
-        write_atomically(page, pages.adapt_page(result, exhibits, source.path))
+def _reported(result: AdaptResult, page: Path | None, figures: Figures | None, source: Source) -> AdaptResult:
+    if page and figures:
+        write_atomically(page, pages.adapt_page(result, figures, source.path))
         result.written.append(page)
     return result
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxfit.api.backends import Subject
 from onnxfit.api.vision import Detector, Reading, in_frame, open_detector
+from onnxfit.backends.subject import Subject
 from onnxfit.consumers.wrapping import Suppression
 from onnxfit.detectors import boxes, drawing, frames
 from onnxfit.detectors.boxes import Tally

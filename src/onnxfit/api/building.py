@@ -5,32 +5,33 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from onnxfit.api import halving, reporting
 from onnxfit.api.builders import capability_of, library_of, require_consistent, run_builder
 from onnxfit.api.engine_options import Shapes, asked_shapes, detector_shapes, numbers_of, precision_of, workspace_bytes
 from onnxfit.api.explaining import Entry, causes
-from onnxfit.api.fixing import Delivery, run_job
-from onnxfit.api.given_files import (
-    open_protected,
-    protect_inputs,
-)
-from onnxfit.api.inspecting import detector_layout, facts_of
-from onnxfit.api.job import Job, has_error
-from onnxfit.api.options import Options, PathLike, names
-from onnxfit.api.results import Diagnostic, Document, FixResult
+from onnxfit.api.inspecting import detector_layout
+from onnxfit.arguments import PathLike, names
 from onnxfit.deploy import profiles
-from onnxfit.deploy.record import EngineRecord, record_path
 from onnxfit.detectors.layout import Layout
+from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import publish_file, staging_folder, write_atomically, writing
+from onnxfit.files.facts import facts_of
 from onnxfit.files.guard import Role, guarded, protect, reserve
-from onnxfit.files.read import ModelLike, Source, sha256_of
+from onnxfit.files.read import ModelLike, Source, open_protected, sha256_of
 from onnxfit.files.texts import metadata_of
 from onnxfit.graph.node import node_label
-from onnxfit.precision.emulate import has_half
-from onnxfit.precision.planner import HalfRequest
+from onnxfit.passes import diagnose, diagnostics
+from onnxfit.passes.diagnostics import Diagnostic
+from onnxfit.pipeline.fit import REPAIR, fit
+from onnxfit.pipeline.given_files import protect_inputs
+from onnxfit.pipeline.options import FitOptions
+from onnxfit.pipeline.precision import check_switch
+from onnxfit.pipeline.results import FixResult
+from onnxfit.pipeline.state import Fitting
+from onnxfit.precision.half.emulate import has_half
 from onnxfit.progress import Progress, quiet
 from onnxfit.runtimes import tensorrt
+from onnxfit.runtimes.engine_record import EngineRecord, record_path
 from onnxfit.targets.names import release_number, resolve_target
 from onnxfit.verify.images import Preparation
 from onnxfit.verify.stand_ins import infer_all, plugin_nodes
@@ -100,18 +101,18 @@ def build(
     reserve(Role.RECORD, record_path(engine))
     reserve(Role.TIMING_CACHE, cache)
     plugins = frozenset(node.op_type for node in plugin_nodes(source.load()) if order.plugin_libraries)
-    options = Options(inputs=inputs, images=images or Preparation(), plugins=plugins, progress=progress)
+    options = FitOptions.of(locals())
     result, built = BuildResult(False, resolved.target.name), source
     has_switch = release is not None and numbers_of(release) < (11, 0)
     if fp16 and not has_switch and not has_half(infer_all(source.load())):
-        half = HalfRequest()
-        result.conversion = run_job(source, resolved, options, Delivery(None, True, False, half=half))
+        result.conversion = fit(source, resolved, options)
         if result.conversion._source is None:
             return result
         built = result.conversion._source
     progress("checking")
-    job = Job(built, resolved.target, options)
-    findings = _findings(job)
+    state = Fitting.of(built, resolved.target, options).run(REPAIR)
+    job = state.job
+    findings = _findings(state)
     if any(finding.silent for finding in findings):
         result.findings = [finding for finding in findings if finding.silent]
         return result
@@ -119,9 +120,9 @@ def build(
     asked, layout = asked_shapes(graph, min_shapes, opt_shapes, max_shapes), detector_layout(source)
     if not any(asked) and not inputs and (usual := detector_shapes(graph, layout)):
         asked, result.notes = usual
-    profile = profiles.choose(graph, asked, job.given)
+    profile = profiles.choose(graph, asked, state.given)
     precision = precision_of(job.model, fp16)
-    result.notes += profile.warning() + (_about_the_switch(job) if precision == "fp16 switch" else [])
+    result.notes += profile.warning() + (_about_the_switch(state) if precision == "fp16 switch" else [])
     # Without strong typing a builder runs half nodes in float32, or with its switch, float32 nodes in half.
     typed = precision == "half in the file" and not (release and numbers_of(release) < (10, 0)) and dla_core is None
     switch = precision != "float32" and has_switch and not typed
@@ -144,16 +145,15 @@ def build(
     return result
 
 
-def _findings(job: Job) -> list[Diagnostic]:
-    remaining = job.repair()
-    found = job.driver.journal.repaired + ([] if has_error(remaining) else job.obstacles())
-    return [finding for finding in reporting.merge(job, [], found + remaining) if finding.severity == "error"]
+def _findings(state: Fitting) -> list[Diagnostic]:
+    found = state.repaired + (diagnose.obstacles(state.job) if state.ok else []) + state.remaining
+    return [finding for finding in diagnostics.merge(state.job, [], found) if finding.is_obstacle]
 
 
-def _about_the_switch(job: Job) -> list[str]:
-    job.options.progress("emulating half precision")
+def _about_the_switch(state: Fitting) -> list[str]:
+    state.options.progress("emulating half precision")
     with suppress(UsageError):  # A model that runs only in TensorRT can still be built.
-        if not (report := halving.check_switch(job)).survives:
+        if not (report := check_switch(state)).survives:
             return [f"the FP16 switch may not be safe: in emulation the error at {report.where} is {report.error:.2g}"]
     return []
 

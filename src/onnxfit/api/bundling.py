@@ -5,20 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxfit.api.engine_options import Shapes, workspace_bytes
-from onnxfit.api.fixing import Delivery, run_job
-from onnxfit.api.given_files import (
-    open_protected,
-    protect_inputs,
-)
 from onnxfit.api.inspecting import detector_layout
-from onnxfit.api.options import Options, PathLike, ShapeLike, names
 from onnxfit.api.packing import BundleResult, Packing, pack, recorded_pixels, trtexec_of
+from onnxfit.arguments import PathLike, ShapeLike
 from onnxfit.deploy.package import FIXED_FILES
 from onnxfit.errors import UsageError
 from onnxfit.files.guard import Role, guarded, protect, reserve
-from onnxfit.files.read import ModelLike
+from onnxfit.files.read import ModelLike, open_protected
 from onnxfit.files.write import write_folder
-from onnxfit.precision.planner import HalfRequest
+from onnxfit.pipeline.fit import fit
+from onnxfit.pipeline.given_files import protect_inputs
+from onnxfit.pipeline.options import FitOptions
 from onnxfit.progress import Progress, quiet
 from onnxfit.targets.names import resolve_target
 from onnxfit.verify.images import Preparation
@@ -53,12 +50,10 @@ def bundle(
         raise UsageError("--load-outputs needs the --inputs that they were made from")
     images = images if images not in (None, Preparation()) else recorded_pixels(detector_layout(source))
     packing = Packing(target, fp16, inputs, images, (min_shapes, opt_shapes, max_shapes), workspace_bytes(workspace))
-    options = Options(
-        input_shapes or {}, inputs=inputs, images=images, plugins=frozenset(names(plugins)), progress=progress
-    )
-    fixed = reference = run_job(source, resolved, options, Delivery(None, True, False))
+    options = FitOptions.of(locals())
+    fixed = reference = fit(source, resolved, replace(options, precision=None))
     if reference._source and fp16 and not trtexec.has_fp16_switch:
-        fixed = run_job(source, resolved, options, Delivery(None, True, False, half=HalfRequest()))
+        fixed = fit(source, resolved, options)
     if fixed._source is None or reference._source is None:
         return BundleResult(False, fixed)
     progress("computing what the board should")

@@ -6,22 +6,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from onnxfit.api import pages
-from onnxfit.api.backends import Subject
 from onnxfit.api.box_checks import BoxReport, compare_detectors
-from onnxfit.api.engines import engine_path
-from onnxfit.api.exhibits import Exhibits
-from onnxfit.api.given_files import (
-    protect_inputs,
-)
-from onnxfit.api.layers import arrays_beside, compare_layers, plot_of
-from onnxfit.api.layers import reduce as reduce_to_piece
-from onnxfit.api.options import PathLike, ShapeLike, names, optional_path
-from onnxfit.api.results import Document
+from onnxfit.arguments import PathLike, ShapeLike, names, optional_path
+from onnxfit.backends.layers import arrays_beside, compare_layers, plot_of
+from onnxfit.backends.layers import reduce as reduce_to_piece
+from onnxfit.backends.subject import Subject
+from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder, write_atomically
 from onnxfit.files.guard import Role, guarded, protect, reserve
 from onnxfit.files.read import ModelLike
+from onnxfit.pipeline.given_files import protect_inputs
+from onnxfit.report.figures import Figures
 from onnxfit.runtimes.base import Feeds
+from onnxfit.runtimes.engine_file import engine_path
 from onnxfit.verify.array_files import read_arrays
 from onnxfit.verify.compare import flattened
 from onnxfit.verify.images import Preparation
@@ -111,7 +109,7 @@ def compare(
         looks_inside or (atol, rtol, expected) != (None, None, None) or provider != ("cpu", "cpu")
     ):
         detections = False  # The user is asking about numbers.
-    files, exhibits = _Files(*map(optional_path, (plot, reduce, picture, report))), Exhibits()
+    files, figures = _Files(*map(optional_path, (plot, reduce, picture, report))), Figures()
     protect_inputs(inputs)
     protect(Role.EXPECTED, expected)
     files.reserve()
@@ -121,7 +119,7 @@ def compare(
         if expected is None:
             first = Subject(model, backend[0], provider[0], folder / "first", plugins)
         for column, subject in (("First", first), ("Second", second)):
-            exhibits.describe(column, subject.source)
+            figures.describe(column, subject.source)
         images = images or Preparation()
         boxes = None if detections is False else compare_detectors(first, second, inputs, images, bool(detections))
         if boxes and (boxes.status != "inconclusive" or detections or _names(first) != _names(second)):
@@ -141,8 +139,8 @@ def compare(
             feeding = inputs, input_shapes or usual, images
             result, sample = _in_numbers(first, second, feeding, optional_path(expected), tolerance)
             if looks_inside or (files.report and expected is None and not has_engine):
-                exhibits.plot = _look_inside(first, second, sample, result, files)
-    _keep(files.report, pages.compare_page(result, exhibits) if files.report else None, result)
+                figures.plot = _look_inside(first, second, sample, result, files)
+    _keep(files.report, pages.compare_page(result, figures) if files.report else None, result)
     return result
 
 

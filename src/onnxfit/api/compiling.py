@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from onnxfit.api.building import build
 from onnxfit.api.exporting import export
-from onnxfit.api.options import ShapeLike, parse_shape
+from onnxfit.arguments import ShapeLike, parse_shape
 from onnxfit.errors import UsageError
 from onnxfit.extras import optional
 from onnxfit.files.atomic import staging_folder

@@ -8,23 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxfit.api.engines import EngineFile, engine_path
-from onnxfit.api.given_files import (
-    open_protected,
-)
-from onnxfit.api.options import PathLike
-from onnxfit.api.results import Document
 from onnxfit.api.vision import Detector, ImageModel, Reading, in_frame, open_detector, parse_size
+from onnxfit.arguments import PathLike
 from onnxfit.consumers import detectnet
 from onnxfit.consumers.wrapping import Suppression
 from onnxfit.detectors import boxes, drawing
 from onnxfit.detectors.frames import Placement
+from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import write_atomically
 from onnxfit.files.guard import Role, guarded, protect, reserve
-from onnxfit.files.read import ModelLike
+from onnxfit.files.read import ModelLike, open_protected
 from onnxfit.graph.dtypes import Array
 from onnxfit.progress import Progress, quiet
+from onnxfit.runtimes.engine_file import EngineFile, engine_path
 from onnxfit.targets.names import resolve_target
 from onnxfit.verify.images import image_files, read_picture
 from onnxfit.version import SCHEMA_VERSION

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
-from onnxfit.api.results import Document
+from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.runtimes.installs import RuntimeState, package_name, runtime_state
 from onnxfit.targets.names import resolve_target

@@ -4,17 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from onnxfit.api import pins
-from onnxfit.api.job import Job
-from onnxfit.api.options import Options, ShapeLike, parse_shape
+from onnxfit.arguments import ShapeLike, parse_shape
 from onnxfit.errors import UsageError
 from onnxfit.files.read import Source
+from onnxfit.passes import cuts, pins
+from onnxfit.passes.cuts import Point
+from onnxfit.passes.job import Job
+from onnxfit.passes.repair import repair
 from onnxfit.rewrite.rule import Stage
 from onnxfit.rewrite.table import Table
-from onnxfit.surgery import batch, bindings, cuts
+from onnxfit.surgery import batch, bindings
 from onnxfit.surgery.bindings import Feeding
 from onnxfit.surgery.checks import Changes
-from onnxfit.surgery.cuts import Point
 from onnxfit.surgery.images import described, image_input
 from onnxfit.targets.releases import releases
 
@@ -79,7 +80,7 @@ def apply_cut(whole: Source, cut: Cut, work: Work) -> Source:
     work.remarks += cuts.settle_inputs(table.graph, used, only + fed, cut.drop_inputs, bool(only))
     if any(point.shape for point in only + fed):
         table.infer()
-        bindings.restate_outputs(table.graph, only_proved=True)
+        pins.restate_outputs(table.graph, only_proved=True)
     return table.snapshot()
 
 
@@ -97,7 +98,7 @@ def apply_outside(piece: Source, outside: Outside, work: Work) -> Source:
     pins.pin_shapes(table.graph, outside.shapes)
     if changes.batched or shapes:
         table.infer()
-        bindings.restate_outputs(table.graph, only_proved=True)
+        pins.restate_outputs(table.graph, only_proved=True)
     types = {pins.input_named(table.graph, name): _type(text) for name, text in outside.input_types.items()}
     feedings = {value: Feeding(dtype) for value, dtype in types.items()}
     if outside.image:
@@ -120,8 +121,8 @@ def _without_assignments(source: Source, work: Work) -> Source:
     """A traced `x[..., :2] = y` holds the index of every row. As slices and a Concat it holds none."""
     if not any(node.op_type == "ScatterND" for node in source.skeleton.graph.node):
         return source
-    job = Job(source, releases()["trt-7.2"], Options())
-    job.repair()
+    job = Job(source, releases()["trt-7.2"])
+    repair(job)
     job.driver.run(Stage.LOWER, only=lambda node: node.op == "ScatterND")
     job.driver.run(Stage.SIMPLIFY)
     work.remarks.append("the graph is simplified, because the indices of its slice assignments held the batch")

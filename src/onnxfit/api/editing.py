@@ -5,24 +5,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from onnxfit.api import reporting
 from onnxfit.api.edit_steps import Cut, Outside, Work, apply_cut, apply_outside
-from onnxfit.api.fixing import new_result, passes
-from onnxfit.api.given_files import (
-    open_protected,
-    protect_inputs,
-)
-from onnxfit.api.inspecting import facts_of
-from onnxfit.api.job import Job, has_error
-from onnxfit.api.options import Options, PathLike, ShapeLike, names, optional_path
-from onnxfit.api.results import FixResult
+from onnxfit.arguments import PathLike, ShapeLike, names, optional_path
 from onnxfit.detectors.layout import METADATA_KEY
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.guard import Role, guarded, reserve
-from onnxfit.files.read import ModelLike, Source
+from onnxfit.files.read import ModelLike, Source, open_protected
 from onnxfit.files.texts import metadata_of
-from onnxfit.files.write import publish, write_model
+from onnxfit.files.write import write_model
+from onnxfit.passes import diagnostics
+from onnxfit.passes.diagnose import validate
+from onnxfit.passes.job import Job, has_error
+from onnxfit.passes.lower import convert_opset
+from onnxfit.passes.repair import repair
+from onnxfit.pipeline.fit import deliver, new_result
+from onnxfit.pipeline.given_files import protect_inputs
+from onnxfit.pipeline.results import FixResult
 from onnxfit.progress import Progress, quiet
 from onnxfit.rewrite.rule import Stage
 from onnxfit.rewrite.table import Table
@@ -33,8 +32,10 @@ from onnxfit.targets.names import Resolved
 from onnxfit.targets.releases import no_target
 from onnxfit.verify.baseline import REPAIRED
 from onnxfit.verify.images import Preparation
+from onnxfit.verify.job_baseline import baseline_of
 from onnxfit.verify.pixel_units import is_for_unit_pixels
 from onnxfit.verify.samples import Sample
+from onnxfit.verify.status import is_acceptable
 from onnxfit.verify.user_inputs import InputsLike, load_samples
 from onnxfit.verify.verifier import Verification
 from onnxfit.verify.verifier import verify as run_verification
@@ -88,25 +89,25 @@ def edit(
     result = new_result(source, Resolved(no_target(), None), verify)
     result.before = replace(result.before, sha256=source.sha256())
     progress("editing")
-    job = Job(source, no_target(), Options())
-    faults = job.repair()
+    job = Job(source, no_target())
+    faults = repair(job)
     if has_error([seen for seen in faults if seen.rule.stage is Stage.STRUCTURE]):
-        result.findings = reporting.merge(job, [], faults)
+        result.findings = diagnostics.merge(job, [], faults)
         return result
-    baseline = job.baseline()
+    baseline = baseline_of(job, [])
     if job.model.opset != job.context.opset:
-        job.fit()  # It is too old for anything to be added to it.
+        convert_opset(job)  # It is too old for anything to be added to it.
     whole = job.snapshot()
     piece = apply_cut(whole, cut, work) if is_cut else whole
     edited = apply_outside(piece, outside, work)
-    last = Job(edited, no_target(), Options())
-    remaining = last.repair()
-    edited, complaints = (edited, []) if has_error(remaining) else last.checked_snapshot()
-    result.findings = reporting.merge(job, job.driver.journal.repaired, []) + reporting.merge(
-        last, [], remaining + complaints
-    )
+    last = Job(edited, no_target())
+    remaining = repair(last)
+    if not has_error(remaining):
+        edited = last.snapshot()
+        remaining += validate(last, edited)
+    result.findings = diagnostics.merge(job, job.journal.repaired, []) + diagnostics.merge(last, [], remaining)
     result.remarks = work.remarks
-    if has_error(remaining + complaints):
+    if has_error(remaining):
         frozen = "the graph holds the old sizes in its constants; export it again at the new size, or with --dynamic"
         result.remarks += [frozen] * bool(input_shapes and not has_error(faults))
         return result
@@ -123,11 +124,9 @@ def edit(
                 check_bindings(piece, edited, work.changes, [] if is_cut else _samples(samples, edited, work))
             )
         result.verification = _worst(checks)
-        if job.driver.journal.applied:
-            result.verification = _with_repairs(
-                result.verification, run_verification(baseline, whole, job.driver.journal)[0]
-            )
-    result.ok = passes(result.verification.status, strict)
+        if job.journal.applied:
+            result.verification = _with_repairs(result.verification, run_verification(baseline, whole, job.journal)[0])
+    result.ok = is_acceptable(result.verification.status, strict)
     if result.ok:
         _write(result, source, edited, destination, external_data)
     return result
@@ -164,7 +163,4 @@ def _write(result: FixResult, source: Source, edited: Source, destination: Path 
         if apart and not written.side_file:
             result.remarks.append("no tensor is large enough for a side file")
         source.require_unchanged()
-        result.after, result._source = replace(facts_of(edited, written.sha256), bytes=written.nbytes), edited
-        if destination:
-            written = publish(written, destination)
-            result.after = replace(result.after, path=destination, side_files=[*filter(None, [written.side_file])])
+        deliver(result, edited, written, destination)

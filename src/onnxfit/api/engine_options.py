@@ -4,14 +4,14 @@ import re
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from onnxfit.api import pins
-from onnxfit.api.options import ShapeLike, parse_shape
+from onnxfit.arguments import ShapeLike, parse_shape
 from onnxfit.deploy.profiles import KINDS, Asked, unasked_note
 from onnxfit.detectors.layout import Layout
 from onnxfit.errors import UsageError
 from onnxfit.graph.model import Model
 from onnxfit.graph.node import Graph
-from onnxfit.precision.emulate import has_half
+from onnxfit.passes import pins
+from onnxfit.precision.half.emulate import has_half
 
 Shapes: TypeAlias = Mapping[str, ShapeLike] | None
 

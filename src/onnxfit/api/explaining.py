@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import onnxfit.rules  # noqa: F401
-from onnxfit.api.results import Document
 from onnxfit.deploy import board
-from onnxfit.deploy.formats import document_in
+from onnxfit.documents import Document, document_in
 from onnxfit.errors import UsageError
 from onnxfit.rewrite.rule import RULES, Effect, Rule
 from onnxfit.targets.limits import EVERY_OPERATOR, Limit, limits, limits_of, missing_operator

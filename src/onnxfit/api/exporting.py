@@ -10,20 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import ModelProto
 
-from onnxfit.api.fixing import Delivery, run_job
-from onnxfit.api.given_files import (
-    protect_export_source,
-    protect_imported_code,
-    protect_inputs,
-)
-from onnxfit.api.options import Options, PathLike, ShapeLike, names, optional_path, parse_shape
-from onnxfit.api.results import Document, FixResult
 from onnxfit.api.vision import parse_size
+from onnxfit.arguments import PathLike, ShapeLike, names, optional_path, parse_shape
+from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.extras import optional
 from onnxfit.files.guard import Role, guarded, protect, reserve
-from onnxfit.graph.schema import OLDEST_OPSET
-from onnxfit.precision.planner import HalfRequest
+from onnxfit.passes.job import require_writable_opset
+from onnxfit.pipeline.fit import fit
+from onnxfit.pipeline.given_files import RulesLike, protect_export_source, protect_imported_code
+from onnxfit.pipeline.options import FitOptions
+from onnxfit.pipeline.results import FixResult
 from onnxfit.progress import Progress, quiet
 from onnxfit.targets.names import Resolved, resolve_targets
 from onnxfit.targets.releases import no_target
@@ -83,11 +80,23 @@ def export(
     dynamic: bool | Mapping[str, Mapping[int, str]] = False,
     input_names: Iterable[str] = (),
     output_names: Iterable[str] = (),
+    set_inputs: Mapping[str, Any] | None = None,
+    outputs: Iterable[str] = (),
+    drop_outputs: Iterable[str] = (),
     inputs: InputsLike | None = None,
     images: Preparation | None = None,
     opset: int | None = None,
+    skip: Iterable[str] = (),
+    apply: Iterable[str] = (),
+    rules: RulesLike = (),
+    plugins: Iterable[str] = (),
+    confirm: bool = False,
     half: bool = False,
     half_io: bool = False,
+    keep_fp32: Iterable[str] = (),
+    tolerance: float | None = None,
+    plan: PathLike | None = None,
+    save_plan: PathLike | None = None,
     device: str = "cpu",
     exporter: str | None = None,
     verify: bool = True,
@@ -99,13 +108,11 @@ def export(
     `example_inputs` is a tensor, a tuple of arguments or a dict of keyword arguments. `dynamic` is True, or names
     axes as in `{"x": {0: "batch"}}`. The caller's module is not changed.
     """
+    options = FitOptions.of(locals(), fp16=half, fp16_io=half_io)
     resolved = resolve_targets(names(target)) if target else Resolved(no_target(), None)
     if exporter not in (None, *EXPORTERS):
         raise UsageError(f"the exporters are {' and '.join(EXPORTERS)}")
-    if opset is not None and not OLDEST_OPSET <= opset <= resolved.target.opset:
-        raise UsageError(
-            f"--opset has to be from {OLDEST_OPSET} to {resolved.target.opset} for {resolved.target.title}"
-        )
+    require_writable_opset(opset, resolved.target)
     if batch_size is not None and batch_size < 1:
         raise UsageError("--batch-size has to be 1 or more")
     if module is None and weights is None:
@@ -115,7 +122,6 @@ def export(
     if _is_path(module):
         protect_export_source(module)
     protect(Role.CHECKPOINT, weights)
-    protect_inputs(inputs)
     reserve(Role.MODEL, destination)
     progress("loading PyTorch")
     torch = optional("torch", "torch")
@@ -140,20 +146,16 @@ def export(
         names(output_names),
         device,
     )
-    options = Options(inputs=inputs, images=images or Preparation(), opset=opset, progress=progress)
-    delivery = Delivery(
-        destination, verify, strict, half=HalfRequest(half_io, verify=verify) if half or half_io else None
-    )
     folders = [*filter(None, [checkout]), Path()] if _is_path(module) else []
     # What the user's code prints must not end up in a JSON document.
     with sources.importing_from(*folders), redirect_stdout(sys.stderr), torch.random.fork_rng([]):
         progress("loading the model")
         loaded = sources.load(os.fspath(module), loading) if _is_path(module) else Loaded(module)
-        plan = make_plan(loaded, wishes)
+        made = make_plan(loaded, wishes)
         protect_imported_code()
-        if delivery.half and not inputs and wishes.example is not None and _is_informative(plan):
-            options = replace(options, inputs=plan.samples[0].feeds)
-        return _try_each([exporter] if exporter else EXPORTERS, plan, loaded.metadata, resolved, options, delivery)
+        if options.precision and not inputs and wishes.example is not None and _is_informative(made):
+            options = replace(options, inputs=made.samples[0].feeds)
+        return _try_each([exporter] if exporter else EXPORTERS, made, loaded.metadata, resolved, options, destination)
 
 
 def _try_each(
@@ -161,8 +163,8 @@ def _try_each(
     plan: "Plan",
     metadata: dict[str, str],
     resolved: Resolved,
-    options: Options,
-    delivery: Delivery,
+    options: FitOptions,
+    output: Path | None,
 ) -> ExportResult:
     from onnxfit.exporters import onnx_export
 
@@ -177,7 +179,7 @@ def _try_each(
             continue
         kept = {entry.name for entry in source.skeleton.graph.input}  # An exporter may drop an unused one.
         shapes = {name: dims for name, dims in plan.shapes.items() if name in kept}
-        fixed = run_job(source, resolved, replace(options, input_shapes=shapes), replace(delivery, oracle=oracle))
+        fixed = fit(source, resolved, replace(options, input_shapes=shapes), output=output, oracle=oracle)
         result.ok, result.exporter, result.fix = fixed.ok, exporter, fixed
         if fixed.ok or fixed.half:  # Another exporter would do no better in half precision.
             break

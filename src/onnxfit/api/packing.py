@@ -5,18 +5,20 @@ from pathlib import Path
 
 from onnxfit.api.comparing import saved_outputs
 from onnxfit.api.engine_options import Shapes, asked_shapes, detector_shapes, numbers_of, precision_of
-from onnxfit.api.inspecting import detector_layout, facts_of
-from onnxfit.api.results import Document, FixResult
+from onnxfit.api.inspecting import detector_layout
 from onnxfit.deploy import criteria, profiles
 from onnxfit.deploy.criteria import Boxes, Unusable
 from onnxfit.deploy.package import Package
 from onnxfit.deploy.trtexec import Trtexec, require_usable
 from onnxfit.detectors.layout import METADATA_KEY, Layout
+from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
+from onnxfit.files.facts import facts_of
 from onnxfit.files.read import Source
 from onnxfit.files.texts import metadata_of
-from onnxfit.precision.builder_switch import run_in_half
+from onnxfit.pipeline.results import FixResult
+from onnxfit.precision.half.builder_switch import run_in_half
 from onnxfit.runtimes.base import Feeds, RunFailure
 from onnxfit.targets.names import release_number, resolve_target
 from onnxfit.verify.baseline import Baseline, expect

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element
 
 from onnxfit.api.box_checks import BoxReport
-from onnxfit.api.exhibits import MOST_DRAWN, Exhibits
-from onnxfit.api.results import Binding, CheckResult, Diagnostic, FixResult, grouped
+from onnxfit.files.facts import Binding
+from onnxfit.passes.diagnostics import Diagnostic, grouped
+from onnxfit.pipeline.results import CheckResult, FixResult
 from onnxfit.report.assumptions import clauses
+from onnxfit.report.figures import MOST_DRAWN, Figures
 from onnxfit.report.page import Child, badge, page, picture, section, table, tag
 from onnxfit.targets.releases import describe_releases
 from onnxfit.text import as_option, commonest, counted, number_text, size_text
@@ -22,7 +24,7 @@ _TONES = {"verified": "good", "equal": "good", "fixed": "good", "mismatch": "bad
 _MOST_ROWS, _MOST_OPEN, _MOST_NAMES = 100, 6, 6
 
 
-def check_page(result: CheckResult, exhibits: Exhibits, targeted: bool) -> bytes:
+def check_page(result: CheckResult, figures: Figures, targeted: bool) -> bytes:
     titles = ", ".join(report.title for report in result.targets if report.fits == result.ok)
     verdict = "The model is valid ONNX" if result.valid else "The model is not valid ONNX"
     if targeted and titles:
@@ -44,19 +46,19 @@ def check_page(result: CheckResult, exhibits: Exhibits, targeted: bool) -> bytes
     ]
     overview = table(["Target", "As it is", "After fix", "Obstacles"], rows) if rows else None
     findings = result.findings + [finding for report in result.targets for finding in report.findings]
-    sections = [section("Targets" if targeted else "Releases", overview), _releases(exhibits)]
-    sections += [_findings(findings, exhibits, after_fix=False), _operators(exhibits)]
+    sections = [section("Targets" if targeted else "Releases", overview), _releases(figures)]
+    sections += [_findings(findings, figures, after_fix=False), _operators(figures)]
     return page(f"check: {_name(result.path)}", verdict, "good" if result.ok else "bad", details, sections)
 
 
-def fix_page(result: FixResult, exhibits: Exhibits) -> bytes:
+def fix_page(result: FixResult, figures: Figures) -> bytes:
     verdict, tone = _fix_verdict(result)
     return page(
-        f"fix: {_name(result.before.path)}", verdict, tone, _fix_details(result), _fix_sections(result, exhibits)
+        f"fix: {_name(result.before.path)}", verdict, tone, _fix_details(result), _fix_sections(result, figures)
     )
 
 
-def adapt_page(result: "AdaptResult", exhibits: Exhibits, model: Path | None) -> bytes:
+def adapt_page(result: "AdaptResult", figures: Figures, model: Path | None) -> bytes:
     verdict, tone = _fix_verdict(result.fix) if result.ok or not result.fix.ok else ("No model was written", "bad")
     tone = "doubt" if tone == "good" and result.check and result.check.status != "verified" else tone
     details = [f"Recognised {result.recognised}." if result.recognised else "", *_fix_details(result.fix)]
@@ -64,10 +66,10 @@ def adapt_page(result: "AdaptResult", exhibits: Exhibits, model: Path | None) ->
     commands = [tag("p", tag("code", command)) for command in result.commands]
     sections = [_boxes(result.check), section("To use it", *commands, *(tag("p", note) for note in result.notes))]
     title = f"adapt for {result.consumer}: {_name(model)}"
-    return page(title, verdict, tone, details, [*sections, *_fix_sections(result.fix, exhibits)])
+    return page(title, verdict, tone, details, [*sections, *_fix_sections(result.fix, figures)])
 
 
-def compare_page(result: "CompareResult", exhibits: Exhibits) -> bytes:
+def compare_page(result: "CompareResult", figures: Figures) -> bytes:
     details = [f"{result.second} against {result.first}."]
     details += [result.detections.summary if result.detections else f"atol {result.atol:g}, rtol {result.rtol:g}."]
     details += [f"They first part at {result.first_difference}." if result.first_difference else ""]
@@ -80,7 +82,7 @@ def compare_page(result: "CompareResult", exhibits: Exhibits) -> bytes:
         for row in sorted(result.outputs, key=lambda row: row.matches)[:_MOST_ROWS]
     ]
     outputs = table(["Input", "Output", "Absolute", "Relative", "Cosine", ""], rows) if rows else None
-    sections = [_boxes(result.detections), section("Outputs", outputs), _plot(exhibits), _operators(exhibits)]
+    sections = [_boxes(result.detections), section("Outputs", outputs), _plot(figures), _operators(figures)]
     return page("compare", result.verdict, _TONES.get(result.status, "doubt"), details + result.notes, sections)
 
 
@@ -106,7 +108,7 @@ def _fix_details(result: FixResult) -> Iterator[str]:
     yield _cut(result.cut_at)
 
 
-def _fix_sections(result: FixResult, exhibits: Exhibits) -> list[Child]:
+def _fix_sections(result: FixResult, figures: Figures) -> list[Child]:
     verification, facts = result.verification, result.after or result.before
     samples: list[list[Child]] = [
         [s.label, s.compared_with, number_text(s.error, 2), badge(s.verdict, _TONES.get(s.verdict, "doubt")), s.detail]
@@ -119,31 +121,29 @@ def _fix_sections(result: FixResult, exhibits: Exhibits) -> list[Child]:
     ]
     ports = [_binding("input", x) for x in facts.inputs] + [_binding("output", x) for x in facts.outputs]
     return [
-        _findings(result.findings, exhibits, after_fix=True),
+        _findings(result.findings, figures, after_fix=True),
         section("Notes", *(tag("p", text) for text in result.remarks[:_MOST_ROWS])),
         section("Assumptions", *(tag("p", text) for text in clauses(result.assumptions)[:_MOST_ROWS])),
         section("Verification", checked, *(tag("p", note, kind="faint") for note in verification.notes[:_MOST_ROWS])),
-        _plot(exhibits),
+        _plot(figures),
         section(
             f"Kept in float32: {counted(len(kept), 'node')}",
             table(["Node", "Why"], kept[:_MOST_ROWS]) if kept else None,
         ),
-        _releases(exhibits),
+        _releases(figures),
         section("Inputs and outputs", table(["", "Name", "Type", "Shape"], ports[:_MOST_ROWS])),
-        _operators(exhibits),
+        _operators(figures),
     ]
 
 
-def _findings(findings: list[Diagnostic], exhibits: Exhibits, after_fix: bool) -> Element | None:
+def _findings(findings: list[Diagnostic], figures: Figures, after_fix: bool) -> Element | None:
     groups = grouped(findings)
-    shown = [
-        _finding(group, exhibits, after_fix, index < _MOST_OPEN) for index, group in enumerate(groups[:_MOST_ROWS])
-    ]
+    shown = [_finding(group, figures, after_fix, index < _MOST_OPEN) for index, group in enumerate(groups[:_MOST_ROWS])]
     more = f"{len(groups):,} findings: {_MOST_ROWS} at most are listed and {MOST_DRAWN} drawn. --json has all."
     return section("Findings", *shown, tag("p", more, kind="faint") if len(groups) > MOST_DRAWN else None)
 
 
-def _finding(group: list[Diagnostic], exhibits: Exhibits, after_fix: bool, is_open: bool) -> Element:
+def _finding(group: list[Diagnostic], figures: Figures, after_fix: bool, is_open: bool) -> Element:
     first, nodes = group[0], list(dict.fromkeys(finding.node for finding in group if finding.node))
     label = "fixed" if after_fix and first.fixed else first.severity
     subject = f"{len(nodes):,} {first.op_type} nodes" if len(nodes) > 1 else f"{first.op_type} {first.node}"
@@ -154,38 +154,38 @@ def _finding(group: list[Diagnostic], exhibits: Exhibits, after_fix: bool, is_op
     if first.affected_releases:
         facts.append(f"Affects {describe_releases(first.affected_releases)} (evidence: {first.evidence}).")
     advice = first.advice or ("onnxfit fix repairs this" if first.fixed and label not in ("fixed", "note") else "")
-    drawings = exhibits.drawings.get((first.op_type, first.node), {})
-    figures = [tag("figure", tag("figcaption", title), svg) for title, svg in drawings.items()]
+    drawings = figures.drawings.get((first.op_type, first.node), {})
+    shown = [tag("figure", tag("figcaption", title), svg) for title, svg in drawings.items()]
     return tag(
         "details",
         summary,
         tag("p", " ".join(filter(None, facts)), kind="faint"),
         tag("p", tag("b", "To do: "), advice) if advice else None,
-        tag("div", *figures, kind="pair") if figures else None,
+        tag("div", *shown, kind="pair") if shown else None,
         **({"open": ""} if is_open and label != "note" else {}),
     )
 
 
-def _releases(exhibits: Exhibits) -> Element | None:
-    columns = list(exhibits.obstacles.values())
+def _releases(figures: Figures) -> Element | None:
+    columns = list(figures.obstacles.values())
     rows: list[list[Child]] = [
         [name, *(tag("span", _fits(not column[name]), " ", commonest(column[name])) for column in columns)]
         for name in next(iter(columns), ())
     ]
     caveat = tag("p", "Obstacles in each file as it is. Some show only in onnxfit check --target.", kind="faint")
-    return section("Releases", caveat, table(["Target", *exhibits.obstacles], rows)) if rows else None
+    return section("Releases", caveat, table(["Target", *figures.obstacles], rows)) if rows else None
 
 
-def _operators(exhibits: Exhibits) -> Element | None:
-    columns = list(exhibits.operators.values())
+def _operators(figures: Figures) -> Element | None:
+    columns = list(figures.operators.values())
     totals = sum(map(Counter, columns), Counter[str]())
     rows = [[op, *(f"{column.get(op, 0):,}" for column in columns)] for op, _ in totals.most_common(_MOST_ROWS)]
     rows.append(["all", *(f"{sum(column.values()):,}" for column in columns)])
-    return section("Operators", table(["Operator", *exhibits.operators], rows)) if columns else None
+    return section("Operators", table(["Operator", *figures.operators], rows)) if columns else None
 
 
-def _plot(exhibits: Exhibits) -> Element | None:
-    return section("Error by depth", picture(exhibits.plot, "png", "Each tensor's error")) if exhibits.plot else None
+def _plot(figures: Figures) -> Element | None:
+    return section("Error by depth", picture(figures.plot, "png", "Each tensor's error")) if figures.plot else None
 
 
 def _boxes(report: BoxReport | None) -> Element | None:

@@ -7,17 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxfit.api.backends import Subject
-from onnxfit.api.given_files import (
-    protect_inputs,
-)
-from onnxfit.api.options import PathLike, ShapeLike, names
-from onnxfit.api.results import Document
+from onnxfit.arguments import PathLike, ShapeLike, names
+from onnxfit.backends.subject import Subject
+from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.guard import Role, guarded, reserve
 from onnxfit.files.read import ModelLike
 from onnxfit.graph.dtypes import Array
+from onnxfit.pipeline.given_files import protect_inputs
 from onnxfit.verify.array_files import write_arrays
 from onnxfit.verify.compare import flattened
 from onnxfit.verify.images import Preparation

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Self
 
-from onnxfit.api.results import Document
+from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.extras import optional
 from onnxfit.files.atomic import staging_folder

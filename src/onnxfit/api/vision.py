@@ -8,10 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxfit.api import reporting
-from onnxfit.api.engines import EngineFile
-from onnxfit.api.job import Job, has_error
-from onnxfit.api.options import Options, ShapeLike
+from onnxfit.arguments import ShapeLike
 from onnxfit.consumers.wrapping import is_channels_last
 from onnxfit.detectors import boxes, frames
 from onnxfit.detectors.descriptions import class_names, with_anchors
@@ -28,8 +25,14 @@ from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Value
 from onnxfit.limits import MOST_PIXELS
-from onnxfit.precision.builder_switch import run_in_half
+from onnxfit.passes import diagnostics
+from onnxfit.passes.job import Job, has_error
+from onnxfit.passes.lower import convert_opset
+from onnxfit.passes.pins import Pins
+from onnxfit.passes.repair import repair
+from onnxfit.precision.half.builder_switch import run_in_half
 from onnxfit.runtimes.base import Outputs, RunFailure, Runner
+from onnxfit.runtimes.engine_file import EngineFile
 from onnxfit.runtimes.engine_runners import BuildingRunner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.targets.releases import no_target
@@ -112,11 +115,11 @@ class ImageModel:
                 for value in declared
                 if value is not image
             }
-            self._job = Job(source, no_target(), Options(shapes, masks, outputs))
-            if not has_error(faults := self._job.repair()):
+            self._job = Job(source, no_target())
+            if not has_error(faults := repair(self._job, Pins(shapes=shapes, values=masks, outputs=outputs))):
                 break
         else:
-            first = next(d for d in reporting.merge(self._job, [], faults) if d.severity == "error")
+            first = next(d for d in diagnostics.merge(self._job, [], faults) if d.severity == "error")
             raise UsageError(
                 f"the model is not valid for one picture of this size: {first.op_type} {first.node}: {first.message}"
             )
@@ -131,9 +134,8 @@ class ImageModel:
 
     def for_wrapping(self) -> Source:
         """At an opset in which everything that goes around the model can be written."""
-        options = Options(opset=_WRAPPING_OPSET if self._job.context.opset < 11 else None)
-        job = Job(self.source, no_target(), options)
-        if has_error(job.repair() + job.fit()):
+        job = Job(self.source, no_target(), opset=_WRAPPING_OPSET if self._job.context.opset < 11 else None)
+        if has_error(repair(job) + convert_opset(job)):
             raise UsageError("the model cannot be moved to a newer opset; `onnxfit simplify --opset 13` says why")
         return job.snapshot()
 

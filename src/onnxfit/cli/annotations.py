@@ -9,7 +9,7 @@ import click
 from onnxfit.text import printable
 
 if TYPE_CHECKING:
-    from onnxfit.api.results import CheckResult
+    from onnxfit.pipeline.results import CheckResult
 
 _LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 
@@ -24,7 +24,7 @@ def annotate(level: str, file: str, title: str, message: str) -> None:
 
 def annotate_check(file: str, result: CheckResult, targeted: bool) -> None:
     """With no target only validity decides the exit status, so only that is annotated."""
-    from onnxfit.api.results import grouped
+    from onnxfit.passes.diagnostics import grouped
 
     reports = result.targets if targeted else []
     for title, findings in (("ONNX", result.findings), *((report.title, report.findings) for report in reports)):

@@ -11,24 +11,22 @@ import onnxfit
 from onnxfit.cli.annotations import annotate, annotate_check
 from onnxfit.cli.findings import show_confirmation, show_cut, show_findings
 from onnxfit.cli.half import show_switch
-from onnxfit.cli.options import image_options, model_options, output_options, report_option, target_options, with_images
+from onnxfit.cli.options import fitting_options, output_options, report_option, with_images
 from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress, report_error, say, show_report, table
 from onnxfit.text import commonest, counted
 from onnxfit.version import SCHEMA_VERSION
 
 if TYPE_CHECKING:
-    from onnxfit.api.results import CheckResult, TargetReport
+    from onnxfit.pipeline.results import CheckResult, TargetReport
 
 
 @click.command(cls=ListingCommand)
 @click.argument("models", nargs=-1, required=True, metavar="MODEL...")
 @click.option("--target", "-t", multiple=True, help="A release, JetPack or board. With none, a table of all releases.")
-@model_options
-@target_options
+@fitting_options(precision=False, verification=False)
 @click.option("--for", "consumer", help="Also check what this program expects, such as detectnet.")
 @click.option("--fp16", is_flag=True, help="Also check that the model survives a builder's FP16 switch.")
-@image_options
 @click.option(
     "--format", "style", type=click.Choice(["text", "github"]), default="text", help="github annotates a pull request."
 )

@@ -34,7 +34,7 @@ def _consumers() -> Iterable[str]:
 
 
 def _backends() -> Iterable[str]:
-    from onnxfit.api.backends import BACKENDS
+    from onnxfit.backends.subject import BACKENDS
 
     return BACKENDS
 

@@ -6,14 +6,7 @@ import click
 
 import onnxfit
 from onnxfit.cli.findings import show_fix
-from onnxfit.cli.options import (
-    image_size_option,
-    inputs_option,
-    output_options,
-    shape_option,
-    with_images,
-    writing_options,
-)
+from onnxfit.cli.options import fitting_options, image_size_option, output_options, with_images
 from onnxfit.cli.spellings import ListingCommand, by_name
 from onnxfit.cli.terminal import print_json, progress, say, show_bindings, show_notes
 
@@ -26,20 +19,16 @@ from onnxfit.cli.terminal import print_json, progress, say, show_bindings, show_
 @click.option("--allow-pickle", is_flag=True, help="Load a checkpoint that can run code. Only if you trust it.")
 @click.option("--repo", "repository", metavar="DIR", help="The code that a checkpoint needs, such as YOLOv5's.")
 @click.option("--pretrained/--no-pretrained", default=True, help="For a model by name.  [default: pretrained]")
-@shape_option
 @click.option("--input-type", "input_types", multiple=True, callback=by_name, metavar="NAME:int64", help="Its type.")
 @image_size_option
 @click.option("--batch-size", type=int, help="[default: 1]")
 @click.option("--dynamic", is_flag=True, help="Leave the batch, height, width and sequence length open.")
 @click.option("--input-names", multiple=True, metavar="NAME...", help="[default: the module's parameters]")
 @click.option("--output-names", multiple=True, metavar="NAME...", help="[default: the keys of what it returns]")
-@click.option("--half", "--fp16", "half", is_flag=True, help="Convert to half precision. It needs no GPU.")
-@click.option("--half-io", "--fp16-io", "half_io", is_flag=True, help="Make the inputs and outputs half too.")
 @click.option("--device", default="cpu", help="Where PyTorch computes the outputs to compare with: cpu, 0, cuda:1.")
 @click.option("--exporter", help="dynamo or torchscript.  [default: each in turn]")
 @click.option("--simplify", is_flag=True, expose_value=False, hidden=True)  # YOLOv5's flag for what is always done.
-@inputs_option
-@writing_options
+@fitting_options()
 @output_options
 def export(source: str | None, target: tuple[str, ...], output: str | None, as_json: bool, **options: Any) -> int:
     """Export from PyTorch, fit to a target, and verify.
@@ -53,6 +42,7 @@ def export(source: str | None, target: tuple[str, ...], output: str | None, as_j
     if output is None and checkpoint is None:
         raise click.UsageError("name a source, and the file to write with -o")
     output = output or str(Path(str(checkpoint)).with_suffix(".onnx"))
+    options["half"], options["half_io"] = options.pop("fp16"), options.pop("fp16_io")
     with progress() as step:
         result = onnxfit.export(source, None, target, output, progress=step, **with_images(options))
     if as_json:

@@ -12,7 +12,8 @@ from onnxfit.text import as_option, counted, size_text
 
 if TYPE_CHECKING:
     from onnxfit.api.explaining import Entry
-    from onnxfit.api.results import Confirmation, Diagnostic, FixResult
+    from onnxfit.passes.diagnostics import Diagnostic
+    from onnxfit.pipeline.results import Confirmation, FixResult
     from onnxfit.verify.verifier import Verification
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "blue", "fixed": "green"}
@@ -21,7 +22,7 @@ _MOST_NODES = 8
 
 def show_findings(findings: list[Diagnostic], after_fix: bool) -> None:
     """Nodes with the same finding are listed together."""
-    from onnxfit.api.results import grouped
+    from onnxfit.passes.diagnostics import grouped
 
     order = ["fixed", "note", "warning", "error"] if after_fix else ["error", "warning", "note"]
     labelled = [("fixed" if after_fix and group[0].fixed else group[0].severity, group) for group in grouped(findings)]

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from onnxfit.cli.terminal import say
 
 if TYPE_CHECKING:
-    from onnxfit.precision.builder_switch import SwitchReport
-    from onnxfit.precision.lengths import JudgedAxis
+    from onnxfit.precision.axes import JudgedAxis
+    from onnxfit.precision.half.builder_switch import SwitchReport
     from onnxfit.precision.plan import KeptNode
-    from onnxfit.precision.planner import HalfReport
+    from onnxfit.precision.planner import PrecisionReport
 
 _MOST_LINES = 12
 _MOST_NAMES = 4
@@ -37,7 +37,7 @@ def _show_lengths(axes: list[JudgedAxis]) -> None:
         say(f"{'':<8}this holds for {listed}; give longer --inputs to judge more")
 
 
-def show_half(report: HalfReport) -> None:
+def show_half(report: PrecisionReport) -> None:
     _show_nodes("float32", report.kept)
     say(
         f"{report.weight_share:.1%} of the weights and {report.arithmetic_share:.1%} of the arithmetic",

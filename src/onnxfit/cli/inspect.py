@@ -12,8 +12,8 @@ from onnxfit.cli.terminal import print_json, say, show_bindings, table
 from onnxfit.text import size_text
 
 if TYPE_CHECKING:
-    from onnxfit.api.results import InspectResult
-    from onnxfit.deploy.record import EngineRecord
+    from onnxfit.pipeline.results import InspectResult
+    from onnxfit.runtimes.engine_record import EngineRecord
 
 
 @click.command()

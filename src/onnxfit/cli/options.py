@@ -59,15 +59,6 @@ set_input_option = click.option(
     help="Make an input a constant.",
 )
 report_option = click.option("--report", metavar="FILE.html", help="Also write a page with drawings and plots.")
-model_options = _together(
-    shape_option,
-    set_input_option,
-    click.option("--outputs", multiple=True, metavar="TENSOR...", help="Cut the model at these tensors."),
-    inputs_option,
-    click.option("--skip", multiple=True, metavar="RULE", help="Do not apply this rule."),
-    click.option("--apply", multiple=True, metavar="RULE", help="Apply a rule that guesses at intent."),
-    click.option("--rules", multiple=True, metavar="FILE.py", help="Run this file, and use the rules that it defines."),
-)
 image_options = _together(
     click.option(
         "--mean",
@@ -104,17 +95,48 @@ verifying_options = _together(
     ),
     click.option("--strict", is_flag=True, help="Fail unless every output was compared, and agrees."),
 )
-writing_options = _together(
-    click.option("--opset", "--target-opset", "opset", type=int, help="Write this opset."),
-    verifying_options,
-    image_options,
+_model_options = _together(
+    shape_option,
+    set_input_option,
+    click.option("--outputs", multiple=True, metavar="TENSOR...", help="Cut the model at these tensors."),
+    click.option("--unused-output", "drop_outputs", multiple=True, metavar="NAME...", help="Drop these outputs."),
+    click.option("--opset", "--target-opset", "opset", type=int, help="The result's opset."),
+    click.option("--skip", multiple=True, metavar="RULE", help="Do not apply this rule."),
+    click.option("--apply", multiple=True, metavar="RULE", help="Apply a rule that guesses at intent."),
+    click.option("--rules", multiple=True, metavar="FILE.py", help="Run this file, and use the rules that it defines."),
 )
-target_options = _together(
+_target_options = _together(
     click.option(
         "--plugin", "plugins", multiple=True, metavar="NAME", help="The board has a plugin for this operator."
     ),
     click.option("--confirm", is_flag=True, help="Also build with the TensorRT that is installed."),
 )
+_precision_options = _together(
+    click.option("--fp16", "--half", "fp16", is_flag=True, help="Half precision, keeping float32 where it is needed."),
+    click.option("--fp16-io", "--half-io", "fp16_io", is_flag=True, help="Make the inputs and outputs half too."),
+    click.option(
+        "--keep-fp32", multiple=True, metavar="NODE", help="Keep a node, an operator type or a pattern in float32."
+    ),
+    click.option("--tolerance", type=float, help="The relative error allowed in half precision.  [default: 0.01]"),
+    click.option("--plan", metavar="FILE.json", help="Replay a saved choice of float32 nodes."),
+    click.option("--save-plan", metavar="FILE.json", help="Save the choice of float32 nodes."),
+)
+
+
+def fitting_options(
+    *, samples: bool = True, target: bool = True, precision: bool = True, verification: bool = True
+) -> Callable[[Command], Command]:
+    """The flags behind `FitOptions`. A command leaves out only a group that has no meaning for it, or another."""
+    groups: list[tuple[Callable[[Any], Any], bool]] = [
+        (_model_options, True),
+        (_together(inputs_option, image_options), samples),
+        (_target_options, target),
+        (_precision_options, precision),
+        (verifying_options, verification),
+    ]
+    return _together(*(group for group, is_wanted in groups if is_wanted))
+
+
 engine_options = _together(
     *(
         click.option(

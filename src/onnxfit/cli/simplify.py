@@ -4,7 +4,7 @@ import click
 
 import onnxfit
 from onnxfit.cli.findings import show_fix
-from onnxfit.cli.options import model_options, output_options, with_images, writing_options
+from onnxfit.cli.options import fitting_options, output_options, with_images
 from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress
 
@@ -13,9 +13,7 @@ from onnxfit.cli.terminal import print_json, progress
 @click.argument("model")
 @click.argument("out", required=False)
 @click.option("--output", "-o", metavar="OUT", help="Where to write the result.")
-@click.option("--unused-output", "drop_outputs", multiple=True, metavar="NAME...", help="Drop these outputs.")
-@model_options
-@writing_options
+@fitting_options(target=False)
 @output_options
 def simplify(model: str, out: str | None, output: str | None, as_json: bool, **options: Any) -> int:
     """Simplify a model and verify it, with no target.

@@ -13,7 +13,7 @@ from onnxfit.text import printable
 from onnxfit.version import SCHEMA_VERSION
 
 if TYPE_CHECKING:
-    from onnxfit.api.results import Binding
+    from onnxfit.files.facts import Binding
 
 
 def say(text: str = "", *, lead: str = "", colour: str | None = None, dim: bool = False) -> None:

@@ -13,6 +13,7 @@ from onnx import ModelProto, TensorProto
 from onnxfit.errors import ModelFileError
 from onnxfit.files import bounds, side_files, sniff, texts, wire
 from onnxfit.files.decode import decode_model
+from onnxfit.files.guard import Role, protect
 from onnxfit.files.protos import tensors_in
 from onnxfit.graph import dtypes
 from onnxfit.graph.model import Model
@@ -154,3 +155,10 @@ def _check_length(tensor: TensorProto, vault: Vault) -> None:
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def open_protected(model: ModelLike | Source) -> Source:
+    source = open_model(model)
+    protect(Role.MODEL, source.path)
+    protect(Role.EXTERNAL_DATA, *source.side_files)
+    return source

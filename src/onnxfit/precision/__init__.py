@@ -1,1 +1,1 @@
-"""Half precision: conversion, emulation, and finding what has to stay in float32."""
+"""Lower precisions: one search and one plan, and a folder for each `Scheme`."""

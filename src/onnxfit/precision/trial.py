@@ -1,7 +1,6 @@
-"""Tries a choice of float32 nodes in emulated half precision, against the float32 model."""
+"""Tries a choice of float32 nodes in emulation, against the float32 model."""
 
-from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,9 +8,8 @@ from onnxfit.analysis.cuts import tensors_before
 from onnxfit.files.read import Source
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.model import Model
-from onnxfit.precision.convert import to_half
-from onnxfit.precision.emulate import emulate_half
-from onnxfit.precision.hazards import after_a_selection
+from onnxfit.precision.nodes import after_a_selection
+from onnxfit.precision.scheme import Choice, Scheme
 from onnxfit.runtimes.base import Outputs, RunFailure
 from onnxfit.targets.releases import Target
 from onnxfit.verify import stand_ins
@@ -20,7 +18,6 @@ from onnxfit.verify.noise import run_all
 from onnxfit.verify.samples import Sample
 from onnxfit.verify.workshop import Workshop
 
-DEFAULT_TOLERANCE = 0.01
 _LARGEST_BORROWED_SCALE = 16.0
 _OUTLIER_SHARE, _OUTLIER_FACTOR = 0.001, 4  # One element in a thousand may be this much further off.
 
@@ -53,23 +50,23 @@ class Trial:
     """Where a TopK or a threshold picks among near ties, the tensors before it are judged and not the outputs."""
 
     def __init__(
-        self, workshop: Workshop, source: Source, target: Target, samples: list[Sample], bindings: bool
+        self, scheme: Scheme, source: Source, *, target: Target, samples: list[Sample], workshop: Workshop
     ) -> None:
         self._workshop, self._source, self._target, self._samples = workshop, source, target, samples
-        self._bindings = bindings
+        self._scheme = scheme
         graph = workshop.runnable(source).graph
         steps, _ = after_a_selection(graph)
         self.judged_at = tensors_before(graph, steps, most=None) if steps else []
         self._right = {cut: self._run(workshop.runnable(source), cut) for cut in {bool(self.judged_at), False}}
         self.runs = 0
 
-    def outcome(self, kept: Container[str], at_outputs: bool = False) -> Outcome:
+    def outcome(self, choice: Choice, at_outputs: bool = False) -> Outcome:
         self.runs += 1
         model, cut = self._workshop.runnable(self._source), bool(self.judged_at) and not at_outputs
         if cut:
             self._cut(model)
-        to_half(model, self._target, kept, self._bindings and not cut)
-        emulate_half(model)
+        self._scheme.convert(model, self._target, replace(choice, bindings=False) if cut else choice)
+        self._scheme.emulate(model)
         try:
             results = self._run(model, cut=False)
         except RunFailure as failure:

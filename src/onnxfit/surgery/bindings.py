@@ -10,7 +10,6 @@ from onnxfit.errors import UsageError
 from onnxfit.files.encode import editable
 from onnxfit.graph import dtypes, edit
 from onnxfit.graph.dtypes import Array
-from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.table import Table
 from onnxfit.text import nearest_names
@@ -103,25 +102,6 @@ def rename(table: Table, names: Mapping[str, str]) -> None:
         graph.declared_outputs[index] = helper.make_value_info(
             names.get(declared.name, declared.name), declared.type, declared.doc_string
         )
-
-
-def restate_outputs(graph: Graph, only_proved: bool = False) -> None:
-    """After an input's shape changed, the outputs declare the sizes that follow. The graph has to be inferred.
-
-    With `only_proved`, a fixed length that inference cannot confirm becomes dynamic.
-    """
-    for index, value in enumerate(graph.outputs):
-        declared = graph.declared_outputs[index] = editable(graph.declared_outputs[index])
-        entries = declared.type.tensor_type.shape.dim
-        sizes = value.shape if value.shape is not None and value.rank == len(entries) else ["?"] * len(entries)
-        for axis, (entry, size) in enumerate(zip(entries, sizes)):
-            stand_in, is_fixed = f"{declared.name}_{axis}", entry.HasField("dim_value")
-            if isinstance(size, int):
-                entry.dim_value = size
-            elif str(size).isidentifier() and (is_fixed or entry.dim_param == stand_in):
-                entry.dim_param = str(size)
-            elif is_fixed and (only_proved or "?" not in str(size)):
-                entry.dim_param = stand_in if only_proved else str(size)
 
 
 def _along(numbers: tuple[float, ...], axis: int) -> Array:

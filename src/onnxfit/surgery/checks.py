@@ -11,12 +11,12 @@ from onnxfit.graph import dtypes, edit
 from onnxfit.graph.dim import Sym
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
+from onnxfit.passes.cuts import tensor_named
 from onnxfit.rewrite.table import Table
 from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.surgery.batch import BATCH
 from onnxfit.surgery.bindings import Feeding, channel_axis
-from onnxfit.surgery.cuts import tensor_named
 from onnxfit.verify import stand_ins
 from onnxfit.verify.baseline import ORIGINAL, Baseline, expect
 from onnxfit.verify.compare import compare_outputs, tolerance_for

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from onnxfit.api.backends import Subject
+from onnxfit.backends.subject import Subject
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.encode import describe, encode_model
 from onnxfit.files.write import publish, write_model

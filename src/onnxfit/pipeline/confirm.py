@@ -3,10 +3,10 @@
 from contextlib import suppress
 from pathlib import Path
 
-from onnxfit.api.results import Confirmation
 from onnxfit.errors import UsageError
 from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Unknown
+from onnxfit.pipeline.results import Confirmation
 from onnxfit.runtimes import tensorrt
 from onnxfit.targets.names import resolve_target
 from onnxfit.targets.releases import Target, releases

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from onnxfit.deploy.formats import document_in
+from onnxfit.documents import document_in
 from onnxfit.errors import ModelFileError
 from onnxfit.files.read import sha256_of
 

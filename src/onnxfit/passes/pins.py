@@ -1,19 +1,44 @@
-"""The shapes and values that the user pins a model's inputs to."""
+"""What the user fixes before a model is fitted: the shapes and values of its inputs, and which outputs it keeps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from onnxfit.api.options import ShapeLike, parse_shape
+from onnxfit.arguments import ShapeLike, parse_shape
 from onnxfit.errors import UsageError
 from onnxfit.files.encode import editable
 from onnxfit.graph import dtypes, edit
+from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Value
+from onnxfit.passes.cuts import Point, choose_outputs
+from onnxfit.passes.job import Job
 from onnxfit.rewrite.context import Context
-from onnxfit.runtimes.base import Feeds
 from onnxfit.text import nearest_names
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pins:
+    shapes: Mapping[str, ShapeLike] = field(default_factory=dict)
+    values: Mapping[str, Any] = field(default_factory=dict)
+    outputs: Sequence[str] = ()
+    drop_outputs: Sequence[str] = ()
+
+
+def pin(job: Job, pins: Pins) -> None:
+    graph = job.model.graph
+    edit.prune(graph)
+    pin_shapes(graph, pins.shapes)
+    job.context.pinned = pin_values(job.context, pins.values)
+    job.has_pinned_inputs = bool(pins.shapes or pins.values)
+    job.has_chosen_outputs = bool(pins.outputs or pins.drop_outputs)
+    job.infer()
+    if job.has_chosen_outputs:
+        choose_outputs(graph, [Point(name) for name in pins.outputs], [], pins.drop_outputs)
+        edit.prune(graph)
+        graph.inputs = [value for value in graph.inputs if value.uses]
 
 
 def input_named(graph: Graph, name: str) -> Value:
@@ -54,7 +79,7 @@ def pin_shapes(graph: Graph, shapes: Mapping[str, ShapeLike]) -> None:
                     entry.dim_value = named[entry.dim_param]
 
 
-def pin_values(context: Context, values: Mapping[str, Any]) -> Feeds:
+def pin_values(context: Context, values: Mapping[str, Any]) -> dict[str, Array]:
     """Inputs become constants, and leave the list of inputs."""
     graph, feeds = context.model.graph, {}
     for name, given in values.items():
@@ -67,6 +92,25 @@ def pin_values(context: Context, values: Mapping[str, Any]) -> Feeds:
         edit.redirect(value, context.constant(feeds[value.name], value.name))
         graph.inputs.remove(value)
     return feeds
+
+
+def restate_outputs(graph: Graph, only_proved: bool = False) -> None:
+    """After an input's shape changed, the outputs declare the sizes that follow. The graph has to be inferred.
+
+    With `only_proved`, a fixed length that inference cannot confirm becomes dynamic.
+    """
+    for index, value in enumerate(graph.outputs):
+        declared = graph.declared_outputs[index] = editable(graph.declared_outputs[index])
+        entries = declared.type.tensor_type.shape.dim
+        sizes = value.shape if value.shape is not None and value.rank == len(entries) else ["?"] * len(entries)
+        for axis, (entry, size) in enumerate(zip(entries, sizes)):
+            stand_in, is_fixed = f"{declared.name}_{axis}", entry.HasField("dim_value")
+            if isinstance(size, int):
+                entry.dim_value = size
+            elif str(size).isidentifier() and (is_fixed or entry.dim_param == stand_in):
+                entry.dim_param = str(size)
+            elif is_fixed and (only_proved or "?" not in str(size)):
+                entry.dim_param = stand_in if only_proved else str(size)
 
 
 def _array(name: str, given: Any, dtype: int, shape: list[int]) -> Any:

@@ -5,11 +5,15 @@ from dataclasses import dataclass, field
 from onnxfit.files.read import Source
 from onnxfit.graph.model import Model
 from onnxfit.graph.node import Node
-from onnxfit.precision import extremes, hazards, lengths
-from onnxfit.precision.convert import is_candidate, key_of, to_half
-from onnxfit.precision.emulate import emulate_half, has_half
-from onnxfit.precision.lengths import JudgedAxis
+from onnxfit.precision import extremes
+from onnxfit.precision.axes import JudgedAxis, judged_axes
+from onnxfit.precision.half import hazards, lengths
+from onnxfit.precision.half.convert import is_candidate, to_half
+from onnxfit.precision.half.emulate import emulate_half, has_half
+from onnxfit.precision.half.scheme import SCHEME
+from onnxfit.precision.nodes import key_of
 from onnxfit.precision.plan import KeptNode
+from onnxfit.precision.scheme import Choice
 from onnxfit.precision.trial import Trial
 from onnxfit.targets.releases import no_target
 from onnxfit.verify.samples import Sample
@@ -57,14 +61,15 @@ def try_switch(
             if is_candidate(node, no_target()) and key_of(node) not in spared
         ]
 
-    outcome = Trial(workshop, source, no_target(), samples, bindings=False).outcome(spared)
+    trial = Trial(SCHEME, source, target=no_target(), samples=samples, workshop=workshop)
+    outcome = trial.outcome(Choice(spared))
     return SwitchReport(
-        outcome.error <= tolerance,
-        outcome.error,
-        tolerance,
-        outcome.where,
-        origin,
-        halved(found),
-        halved(dict(lengths.find_hazards(model.graph, samples))),
-        lengths.judged_axes(model.graph, samples),
+        survives=outcome.error <= tolerance,
+        error=outcome.error,
+        tolerance=tolerance,
+        where=outcome.where,
+        samples=origin,
+        overflowing=halved(found),
+        growing=halved(dict(lengths.find_hazards(model.graph, samples))),
+        lengths=judged_axes(model.graph, samples),
     )

@@ -5,7 +5,7 @@ import math
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
-from onnxfit.precision.convert import MOVING
+from onnxfit.precision.nodes import MOVING
 from onnxfit.runtimes.base import Feeds
 from onnxfit.verify.tracing import axis_sizes, estimated_length
 

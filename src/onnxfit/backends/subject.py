@@ -3,19 +3,16 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from onnxfit.api import pins
-from onnxfit.api.engines import EngineFile, engine_path
-from onnxfit.api.given_files import (
-    open_protected,
-)
-from onnxfit.api.options import ShapeLike
+from onnxfit.arguments import ShapeLike
 from onnxfit.errors import UsageError
 from onnxfit.files.guard import Role, protect
-from onnxfit.files.read import ModelLike, Source
+from onnxfit.files.read import ModelLike, Source, open_protected
 from onnxfit.graph.model import Model
 from onnxfit.graph.value import Unknown
-from onnxfit.precision.builder_switch import run_in_half
+from onnxfit.passes import pins
+from onnxfit.precision.half.builder_switch import run_in_half
 from onnxfit.runtimes.base import Outputs, RunFailure, Runner
+from onnxfit.runtimes.engine_file import EngineFile, engine_path
 from onnxfit.runtimes.engine_runners import BuildingRunner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.runtimes.providers import PROVIDERS, ProviderRunner

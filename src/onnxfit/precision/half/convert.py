@@ -7,7 +7,6 @@ import numpy as np
 from onnx import ValueInfoProto
 
 from onnxfit.analysis.element_types import operand_groups, output_types
-from onnxfit.analysis.ranges import SELECTING
 from onnxfit.files.encode import editable
 from onnxfit.graph import edit
 from onnxfit.graph.dtypes import FLOAT, FLOAT16
@@ -17,18 +16,14 @@ from onnxfit.graph.tensor import Tensor
 from onnxfit.graph.value import Value
 from onnxfit.legality.element_types import accepts_type
 from onnxfit.ops.generate import RANDOM, fill_value
+from onnxfit.precision.nodes import key_of
+from onnxfit.rules.lower.ratios import MOVING
 from onnxfit.targets.releases import Target
 
-MOVING = (SELECTING - {"MaxPool", "ReduceMax", "ReduceMin"}) | {"Concat"}
 _NEVER = RANDOM | {"DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear", "Range"}
 _MEASURING = ("Shape", "Size")
 
 Copies = MutableMapping[Value, Value]  # Each value's twin in the other precision.
-
-
-def key_of(node: Node) -> str:
-    """Nodes need not have names, and the tensors that they make do."""
-    return next((value.name for value in node.outputs if value), "")
 
 
 def half_inputs(node: Node, target: Target) -> list[int]:

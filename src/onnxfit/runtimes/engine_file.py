@@ -7,7 +7,6 @@ from pathlib import Path
 
 from onnx import ValueInfoProto, helper
 
-from onnxfit.deploy.record import read_record, record_path
 from onnxfit.errors import UsageError
 from onnxfit.files import sniff
 from onnxfit.files.guard import Role, protect
@@ -17,6 +16,7 @@ from onnxfit.runtimes import tensorrt
 from onnxfit.runtimes.base import RunFailure
 from onnxfit.runtimes.cuda import Gpu
 from onnxfit.runtimes.engine import Buffer, Engine, Port
+from onnxfit.runtimes.engine_record import read_record, record_path
 from onnxfit.runtimes.engine_runners import EngineRunner
 
 _DOMAIN = "onnxfit.engine"

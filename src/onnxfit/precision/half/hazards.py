@@ -1,16 +1,16 @@
 """The nodes that are not safe in half precision, each with its reason."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from onnxfit.analysis.dependence import reads_data, sizing_inputs
+from onnxfit.analysis.dependence import sizing_inputs
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
 from onnxfit.ops.generate import fill_value
-from onnxfit.precision.convert import MOVING
 from onnxfit.precision.extremes import Extremes, delicate_input
+from onnxfit.precision.nodes import MOVING, Hazard, readers, walk
 
 LARGEST_HALF = 65504.0
 _SMALLEST_NORMAL = 2.0**-14
@@ -18,9 +18,6 @@ _HEADROOM = 4  # Other inputs will go further than the samples did.
 _COARSE = 256.0  # From here on, half's steps are a quarter of a pixel or more.
 _LAYERS = frozenset({"Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
 _ARITHMETIC = MOVING | {"Abs", "Add", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Pow", "Sqrt", "Sub", "Sum", "Where"}
-_SELECTING_BY_VALUE = ("Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique")
-
-Hazard = tuple[Node, str]
 
 
 def find_hazards(graph: Graph, extremes: Extremes) -> Iterator[Hazard]:
@@ -29,21 +26,6 @@ def find_hazards(graph: Graph, extremes: Extremes) -> Iterator[Hazard]:
     yield from _masks(graph)
     yield from _underflows(graph, extremes)
     yield from _coordinates(graph, extremes)
-
-
-def walk(starts: Iterable[Node], step: Callable[[Node], Iterable[Node | None]]) -> list[Node]:
-    found = list(dict.fromkeys(starts))
-    seen = set(found)
-    for node in found:
-        for other in step(node):
-            if other is not None and other not in seen:
-                seen.add(other)
-                found.append(other)
-    return found
-
-
-def _readers(node: Node) -> list[Node]:
-    return [reader for value in node.outputs for reader in value.consumers]
 
 
 def float_makers(node: Node) -> list[Node]:
@@ -61,13 +43,6 @@ def exact_arithmetic(graph: Graph) -> Iterator[Hazard]:
     for node in walk(ends, lambda node: (maker for maker in float_makers(node) if maker.op not in _LAYERS)):
         if node.op not in _LAYERS:
             yield node, "computes a size, an index or a whole number"
-
-
-def after_a_selection(graph: Graph) -> tuple[set[Node], list[Node]]:
-    """The steps whose outcome a rounding error can change outright, and all that follows them."""
-    steps = {n for n in graph.nodes if n.op in _SELECTING_BY_VALUE and reads_data(n.inputs[:1])}
-    steps |= {node for node in graph.nodes if reads_data(sizing_inputs(node))}
-    return steps, walk((node for node in graph.nodes if node in steps), _readers)
 
 
 def largest_constant(value: Value) -> float:
@@ -96,7 +71,7 @@ def _masks(graph: Graph) -> Iterator[Hazard]:
     for node in graph.walk():
         huge = max(map(largest_constant, node.inputs[: 1 if node.op == "Clip" else None]), default=0)
         if huge > LARGEST_HALF:
-            for reached in walk([node], lambda n: _readers(n) if n.op in _ARITHMETIC else ()):
+            for reached in walk([node], lambda n: readers(n) if n.op in _ARITHMETIC else ()):
                 if reached is node or reached.op not in _LAYERS:
                     yield reached, f"a constant of {huge:.3g} reaches it"
 
@@ -113,9 +88,9 @@ def _underflows(graph: Graph, extremes: Extremes) -> Iterator[Hazard]:
                 yield reached, f"'{delicate.name}' gets as small as {least:.3g} before a division, root or logarithm"
         if _is_square(node):
             chain = walk(
-                [node], lambda n: (r for r in _readers(n) if r.op in ("Add", "Max", "Clip", "ReduceMean", "ReduceSum"))
+                [node], lambda n: (r for r in readers(n) if r.op in ("Add", "Max", "Clip", "ReduceMean", "ReduceSum"))
             )
-            roots = [reader for link in chain for reader in _readers(link) if delicate_input(reader) in link.outputs]
+            roots = [reader for link in chain for reader in readers(link) if delicate_input(reader) in link.outputs]
             if roots and len(chain) < 8:
                 for reached in [*chain, *(n for root in roots for n in _through_roots(root))]:
                     yield reached, "a sum of squares overflows on loud inputs and underflows on quiet ones"
@@ -133,8 +108,8 @@ def _through_roots(node: Node) -> list[Node]:
     def step(link: Node) -> list[Node]:
         if link is not node and link.op in ("Div", "Log"):
             return []
-        passes_on = [r for r in _readers(link) if delicate_input(r) in link.outputs or r.op in ("Expand", "Unsqueeze")]
-        return _readers(link) if link.op == "Reciprocal" else passes_on
+        passes_on = [r for r in readers(link) if delicate_input(r) in link.outputs or r.op in ("Expand", "Unsqueeze")]
+        return readers(link) if link.op == "Reciprocal" else passes_on
 
     return walk([node], step)
 

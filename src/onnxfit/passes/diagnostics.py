@@ -1,16 +1,16 @@
 """From the driver's observations to findings that teach."""
 
 import re
+from dataclasses import dataclass, field
 
 from onnx import NodeProto
 
 from onnxfit.analysis.cuts import tensors_before
 from onnxfit.analysis.dependence import reads_data
-from onnxfit.api.job import Job
-from onnxfit.api.results import Diagnostic
 from onnxfit.files.texts import metadata_of
 from onnxfit.graph.node import node_label
 from onnxfit.legality.mismatch import Aspect
+from onnxfit.passes.job import Job
 from onnxfit.rewrite.journal import Observation
 from onnxfit.rewrite.rule import Finding, Severity
 from onnxfit.targets.limits import Limit, limits
@@ -19,6 +19,36 @@ from onnxfit.text import as_option
 
 _DATA_DEPENDENT = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
 _FRAMES = (re.compile(r'File "([^"]+)", line (\d+)'), re.compile(r"^(\S+\.py)\((\d+)\)", re.MULTILINE))
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One finding. `fixed` says whether `fix` takes care of it."""
+
+    rule: str
+    severity: Severity
+    message: str
+    fixed: bool
+    node: str | None = None
+    op_type: str | None = None
+    source: str | None = None  # The module or line that the exporter recorded.
+    silent: bool = False  # The model loads and computes something else.
+    affected_releases: list[str] = field(default_factory=list)
+    accepted_by: list[str] = field(default_factory=list)
+    evidence: str | None = None  # run, source, docs or inferred
+    advice: str = ""
+
+    @property
+    def is_obstacle(self) -> bool:
+        return self.severity is Severity.ERROR and not self.fixed
+
+
+def grouped(findings: list[Diagnostic]) -> list[list[Diagnostic]]:
+    """The nodes with one finding together, and the gravest first."""
+    groups: dict[tuple[object, ...], list[Diagnostic]] = {}
+    for f in findings:
+        groups.setdefault((f.fixed, f.severity, f.rule, f.op_type, f.message), []).append(f)
+    return sorted(groups.values(), key=lambda g: (list(Severity).index(g[0].severity), g[0].fixed))
 
 
 def merge(job: Job, found: list[Observation], remaining: list[Observation]) -> list[Diagnostic]:
@@ -62,7 +92,7 @@ def diagnostic(job: Job, seen: Observation, fixed: bool) -> Diagnostic:
     on_tensorrt = limit is not None and target.is_tensorrt
     return Diagnostic(
         rule=seen.rule.name,
-        severity=finding.severity.value,
+        severity=finding.severity,
         message=message,
         fixed=fixed,
         node=None if origin is None else node_label(origin),

@@ -5,19 +5,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element
 
-from onnxfit.api.backends import Subject
-from onnxfit.api.inspecting import operator_counts
-from onnxfit.api.job import Job, has_error
-from onnxfit.api.layers import compare_layers, plot_of
-from onnxfit.api.options import Options
-from onnxfit.api.results import Diagnostic, grouped
+from onnxfit.backends.layers import compare_layers, plot_of
+from onnxfit.backends.subject import Subject
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
+from onnxfit.files.facts import operator_counts
 from onnxfit.files.read import Source
 from onnxfit.graph.node import Graph, Node, node_label
+from onnxfit.passes.diagnostics import Diagnostic, grouped
+from onnxfit.pipeline.check import obstacles_by_release
+from onnxfit.pipeline.options import FitOptions
+from onnxfit.pipeline.state import Fitting
 from onnxfit.report.drawing import neighbourhood
-from onnxfit.rewrite.rule import Severity
-from onnxfit.targets.releases import no_target, onnxruntime, releases
 from onnxfit.verify.metrics import Tolerance
 from onnxfit.verify.samples import Sample
 from onnxfit.verify.stand_ins import infer_all
@@ -28,14 +27,26 @@ Key = tuple[str | None, str | None]  # A node's operator and label.
 
 
 @dataclass
-class Exhibits:
+class Figures:
     drawings: dict[Key, dict[str, Element]] = field(default_factory=dict)  # By caption.
     operators: dict[str, dict[str, int]] = field(default_factory=dict)  # By column.
     obstacles: dict[str, dict[str, Counter[str]]] = field(default_factory=dict)  # By column and release.
     plot: bytes | None = None
 
-    def draw(self, job: Job, findings: list[Diagnostic]) -> None:
-        """Call it when the job has rewritten what it can."""
+    def of_fit(self, state: Fitting, findings: list[Diagnostic]) -> None:
+        """An observer of `fit`."""
+        options = state.options
+        options.progress("drawing the report")
+        self.draw(state, findings)
+        self.describe("Original", state.job.source, options)
+        if state.fitted:
+            self.describe("Result", state.fitted, FitOptions(plugins=options.plugins))
+            if state.baseline and state.samples:
+                self.trace(state.baseline.repaired, state.fitted, state.samples[0], half=bool(state.precision))
+
+    def draw(self, state: Fitting, findings: list[Diagnostic]) -> None:
+        """An observer that draws the nodes behind the findings, before and after they were rewritten."""
+        job = state.job
         firsts = [group[0] for group in grouped(findings) if group[0].node]
         wanted = [finding for finding in firsts if (finding.op_type, finding.node) not in self.drawings]
         if not wanted or len(self.drawings) >= MOST_DRAWN:
@@ -51,11 +62,11 @@ class Exhibits:
                     shown |= {"After": neighbourhood(new[key], "good")} if key in new else _gap(before[0], new)
                 self.drawings[key] = shown
 
-    def describe(self, column: str, source: Source, options: Options | None = None) -> None:
+    def describe(self, column: str, source: Source, options: FitOptions | None = None) -> None:
         """With `options`, also the obstacles on each release."""
         self.operators[column] = operator_counts(source)
         if options is not None:
-            self.obstacles[column] = _obstacles(source, options)
+            self.obstacles[column] = obstacles_by_release(source, options)
 
     def trace(self, before: Source, after: Source, sample: Sample, half: bool) -> None:
         tolerance = Tolerance(1e-2, 1e-2) if half else Tolerance(1e-4, 1e-3)
@@ -82,16 +93,3 @@ def _gap(gone: Node, new: dict[Key, list[Node]]) -> dict[str, Element]:
             return {"After: the node is gone, and this is what it led to": neighbourhood(found[-1:], "plain")}
         readers += [r for value in node.outputs for r in value.consumers if r not in readers and len(readers) < 200]
     return {}
-
-
-def _obstacles(source: Source, options: Options) -> dict[str, Counter[str]]:
-    """One repaired graph serves all releases, since diagnosis changes nothing."""
-    job = Job(source, no_target(), options)
-    faults, opset = job.repair(), job.context.opset
-    invalid = [seen for seen in (*job.driver.journal.repaired, *faults) if seen.finding.severity is Severity.ERROR]
-    table = {}
-    for target in (*releases().values(), onnxruntime()):
-        job.target, job.context.target, job.context.opset = target, target, opset
-        found = invalid + [seen for seen in ([] if has_error(faults) else job.obstacles()) if has_error([seen])]
-        table[target.name] = Counter(seen.node.op_type if seen.node else seen.rule.name for seen in found)
-    return table

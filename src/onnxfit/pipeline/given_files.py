@@ -2,22 +2,17 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TypeAlias
 
-from onnxfit.api.options import PathLike, RulesLike
+from onnxfit.arguments import PathLike
 from onnxfit.files.guard import Role, protect
-from onnxfit.files.read import ModelLike, Source, open_model
 from onnxfit.rewrite.user_rules import UserRule, load_rules
 from onnxfit.verify.images import image_files
 from onnxfit.verify.user_inputs import InputsLike, each_input
 
-
-def open_protected(model: ModelLike | Source) -> Source:
-    source = open_model(model)
-    protect(Role.MODEL, source.path)
-    protect(Role.EXTERNAL_DATA, *source.side_files)
-    return source
+RulesLike: TypeAlias = UserRule | PathLike | Iterable[UserRule | PathLike]
 
 
 def load_protected_rules(rules: RulesLike) -> tuple[UserRule, ...]:

@@ -1,45 +1,18 @@
-"""What is safe in half precision on short inputs only, and the lengths that a verdict rests on."""
+"""What is safe in half precision on short inputs only."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
-from onnxfit.analysis.infer import is_placeholder
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
-from onnxfit.precision.growth import degree_along, degree_of_terms, find_growth, has_weights
-from onnxfit.precision.hazards import Hazard, float_makers, walk
+from onnxfit.precision.half.growth import degree_along, degree_of_terms, find_growth, has_weights
+from onnxfit.precision.half.hazards import float_makers
+from onnxfit.precision.nodes import Hazard, walk
 from onnxfit.verify.samples import Sample
 
 _PERIODIC = ("Cos", "Mod", "Sin", "Tan")
 _REDUCING = ("ReduceLogSum", "ReduceLogSumExp", "ReduceMean", "ReduceProd")
 _SPATIAL = ("GlobalAveragePool", "GlobalLpPool", "GroupNormalization", "InstanceNormalization")
-
-
-@dataclass(frozen=True)
-class JudgedAxis:
-    """A dynamic axis of an input, and the lengths that it had in the emulation."""
-
-    input: str
-    axis: int
-    name: str  # Empty if the model gives it none.
-    shortest: int
-    longest: int
-
-
-def judged_axes(graph: Graph, samples: list[Sample]) -> list[JudgedAxis]:
-    found = []
-    for value in graph.inputs:
-        shapes = [sample.feeds[value.name].shape for sample in samples if value.name in sample.feeds]
-        for axis, lengths in enumerate(zip(*shapes)):
-            if value.shape is None or not isinstance(value.shape[axis], int):
-                found.append(JudgedAxis(value.name, axis, _axis_name(value, axis), min(lengths), max(lengths)))
-    return found
-
-
-def _axis_name(value: Value, axis: int) -> str:
-    name = value.declared.type.tensor_type.shape.dim[axis].dim_param if value.declared and value.shape else ""
-    return "" if is_placeholder(name) else name
 
 
 def find_hazards(graph: Graph, samples: list[Sample]) -> list[Hazard]:

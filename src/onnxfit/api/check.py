@@ -1,0 +1,56 @@
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from onnxfit.api import pages
+from onnxfit.arguments import PathLike, ShapeLike, names
+from onnxfit.files.atomic import write_atomically
+from onnxfit.files.guard import Role, guarded, reserve
+from onnxfit.files.read import ModelLike, open_protected
+from onnxfit.pipeline.check import check_targets
+from onnxfit.pipeline.given_files import RulesLike
+from onnxfit.pipeline.options import FitOptions
+from onnxfit.pipeline.results import CheckResult
+from onnxfit.progress import Progress, quiet
+from onnxfit.report.figures import Figures
+from onnxfit.targets.names import resolve_target
+from onnxfit.verify.images import Preparation
+from onnxfit.verify.user_inputs import InputsLike
+
+
+@guarded
+def check(
+    model: ModelLike,
+    target: str | Iterable[str] = (),
+    *,
+    input_shapes: Mapping[str, ShapeLike] | None = None,
+    set_inputs: Mapping[str, Any] | None = None,
+    outputs: Iterable[str] = (),
+    drop_outputs: Iterable[str] = (),
+    inputs: InputsLike | None = None,
+    images: Preparation | None = None,
+    opset: int | None = None,
+    skip: Iterable[str] = (),
+    apply: Iterable[str] = (),
+    rules: RulesLike = (),
+    plugins: Iterable[str] = (),
+    confirm: bool = False,
+    consumer: str | None = None,
+    fp16: bool = False,
+    report: PathLike | None = None,
+    progress: Progress = quiet,
+) -> CheckResult:
+    """Find what stands between a model and one or more targets, and whether `fix` can remove it.
+
+    With no target, every release is reported on, and `ok` says only whether the model is valid.
+    With `fp16`, the model also has to survive a builder's FP16 switch, and with `consumer` to suit that program.
+    """
+    options = FitOptions.of(locals(), fp16=False)
+    asked, source, figures = [resolve_target(name) for name in names(target)], open_protected(model), Figures()
+    reserve(Role.REPORT, report)
+    observer = None if report is None else figures.draw
+    result = check_targets(source, asked, options, consumer=consumer, fp16_switch=fp16, observer=observer)
+    if report is not None:
+        figures.describe("The model", source, options if asked else None)
+        write_atomically(Path(report), pages.check_page(result, figures, bool(asked)))
+    return result

@@ -1,0 +1,62 @@
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from onnxfit.api import pages
+from onnxfit.arguments import PathLike, ShapeLike, names, optional_path
+from onnxfit.files.atomic import write_atomically
+from onnxfit.files.guard import Role, guarded, reserve
+from onnxfit.files.read import ModelLike, open_protected
+from onnxfit.pipeline.fit import fit
+from onnxfit.pipeline.given_files import RulesLike
+from onnxfit.pipeline.options import FitOptions
+from onnxfit.pipeline.results import FixResult
+from onnxfit.progress import Progress, quiet
+from onnxfit.report.figures import Figures
+from onnxfit.targets.names import resolve_targets
+from onnxfit.verify.images import Preparation
+from onnxfit.verify.user_inputs import InputsLike
+
+
+@guarded
+def fix(
+    model: ModelLike,
+    target: str | Iterable[str],
+    output: PathLike | None = None,
+    *,
+    input_shapes: Mapping[str, ShapeLike] | None = None,
+    set_inputs: Mapping[str, Any] | None = None,
+    outputs: Iterable[str] = (),
+    drop_outputs: Iterable[str] = (),
+    inputs: InputsLike | None = None,
+    images: Preparation | None = None,
+    opset: int | None = None,
+    skip: Iterable[str] = (),
+    apply: Iterable[str] = (),
+    rules: RulesLike = (),
+    plugins: Iterable[str] = (),
+    confirm: bool = False,
+    fp16: bool = False,
+    fp16_io: bool = False,
+    keep_fp32: Iterable[str] = (),
+    tolerance: float | None = None,
+    plan: PathLike | None = None,
+    save_plan: PathLike | None = None,
+    verify: bool = True,
+    strict: bool = False,
+    report: PathLike | None = None,
+    progress: Progress = quiet,
+) -> FixResult:
+    """Make a model fit a target, check its outputs against the original's, and write it to `output` if given.
+
+    With several targets, the one model fits them all.
+    A model that does not fit is not an exception: the result's `ok` is false, and nothing is written.
+    """
+    options, source, figures = FitOptions.of(locals()), open_protected(model), Figures()
+    reserve(Role.MODEL, output)
+    reserve(Role.REPORT, report)
+    observer = None if report is None else figures.of_fit
+    result = fit(source, resolve_targets(names(target)), options, output=optional_path(output), observer=observer)
+    if report is not None:
+        write_atomically(Path(report), pages.fix_page(result, figures))
+    return result

@@ -1,0 +1,1 @@
+"""A model or an engine on a runtime, and two of those compared."""

@@ -1,0 +1,49 @@
+"""Rewrites each node into forms that the target accepts. With no target, only into the result's opset."""
+
+from onnxfit.passes.diagnose import remaining_obstacles
+from onnxfit.passes.job import Job
+from onnxfit.passes.pins import restate_outputs
+from onnxfit.passes.simplify import simplify
+from onnxfit.passes.spell import declare
+from onnxfit.rewrite.journal import Observation
+from onnxfit.rewrite.rule import Stage
+
+_FUSIONS = (("fuse-layer-norm", "LayerNormalization", 17), ("fuse-gelu", "Gelu", 20))
+
+
+def lower(job: Job) -> None:
+    driver, stages = job.driver, (Stage.USER, Stage.SIMPLIFY, Stage.LOWER)
+    only_converts = not job.has_target and job.context.opset != job.model.opset
+    if job.has_target:
+        _raise_opset_for_fusions(job)
+        driver.repair_model(Stage.LOWER)
+        driver.run(*stages)
+    elif only_converts:
+        driver.run(*stages, only=lambda node: node.proto is None or job.is_foreign(node))
+    rewrites = len(job.journal.applied)
+    driver.repair_model(Stage.GROWTH)
+    if len(job.journal.applied) > rewrites or only_converts:
+        driver.run(*((Stage.SIMPLIFY, Stage.LOWER) if job.has_target else (Stage.SIMPLIFY,)))
+    if job.has_pinned_inputs:
+        restate_outputs(job.model.graph)
+
+
+def convert_opset(job: Job) -> list[Observation]:
+    """Move a repaired model with no target to the opset that its job asks for. Returns what cannot follow."""
+    job.choose_opset()
+    simplify(job)
+    lower(job)
+    declare(job)
+    return remaining_obstacles(job)
+
+
+def _raise_opset_for_fusions(job: Job) -> None:
+    """TensorRT runs these as one layer, and more accurately in half precision, which is worth a newer opset."""
+    context, target = job.context, job.target
+    if not target.is_tensorrt or job.asked_opset:
+        return
+    for rule, op_type, opset in _FUSIONS:
+        if context.opset < opset <= target.opset and op_type in target.operators:
+            before, context.opset = context.opset, opset
+            if not job.driver.would_simplify(rule):
+                context.opset = before

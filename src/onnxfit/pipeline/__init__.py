@@ -1,0 +1,1 @@
+"""`FitOptions` in, a result out. `fit.py` has the one order of steps."""

@@ -1,0 +1,122 @@
+"""The one order of steps. `check` runs `REPAIR` and `REWRITE` too, so it cannot disagree with what `fit` does."""
+
+import platform
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy
+import onnx
+
+from onnxfit.arguments import PathLike
+from onnxfit.files.atomic import staging_folder, write_atomically
+from onnxfit.files.facts import facts_of
+from onnxfit.files.read import Source
+from onnxfit.files.write import Written, publish
+from onnxfit.passes.lower import lower
+from onnxfit.passes.simplify import simplify
+from onnxfit.passes.spell import declare, spell
+from onnxfit.pipeline import steps
+from onnxfit.pipeline.confirm import library_for
+from onnxfit.pipeline.options import FitOptions
+from onnxfit.pipeline.precision import convert_precision
+from onnxfit.pipeline.results import FixResult
+from onnxfit.pipeline.state import Fitting, Observer
+from onnxfit.runtimes import ort
+from onnxfit.targets.names import Resolved
+from onnxfit.targets.releases import no_target
+from onnxfit.verify.baseline import Oracle
+from onnxfit.version import VERSION
+
+REPAIR = (
+    steps.repair_structure,
+    steps.pin,
+    steps.read_samples,
+    steps.repair_validity,
+)
+REWRITE = (
+    steps.list_obstacles,
+    steps.rewrite(simplify),
+    steps.rewrite(lower),
+    steps.rewrite(spell),
+    steps.rewrite(declare),
+    steps.list_what_remains,
+)
+FIT = (
+    *REPAIR,
+    steps.keep_baseline,
+    *REWRITE,
+    steps.validate,
+    steps.verify,
+    convert_precision,
+    steps.confirm,
+)
+
+
+def fit(
+    source: Source,
+    resolved: Resolved,
+    options: FitOptions,
+    *,
+    output: Path | None = None,
+    oracle: Oracle | None = None,
+    observer: Observer | None = None,
+) -> FixResult:
+    """Run the steps, and write the model to `output` if none of them objects."""
+    result = new_result(source, resolved, options.verify)
+    if options.confirm:
+        library_for(resolved.target)  # Its absence is reported before the work.
+    with ThreadPoolExecutor(1) as pool, staging_folder(output) as folder:
+        digest = pool.submit(source.sha256)  # Hashing releases the interpreter, so it overlaps with the rules.
+        staged = folder / (output.name if output else "model.onnx")
+        state = Fitting(options.job(source, resolved.target), options, oracle, staged).run(FIT)
+        result.before = replace(result.before, sha256=digest.result())
+        _record(state, result)
+        if observer:
+            observer(state, result.findings)
+        if state.fitted:
+            written = state.written()
+            source.require_unchanged()
+            if state.ok:
+                save_plan(result, options.save_plan)
+                deliver(result, state.fitted, written, output)
+    return result
+
+
+def new_result(source: Source, resolved: Resolved, verifies: bool) -> FixResult:
+    versions = {"onnxfit": VERSION, "onnx": onnx.__version__, "numpy": numpy.__version__}
+    versions |= {"python": platform.python_version()} | ({"onnxruntime": ort.library().__version__} if verifies else {})
+    target = None if resolved.target is no_target() else resolved.target
+    return FixResult(
+        ok=False,
+        target=target.name if target else None,
+        title=target.title if target else None,
+        note=resolved.note,
+        before=facts_of(source),
+        versions=versions,
+    )
+
+
+def save_plan(result: FixResult, path: PathLike | None) -> None:
+    if path is not None and result._plan:
+        write_atomically(Path(path), result._plan.to_bytes())
+
+
+def deliver(result: FixResult, model: Source, staged: Written, output: Path | None) -> None:
+    result.after, result._source = replace(facts_of(model, staged.sha256), bytes=staged.nbytes), model
+    if output:
+        written = publish(staged, output)
+        external_data = [written.side_file] if written.side_file else []
+        result.after = replace(result.after, path=written.path, side_files=external_data)
+
+
+def _record(state: Fitting, result: FixResult) -> None:
+    journal = state.job.journal
+    result.ok, result.findings, result.cut_at = state.ok, state.findings(), state.cut_at
+    result.verification, result.confirmation = state.verification, state.confirmation
+    result.half, result._plan = state.precision, state.plan
+    result.rewrites = dict(Counter(rule.name for rule, _ in journal.applied).most_common())
+    result.assumptions = list(journal.assumptions)
+    result.remarks = list(dict.fromkeys(text for _, text in journal.remarks))
+    result.remarks += [f"input '{name}' is now a constant" for name in state.job.context.pinned]

@@ -1,0 +1,85 @@
+"""The step that lowers the precision of a fitted model, and the check of a builder's FP16 switch."""
+
+from onnxfit.errors import UsageError
+from onnxfit.files.atomic import staging_folder
+from onnxfit.files.read import Source
+from onnxfit.passes import diagnose
+from onnxfit.passes.job import Job, has_error
+from onnxfit.passes.repair import repair
+from onnxfit.passes.spell import spell
+from onnxfit.pipeline.state import Fitting
+from onnxfit.precision.half.builder_switch import SwitchReport, try_switch
+from onnxfit.precision.half.scheme import SCHEME
+from onnxfit.precision.planner import Planner, PrecisionReport
+from onnxfit.precision.scheme import DEFAULT_TOLERANCE, Scheme
+from onnxfit.rewrite.rule import RULES
+from onnxfit.verify.baseline import Baseline, expect
+from onnxfit.verify.samples import Kind, Sample
+from onnxfit.verify.status import NOT_ASKED, Status, is_acceptable
+from onnxfit.verify.workshop import Workshop
+
+
+def convert_precision(state: Fitting) -> None:
+    options, request, fitted = state.options, state.options.precision, state.fitted
+    if request is None or fitted is None:
+        return
+    planner, samples = Planner(fitted, state.job.target, request, options.progress), []
+    report = state.precision = PrecisionReport(
+        status=Status.SKIPPED,
+        tolerance=request.tolerance,
+        samples="the plan" if request.plan else _origin(state),
+        reason="" if options.verify else NOT_ASKED,
+        scheme=request.scheme.name,
+    )
+    if options.verify or request.plan is None:
+        with staging_folder(None) as folder:
+            workshop = Workshop(folder, fitted)
+            # An export's example has the size that its user means, and coordinates grow with that.
+            given = state.given or (state.oracle.samples[:2] if state.oracle else [])
+            samples = _samples(workshop, fitted, given, request.scheme)
+            if request.plan is None:
+                planner.calibrate(workshop, samples)
+            if options.verify:
+                planner.judge(workshop, samples, report)
+    state.fitted, state.plan = planner.convert(samples, report), planner.plan
+    state.is_rejected = not is_acceptable(report.status, options.strict)
+    _respell(state, state.fitted)
+
+
+def check_switch(state: Fitting) -> SwitchReport:
+    source = state.job.snapshot()
+    with staging_folder(None) as folder:
+        workshop = Workshop(folder, source)
+        samples = _samples(workshop, source, state.given, SCHEME)
+        return try_switch(workshop, source, samples, _origin(state), DEFAULT_TOLERANCE)
+
+
+def _respell(state: Fitting, converted: Source) -> None:
+    """The new types may raise new obstacles on the target."""
+    options, first = state.options, state.job
+    skip = options.skip & RULES.keys()
+    job = Job(converted, first.target, opset=first.context.opset, skip=skip, plugins=options.plugins)
+    if not has_error(found := repair(job)):
+        spell(job)
+    found += diagnose.obstacles(job)
+    spelled = job.snapshot()
+    found += diagnose.validate(job, spelled)
+    state.late_obstacles = [seen for seen in found if has_error([seen])]
+    if job.journal.applied:
+        state.fitted = spelled
+
+
+def _samples(workshop: Workshop, source: Source, given: list[Sample], scheme: Scheme) -> list[Sample]:
+    """The user's and silence; or generated ones. Noise beside real inputs would only widen the ranges falsely."""
+    expectations, obstacle = expect(workshop, Baseline(None, source, False, given, {}))
+    if not expectations.found:
+        raise UsageError(f"{scheme.name} precision needs the ranges of a run, and {obstacle}")
+    samples = [found.sample for found in expectations.found.values()]
+    return [sample for sample in samples if not (given and sample.kind is Kind.SECOND_SIZE)]
+
+
+def _origin(state: Fitting) -> str:
+    if not state.given:
+        return "generated inputs, which say little about real ones; give --inputs"
+    from_images = any(sample.is_image for sample in state.given)
+    return f"{len(state.given)} given {f'images ({state.options.images})' if from_images else 'inputs'} and all zeros"

@@ -1,0 +1,76 @@
+"""What the steps hand on to each other."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self, TypeAlias
+
+from onnxfit.files.read import Source
+from onnxfit.files.write import Written, write_model
+from onnxfit.passes import diagnostics
+from onnxfit.passes.diagnostics import Diagnostic
+from onnxfit.passes.job import Job, has_error
+from onnxfit.pipeline.options import FitOptions
+from onnxfit.pipeline.results import Confirmation
+from onnxfit.precision.plan import Plan
+from onnxfit.precision.planner import PrecisionReport
+from onnxfit.rewrite.journal import Observation
+from onnxfit.targets.releases import Target
+from onnxfit.verify.baseline import Baseline, Oracle
+from onnxfit.verify.samples import Sample
+from onnxfit.verify.status import Status
+from onnxfit.verify.verifier import Verification
+
+
+@dataclass
+class Fitting:
+    job: Job
+    options: FitOptions
+    oracle: Oracle | None = None
+    staged: Path | None = None  # Where the result is written, to be verified and then moved into place.
+
+    given: list[Sample] = field(default_factory=list)  # The user's inputs.
+    repaired: list[Observation] = field(default_factory=list)  # The faults of validity that are gone.
+    obstacles: list[Observation] = field(default_factory=list)  # Those of the repaired model, before any rewrite.
+    remaining: list[Observation] = field(default_factory=list)
+    cut_at: list[str] = field(default_factory=list)
+    baseline: Baseline | None = None
+    fitted: Source | None = None
+    verification: Verification = field(default_factory=lambda: Verification(Status.SKIPPED))
+    samples: list[Sample] = field(default_factory=list)  # Those that the original accepted.
+    precision: PrecisionReport | None = None
+    plan: Plan | None = None
+    late_obstacles: list[Observation] = field(default_factory=list)  # Those that the lower precision raised.
+    confirmation: Confirmation | None = None
+    is_rejected: bool = False  # By a run or a builder, although no obstacle is known.
+    _written: tuple[Source, Written] | None = None
+
+    @classmethod
+    def of(cls, source: Source, target: Target, options: FitOptions) -> Self:
+        return cls(options.job(source, target), options)
+
+    @property
+    def ok(self) -> bool:
+        return not (self.is_rejected or self.late_obstacles or has_error(self.remaining))
+
+    def run(self, steps: "Iterable[Step]") -> Self:
+        """Up to the first step after which the model cannot be delivered."""
+        for step in steps:
+            if self.ok:
+                step(self)
+        return self
+
+    def written(self) -> Written:
+        """The file of `fitted`. The one that is verified is the very one that is delivered."""
+        assert self.fitted and self.staged
+        if self._written is None or self._written[0] is not self.fitted:
+            self._written = self.fitted, write_model(self.fitted.skeleton, self.fitted.vault, self.staged)
+        return self._written[1]
+
+    def findings(self) -> list[Diagnostic]:
+        late = [diagnostics.diagnostic(self.job, seen, fixed=False) for seen in self.late_obstacles]
+        return diagnostics.merge(self.job, self.repaired + self.obstacles, self.remaining) + late
+
+
+Step: TypeAlias = Callable[[Fitting], None]
+Observer: TypeAlias = Callable[[Fitting, list[Diagnostic]], None]  # Called while the graphs and files still exist.

@@ -1,0 +1,83 @@
+"""Each step reads its options, calls a pass or a check, and leaves the outcome in the `Fitting`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from onnxfit.passes import diagnose, diagnostics, pins, repair
+from onnxfit.passes.job import Job
+from onnxfit.pipeline.confirm import confirm as build_for_real
+from onnxfit.pipeline.state import Fitting, Step
+from onnxfit.verify import verifier
+from onnxfit.verify.job_baseline import baseline_of
+from onnxfit.verify.status import NOT_ASKED, Status, is_acceptable
+from onnxfit.verify.user_inputs import load_samples
+from onnxfit.verify.verifier import Verification
+
+
+def rewrite(apply: Callable[[Job], None]) -> Step:
+    """A pass that needs no options, as a step."""
+    return lambda state: apply(state.job)
+
+
+def repair_structure(state: Fitting) -> None:
+    state.options.progress("repairing")
+    state.remaining += repair.repair_structure(state.job)
+    state.repaired = list(state.job.journal.repaired)
+
+
+def pin(state: Fitting) -> None:
+    pins.pin(state.job, state.options.pins)
+
+
+def read_samples(state: Fitting) -> None:
+    """Before validity is repaired, since they may show that two axes of one name differ."""
+    job, inputs = state.job, state.job.model.graph.inputs
+    gone = frozenset(declared.name for declared in job.source.skeleton.graph.input) - {x.name for x in inputs}
+    state.given = load_samples(state.options.inputs, inputs, gone, state.options.images)
+    job.context.given = [sample.feeds for sample in state.given]
+    job.context.seen_shapes = [{name: array.shape for name, array in feeds.items()} for feeds in job.context.given]
+
+
+def repair_validity(state: Fitting) -> None:
+    state.remaining += repair.repair_validity(state.job)
+    state.repaired = list(state.job.journal.repaired)
+
+
+def keep_baseline(state: Fitting) -> None:
+    if state.options.verify:
+        state.baseline = baseline_of(state.job, state.given, state.oracle)
+
+
+def list_obstacles(state: Fitting) -> None:
+    state.options.progress("rewriting")
+    state.obstacles = diagnose.obstacles(state.job)
+
+
+def list_what_remains(state: Fitting) -> None:
+    state.remaining += diagnose.remaining_obstacles(state.job)
+    state.cut_at = diagnostics.cut_points(state.job, state.remaining)
+
+
+def validate(state: Fitting) -> None:
+    snapshot = state.job.snapshot()
+    state.remaining += diagnose.validate(state.job, snapshot)
+    state.fitted = snapshot if state.ok else None
+
+
+def verify(state: Fitting) -> None:
+    assert state.fitted
+    state.options.progress("writing")
+    state.verification = Verification(Status.SKIPPED, NOT_ASKED)
+    if state.baseline:
+        result = replace(state.fitted, path=state.written().path)
+        state.options.progress("verifying")
+        state.verification, state.samples = verifier.verify(state.baseline, result, state.job.journal)
+    state.is_rejected = not is_acceptable(state.verification.status, state.options.strict)
+
+
+def confirm(state: Fitting) -> None:
+    if state.options.confirm:
+        state.options.progress("building with TensorRT")
+        samples, job = state.given or state.samples, state.job
+        state.confirmation = build_for_real(state.written().path, job.model.graph, samples, job.target)
+        state.is_rejected = state.confirmation.is_target and not state.confirmation.built

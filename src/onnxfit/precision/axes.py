@@ -1,0 +1,34 @@
+"""The lengths that a verdict on a precision rests on."""
+
+from dataclasses import dataclass
+
+from onnxfit.analysis.infer import is_placeholder
+from onnxfit.graph.node import Graph
+from onnxfit.graph.value import Value
+from onnxfit.verify.samples import Sample
+
+
+@dataclass(frozen=True)
+class JudgedAxis:
+    """A dynamic axis of an input, and the lengths that it had in the emulation."""
+
+    input: str
+    axis: int
+    name: str  # Empty if the model gives it none.
+    shortest: int
+    longest: int
+
+
+def judged_axes(graph: Graph, samples: list[Sample]) -> list[JudgedAxis]:
+    found = []
+    for value in graph.inputs:
+        shapes = [sample.feeds[value.name].shape for sample in samples if value.name in sample.feeds]
+        for axis, lengths in enumerate(zip(*shapes)):
+            if value.shape is None or not isinstance(value.shape[axis], int):
+                found.append(JudgedAxis(value.name, axis, _axis_name(value, axis), min(lengths), max(lengths)))
+    return found
+
+
+def _axis_name(value: Value, axis: int) -> str:
+    name = value.declared.type.tensor_type.shape.dim[axis].dim_param if value.declared and value.shape else ""
+    return "" if is_placeholder(name) else name

@@ -1,0 +1,1 @@
+"""Half precision: conversion, emulation, and finding what has to stay in float32."""
