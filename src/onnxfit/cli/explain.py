@@ -8,6 +8,7 @@ import onnxfit
 from onnxfit.cli.findings import show_entry
 from onnxfit.cli.options import output_options
 from onnxfit.cli.terminal import print_json, say
+from onnxfit.files.text_files import decode_text
 
 
 @click.command()
@@ -21,9 +22,9 @@ def explain(topic: tuple[str, ...], as_json: bool) -> int:
     if topic in ((), ("-",)):
         if not topic and sys.stdin.isatty():
             raise click.UsageError("name a rule or a target, or pipe an error log in")
-        result = onnxfit.explain(log=_text(sys.stdin.buffer.read()))
+        result = onnxfit.explain(log=decode_text(sys.stdin.buffer.read(), "replace"))
     elif len(topic) == 1 and "." in topic[0] and os.path.isfile(topic[0]):  # noqa: PTH113 - Path raises on a long text.
-        result = onnxfit.explain(log=_text(Path(topic[0]).read_bytes()))
+        result = onnxfit.explain(log=decode_text(Path(topic[0]).read_bytes(), "replace"))
     else:
         result = onnxfit.explain(" ".join(topic))
     if as_json:
@@ -37,8 +38,3 @@ def explain(topic: tuple[str, ...], as_json: bool) -> int:
     if not result.ok:
         say("No known error text is in this log. `onnxfit check MODEL --target T` looks at the model itself.")
     return int(not result.ok)
-
-
-def _text(data: bytes) -> str:
-    """PowerShell redirects output as UTF-16."""
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
