@@ -6,5 +6,7 @@ MOST_FOLDED_BYTES = 1 << 30
 MOST_GENERATED_ELEMENTS = 1 << 28
 MOST_RUN_BYTES = 1 << 32  # Of one inner tensor of a model that is run for verification.
 MOST_SEARCH_BYTES = 1 << 28  # Of the live tensors, by estimate, at input sizes that onnxfit chose.
+MOST_EDGES = 48  # Samples at the edges, in one verification.
+MOST_EDGE_SECONDS = 20  # For one run on an empty input, where ONNX Runtime can loop for ever.
 MOST_PIXELS = 1 << 27
 MOST_ARRAY_BYTES = 1 << 32  # Of the arrays in one file of inputs or outputs.

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from onnxfit.graph import dim
@@ -66,17 +67,31 @@ def possible_lengths(demands: list[Demand]) -> dict[str, range]:
 
 def length_that_meets(demand: Demand, lengths_at: Callable[[int], Mapping[str, int]], near: int) -> int | None:
     """A length for one axis that makes both sides equal. `lengths_at` gives all symbols for a length of it."""
-
-    def gap(length: int) -> int:
-        lengths = lengths_at(length)
-        return dim.evaluate(demand.left, lengths) - dim.evaluate(demand.right, lengths)
-
+    gap = partial(_gap, demand, lengths_at)
     with suppress(KeyError, ZeroDivisionError):
-        sign = 1 if gap(INT32_MAX) > gap(1) else -1
-        crossing = bisect_left(range(INT32_MAX), 0, lo=1, key=lambda length: sign * gap(length))
-        choices = [*range(near, near + _NEARBY), *([crossing] if crossing < INT32_MAX else [])]
+        choices = [*range(near, near + _NEARBY), *_crossings(gap)]
         return next((length for length in choices if gap(length) == 0), None)
     return None
+
+
+def lengths_around(pair: Demand, lengths_at: Callable[[int], Mapping[str, int]], near: int) -> set[int]:
+    """Lengths for one axis at which the left side is below, at and above the right, as far as there are any."""
+    turns = [length_that_meets(pair, lengths_at, near) or 0]
+    with suppress(KeyError, ZeroDivisionError):
+        turns += _crossings(partial(_gap, pair, lengths_at))
+    return {turn + step for turn in turns if turn for step in (-1, 0, 1)}
+
+
+def _gap(demand: Demand, lengths_at: Callable[[int], Mapping[str, int]], length: int) -> int:
+    lengths = lengths_at(length)
+    return dim.evaluate(demand.left, lengths) - dim.evaluate(demand.right, lengths)
+
+
+def _crossings(gap: Callable[[int], int]) -> list[int]:
+    """Where a gap that only rises or only falls reaches 0, and where it passes 0."""
+    sign = 1 if gap(INT32_MAX) > gap(1) else -1
+    found = (bisect_left(range(INT32_MAX), goal, lo=1, key=lambda length: sign * gap(length)) for goal in (0, 1))
+    return [length for length in found if length < INT32_MAX]
 
 
 def _first_to_reach(size: Dim, symbol: str, goal: int) -> int:

@@ -137,8 +137,10 @@ def _show_verification(verification: Verification) -> None:
             if verification.max_error
             else "identical outputs"
         )
+        edges = sum(edge.verdict == "equal" for edge in verification.edges)
+        also = f"; {counted(edges, 'edge case')} agreed too" if edges else ""
         say(
-            f"against {references} on {counted(len(verification.samples), 'input')}: {error}",
+            f"against {references} on {counted(len(verification.samples), 'input')}: {error}{also}",
             lead="Verified ",
             colour="green",
         )

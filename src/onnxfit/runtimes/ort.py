@@ -28,11 +28,12 @@ class OrtRunner:
     """The CPU provider with its optimiser off, so that it computes what the file says and nothing cleverer."""
 
     def __init__(self, path: Path) -> None:
-        ort = library()
+        self.path, ort = path, library()
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = _SILENT
         options.enable_mem_pattern = options.enable_cpu_mem_arena = False
+        options.enable_mem_reuse = False  # It would take axes of one name to be equal.
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._open(path, options, ["CPUExecutionProvider"])

@@ -19,11 +19,11 @@ from onnxfit.surgery.batch import BATCH
 from onnxfit.surgery.bindings import Feeding, channel_axis
 from onnxfit.verify import stand_ins
 from onnxfit.verify.baseline import ORIGINAL, Baseline, expect
-from onnxfit.verify.compare import compare_outputs, tolerance_for
+from onnxfit.verify.compare import compare_outputs, tolerance_for, worst_of
 from onnxfit.verify.expectations import Expectation
 from onnxfit.verify.runnable import why_it_never_runs
 from onnxfit.verify.samples import Generator, Sample, Sizes
-from onnxfit.verify.verifier import SampleResult, Verification, require_every_output, sample_result, worst_of
+from onnxfit.verify.verifier import SampleResult, Verification, require_every_output, sample_result
 from onnxfit.verify.workshop import Workshop
 
 

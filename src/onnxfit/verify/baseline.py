@@ -1,12 +1,13 @@
 """What a result is compared with, and what that computes."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
+from onnxfit.analysis.assumptions import Assumption
 from onnxfit.errors import UsageError
 from onnxfit.files.read import Source
 from onnxfit.graph import dtypes
@@ -17,6 +18,7 @@ from onnxfit.runtimes.base import Feeds, Outputs, Runner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.runtimes.reference import ReferenceRunner
 from onnxfit.verify import stand_ins
+from onnxfit.verify.edges import EdgeSampler
 from onnxfit.verify.expectations import Expectations, Reference, collect
 from onnxfit.verify.samples import Generator, Kind, Sample
 from onnxfit.verify.workshop import Workshop
@@ -50,8 +52,13 @@ class Baseline:
     is_repaired: bool = False  # Whether a rule had a part in `repaired`.
 
 
-def expect(workshop: Workshop, baseline: Baseline) -> tuple[Expectations, str]:
-    """What the original computes, or else why that could not be found out."""
+def expect(
+    workshop: Workshop, baseline: Baseline, edges_within: Sequence[Assumption] | None = None
+) -> tuple[Expectations, str]:
+    """What the original computes, or else why that could not be found out.
+
+    With `edges_within`, the edges that those assumptions leave are sampled too.
+    """
     if not workshop.subject.graph.outputs:
         return Expectations(), "nothing in the model can be run without its plugins"
     if huge := _too_large(workshop.subject.graph):
@@ -65,7 +72,10 @@ def expect(workshop: Workshop, baseline: Baseline) -> tuple[Expectations, str]:
     except Unknown as reason:
         if not given:
             return Expectations(), str(reason)
-    expectations = collect(_references(workshop, baseline, generator), given, generator, baseline.pinned)
+    edges = None
+    if generator and edges_within is not None and not baseline.oracle:
+        edges = partial(EdgeSampler, generator, assumptions=edges_within, weight_bytes=workshop.weight_bytes)
+    expectations = collect(_references(workshop, baseline, generator), given, generator, baseline.pinned, edges)
     for label, failure in expectations.failures.items():
         if failure.kind is Kind.GIVEN:
             raise UsageError(f"the model does not run on {label}: {failure.reason}")

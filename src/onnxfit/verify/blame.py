@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxfit.files.read import Source
+from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.journal import Journal
 from onnxfit.rewrite.rule import Effect
@@ -24,6 +25,7 @@ class Parting:
     difference: Difference  # Of the first tensor that is not equal.
     agreeing: int  # How many tensors before it are.
     rules: list[str]  # The likeliest first.
+    ops: frozenset[str]  # Of the original, between that tensor and those that agree.
     is_a_tie: bool  # An untouched ranking node orders numbers differently that agree up to rounding.
 
     @property
@@ -53,7 +55,9 @@ def find_parting(
                     difference = compare(name, right[name], got[name], tolerance, [noise[name]])
                 if difference.verdict is not Verdict.EQUAL:
                     is_a_tie = _is_same_ranking(old.values[name], new.values[name], agreeing)
-                    return Parting(difference, len(agreeing), _suspects(old.values[name], agreeing, journal), is_a_tie)
+                    region = _region(old.values[name], agreeing)
+                    ops = frozenset(node.op for node in region)
+                    return Parting(difference, len(agreeing), _suspects(region, journal), ops, is_a_tie)
                 agreeing.add(name)
     except RunFailure:
         pass
@@ -70,15 +74,19 @@ def _is_same_ranking(old: Value, new: Value, agreeing: set[str]) -> bool:
     )
 
 
-def _suspects(wrong: Value, agreeing: set[str], journal: Journal) -> list[str]:
-    """The rules that rewrote the nodes between a wrong tensor and tensors that agree."""
-    region, pending = set[str](), [wrong]
+def _region(wrong: Value, agreeing: set[str]) -> set[Node]:
+    """The nodes between a wrong tensor and tensors that agree."""
+    region, pending = set[Node](), [wrong]
     while pending:
         node = pending.pop().producer
-        for inner in node.nested() if node else ():
-            region.update(value.name for value in inner.outputs)
-            pending += [value for value in inner.inputs if value.name not in agreeing and value.name not in region]
-    rules = {
-        rule: None for rule, origin in journal.applied if origin is not None and region.intersection(origin.output)
-    }
+        for inner in node.nested() if node and node not in region else ():
+            region.add(inner)
+            pending += [value for value in inner.inputs if value.name not in agreeing]
+    return region
+
+
+def _suspects(region: set[Node], journal: Journal) -> list[str]:
+    """The rules that rewrote those nodes."""
+    made = {value.name for node in region for value in node.outputs}
+    rules = {rule: None for rule, origin in journal.applied if origin is not None and made.intersection(origin.output)}
     return [rule.name for rule in sorted(rules, key=lambda rule: (rule.name in _PLUMBING, rule.effect is Effect.EXACT))]

@@ -20,6 +20,7 @@ _SMALLEST_GROUP = 4
 _LARGEST_BORROWED_SCALE = 4.0
 _NOISE_MARGIN = 16
 _NEARLY = 10
+_SIGMOID_STEP = 2.0**-25
 
 
 class Verdict(IntEnum):
@@ -65,6 +66,10 @@ def compare_outputs(expected: Outputs, actual: Outputs, tolerance: float, nudged
     return differences
 
 
+def worst_of(differences: list[Difference]) -> Difference:
+    return max(differences, key=lambda d: (d.verdict, d.error), default=Difference("", Verdict.EQUAL))
+
+
 def compare(name: str, right: Array, got: Array, tolerance: float, nudged: list[Array]) -> Difference:
     def unless_unstable(detail: str, unstable: bool, error: float = np.inf, spread: float = 1.0) -> Difference:
         return Difference(name, Verdict.UNDECIDED if unstable else Verdict.DIFFERENT, error, detail, spread)
@@ -90,7 +95,7 @@ def compare(name: str, right: Array, got: Array, tolerance: float, nudged: list[
     )
     share = float(error.max() / (size.max() or 1))
     allowed = allowance(size, tolerance)
-    if (error <= allowed).all():
+    if (error <= allowed).all() or (error <= np.maximum(allowed, _coarseness(right, got))).all():
         return Difference(name, Verdict.EQUAL, share)
     worst = np.unravel_index(np.argmax(error / allowed), error.shape)
     detail = f"is {got[worst]:.6g} and not {right[worst]:.6g} at {[int(index) for index in worst]}"
@@ -99,6 +104,13 @@ def compare(name: str, right: Array, got: Array, tolerance: float, nudged: list[
     if explained and (error <= _NEARLY * allowed).all():
         return Difference(name, Verdict.EQUAL, share)
     return unless_unstable(detail, bool(explained) or length_wavers, share, float((error > allowed).mean()))
+
+
+def _coarseness(*arrays: Array) -> float:
+    """ONNX Runtime's Sigmoid adds 0.5 last, so its small results are multiples of 2**-25, and off by a few."""
+    with np.errstate(all="ignore"):
+        is_coarse = all((array.astype(np.float64) % _SIGMOID_STEP == 0).all() for array in arrays)
+    return 8 * _SIGMOID_STEP if is_coarse else 0.0
 
 
 def distance(a: Array, b: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from onnxfit.graph import dtypes
 from onnxfit.graph.value import Unknown
 from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
+from onnxfit.verify.edges import EdgeSampler
 from onnxfit.verify.samples import Generator, Kind, Sample
 
 
@@ -47,10 +48,15 @@ class Expectations:
     found: dict[str, Expectation] = field(default_factory=dict)
     failures: dict[str, Failure] = field(default_factory=dict)  # By sample: why the last reference could not run it.
     load_failures: dict[str, str] = field(default_factory=dict)  # By reference.
+    edges: list[Expectation] = field(default_factory=list)
 
 
 def collect(
-    references: Iterable[Reference], given: list[Sample], generator: Generator | None, pinned: Feeds
+    references: Iterable[Reference],
+    given: list[Sample],
+    generator: Generator | None,
+    pinned: Feeds,
+    edges: Callable[[list[Sample]], EdgeSampler] | None = None,
 ) -> Expectations:
     """Each sample is answered by the first reference that can run it. One runtime session is alive at a time."""
     result = Expectations()
@@ -67,6 +73,10 @@ def collect(
             own = Trial("a size that the original takes", Kind.ORIGINAL_SIZE, reference.own_inputs())
             _attempt(runner, reference, own, pinned, result)
             result.failures.pop(own.label, None)
+        own_samples = [found.sample for found in result.found.values() if found.reference is reference]
+        if edges and own_samples and not result.edges and not reference.is_evaluator:
+            pairs = edges(own_samples).run(runner, pinned)
+            result.edges = [Expectation(sample, outputs, reference) for sample, outputs in pairs]
         del runner
         if not result.failures:
             break

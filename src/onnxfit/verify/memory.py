@@ -1,7 +1,7 @@
 """Estimates the memory of a run from the inferred shapes, before a runtime asks the system for it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 
 from onnxfit.graph import dim, dtypes
@@ -12,11 +12,8 @@ from onnxfit.graph.value import Value
 _MOST_GUESSED_AXES = 2
 
 
-def peak_bytes(graph: Graph, lengths: Mapping[str, int]) -> int:
-    """The most that the inputs and the live tensors take at once, with the nodes run in order. Weights are apart.
-
-    Up to two axes of a tensor whose lengths only a run can tell count as the longest dynamic axis of the inputs.
-    """
+def _measure(lengths: Mapping[str, int]) -> Callable[[Value], int]:
+    """Up to two axes of a tensor whose lengths only a run can tell count as the longest dynamic axis of the inputs."""
     longest = max(lengths.values(), default=1)
 
     @cache
@@ -31,6 +28,19 @@ def peak_bytes(graph: Graph, lengths: Mapping[str, int]) -> int:
         width = dtypes.to_numpy(value.dtype).itemsize if value.dtype in dtypes.NATIVE else 4
         guessed: int = longest ** min(sizes.count(None), _MOST_GUESSED_AXES)
         return width * guessed * math.prod(size for size in sizes if size is not None)
+
+    return bytes_of
+
+
+def work_of(graph: Graph, lengths: Mapping[str, int]) -> int:
+    """The bytes that a run writes, which stand for its time."""
+    bytes_of = _measure(lengths)
+    return sum(bytes_of(value) for node in graph.walk() for value in node.outputs if value)
+
+
+def peak_bytes(graph: Graph, lengths: Mapping[str, int]) -> int:
+    """The most that the inputs and the live tensors take at once, with the nodes run in order. Weights are apart."""
+    bytes_of = _measure(lengths)
 
     def peak_of(graph: Graph) -> int:
         nodes = [node for node in graph.nodes if node.alive]

@@ -2,9 +2,10 @@
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,19 @@ class Kind(Enum):
     ZEROS = auto()
     SECOND_SIZE = auto()
     ORIGINAL_SIZE = auto()  # One that the original takes, where its repair takes more.
+    # The edges:
+    EMPTY = auto()
+    SHORT = auto()
+    UNEQUAL = auto()
+    BRANCH = auto()
+    INFINITE = auto()
+    NAN = auto()
+    LARGE = auto()
+
+
+class Axis(NamedTuple):
+    input: str
+    position: int
 
 
 @dataclass(frozen=True)
@@ -37,6 +51,7 @@ class Sample:
     feeds: Feeds
     is_image: bool = False
     kind: Kind = Kind.GIVEN
+    may_abort: bool = False  # A tensor may be empty, which ONNX Runtime does not always survive.
 
 
 class Generator:
@@ -67,11 +82,27 @@ class Generator:
         pairs = (pair for value in self.inputs for pair in zip(value.dims, feeds[value.name].shape))
         return {size: length for size, length in pairs if isinstance(size, Sym)}
 
-    def feeds(self, sizes: Sizes, style: str) -> Feeds:
+    def shapes(self, sizes: Sizes, apart: Mapping[Axis, int]) -> dict[str, tuple[int, ...]]:
+        """`apart` gives some axes a length of their own."""
+        return {
+            value.name: tuple(
+                size if isinstance(size, int) else apart.get(Axis(value.name, axis), sizes[size])
+                for axis, size in enumerate(value.dims)
+            )
+            for value in self.inputs
+        }
+
+    def holds_plain_integers(self, value: Value) -> bool:
+        """Of 32 bits or more, and neither indices, a mask nor lengths."""
+        if value.dtype not in dtypes.INTEGERS or dtypes.to_numpy(value.dtype).itemsize < 4:
+            return False
+        return not is_mask(value) and "len" not in value.name.lower() and _index_bound(value, {}) is None
+
+    def feeds(self, sizes: Sizes, style: str, apart: Mapping[Axis, int] | None = None) -> Feeds:
         """`style` is unit (from 0 to 1), signed, signed integers, ones (for the integers) or zeros."""
-        feeds = {}
+        feeds, shapes = {}, self.shapes(sizes, apart or {})
         for value in self.inputs:
-            shape = tuple(size if isinstance(size, int) else sizes[size] for size in value.dims)
+            shape = shapes[value.name]
             if math.prod(shape) > MOST_GENERATED_ELEMENTS:
                 raise Unknown(f"input {value} is beyond the limit of {MOST_GENERATED_ELEMENTS:,} generated elements")
             random = np.random.default_rng([zlib.crc32(value.name.encode(errors="replace")), len(style)])
@@ -83,7 +114,7 @@ class Generator:
         self, value: Value, shape: tuple[int, ...], sizes: Sizes, style: str, random: np.random.Generator
     ) -> Array:
         name = value.name.lower()
-        if "mask" in name and "head" not in name and shape:
+        if is_mask(value) and shape:
             mask = np.ones(shape) * (style != "zeros" or value.dtype in dtypes.INTEGERS)
             if style == "signed" and shape[-1] > 1:
                 mask[..., -max(shape[-1] // 4, 1) :] = 0
@@ -112,6 +143,10 @@ class Generator:
         return (
             random.integers(max(low, -100), 100, shape) if style == "signed integers" else random.integers(1, 8, shape)
         )
+
+
+def is_mask(value: Value) -> bool:
+    return "mask" in value.name.lower() and "head" not in value.name.lower()
 
 
 def _index_bound(value: Value, sizes: Sizes, depth: int = 6) -> int | None:

@@ -1,7 +1,7 @@
 """Chooses lengths for the dynamic axes of a model's inputs."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeAlias
 
 from onnxfit.analysis.demands import Demand, demands_of, length_that_meets
@@ -99,6 +99,9 @@ class SizeSearch:
     def with_length(self, sizes: Sizes, leader: Sym, length: int) -> Sizes:
         return {size: length if self.leaders[size] == leader else old for size, old in sizes.items()}
 
+    def symbols_with(self, sizes: Sizes, leader: Sym, length: int) -> dict[str, int]:
+        return by_symbol(self.with_length(sizes, leader, length))
+
     @cached_property
     def demands(self) -> list[Demand]:
         symbols = {size.atom for size in self.roles}
@@ -121,7 +124,7 @@ class SizeSearch:
 
     def _solved(self, demand: Demand, sizes: Sizes, leader: Sym) -> Sizes | None:
         near = max(sizes[leader], 1)
-        length = length_that_meets(demand, lambda tried: by_symbol(self.with_length(sizes, leader, tried)), near)
+        length = length_that_meets(demand, partial(self.symbols_with, sizes, leader), near)
         return None if length is None else self.with_length(sizes, leader, length)
 
     def _usual(self) -> Iterator[Sizes]:

@@ -9,14 +9,15 @@ import numpy as np
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
 from onnxfit.rewrite.journal import Journal
-from onnxfit.runtimes.base import Outputs, RunFailure
+from onnxfit.runtimes.base import Outputs, RunFailure, Runner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.runtimes.reference import ReferenceRunner
 from onnxfit.verify.baseline import ORIGINAL, Baseline, asks_the_original, expect
-from onnxfit.verify.blame import find_parting
-from onnxfit.verify.compare import Difference, Verdict, compare_outputs, flattened, tolerance_for
+from onnxfit.verify.blame import Parting, find_parting
+from onnxfit.verify.compare import Difference, Verdict, compare_outputs, flattened, tolerance_for, worst_of
+from onnxfit.verify.edge_verdicts import EdgeJudge, forgiving, is_open, run_edges
 from onnxfit.verify.expectations import Expectation, Expectations
-from onnxfit.verify.noise import author_of, noise_of, run_all
+from onnxfit.verify.noise import author_of, noise_of
 from onnxfit.verify.runnable import why_it_never_runs
 from onnxfit.verify.samples import Kind, Sample
 from onnxfit.verify.workshop import Workshop
@@ -47,6 +48,7 @@ class Verification:
     notes: list[str] = field(default_factory=list)
     blamed_rules: list[str] = field(default_factory=list)
     uncompared: list[str] = field(default_factory=list)  # Outputs that were never computed, or only as empty or NaN.
+    edges: list[SampleResult] = field(default_factory=list)  # Empty axes, infinity and such, where the original ran.
 
     @property
     def max_error(self) -> float:
@@ -61,7 +63,7 @@ def verify(baseline: Baseline, result: Source, journal: Journal) -> tuple[Verifi
         if baseline.oracle:
             given = baseline.oracle.samples + baseline.given
             baseline = replace(baseline, given=given, oracle=None if unasked else baseline.oracle)
-        expectations, obstacle = expect(workshop, baseline)
+        expectations, obstacle = expect(workshop, baseline, list(journal.assumptions))
         if not expectations.found:
             fault = why_it_never_runs(workshop, result, baseline.for_onnxruntime)
             return Verification("mismatch", fault) if fault else Verification("unverified", obstacle), []
@@ -112,7 +114,7 @@ def _unasked_change(workshop: Workshop, baseline: Baseline, expectations: Expect
             right = {
                 name: x for name, x in runner.run(baseline.pinned | expectation.sample.feeds).items() if name in kept
             }
-            got = _forgiving(replace(expectation, outputs=right), {name: expectation.outputs[name] for name in right})
+            got = forgiving(replace(expectation, outputs=right), {name: expectation.outputs[name] for name in right})
             worst = worst_of(compare_outputs(right, got, tolerance_for(workshop.subject.graph), []))
             if worst.verdict is Verdict.DIFFERENT:
                 return f"on {expectation.sample.label}, a repair changed '{worst.name}', which {worst.detail}"
@@ -124,17 +126,59 @@ def _judge(
 ) -> Verification:
     found = list(expectations.found.values())
     try:
-        actual = run_all(workshop.file_of(result), [expectation.sample.feeds for expectation in found])
+        actual, at_edges = _run(OrtRunner(workshop.file_of(result)), expectations)
     except RunFailure as failure:
         if baseline.for_onnxruntime or not any(e.reference.is_evaluator for e in found):
             return Verification("mismatch", f"the result does not run in ONNX Runtime: {failure}")
         try:  # Nor did the original, for want of a kernel.
-            runner = ReferenceRunner(workshop.file_of(result))
-            actual = [runner.run(expectation.sample.feeds) for expectation in found]
+            actual, at_edges = _run(ReferenceRunner(workshop.file_of(result)), expectations)
         except RunFailure:
             return Verification("mismatch", f"the result does not run: {failure}")
+    verification = _judge_usual(workshop, baseline, result, found, actual, journal)
+    judge = EdgeJudge(workshop, baseline, result, journal.assumptions, found[0].outputs)
+    for edge, got in zip(expectations.edges, at_edges):
+        if verification.status == "mismatch":
+            break
+        difference, parting = judge.difference(edge, got), None
+        if difference.verdict is Verdict.DIFFERENT and not isinstance(got, RunFailure):
+            parting = _parting(workshop, baseline, result, edge, journal)
+        if parting and is_open(edge, parting):
+            difference = replace(difference, verdict=Verdict.UNDECIDED)
+        verification.edges.append(sample_result(edge, difference))
+        if difference.verdict is Verdict.DIFFERENT:
+            _refuse(verification, f"on {edge.sample.label}, {verification.edges[-1].detail}", parting)
+    return verification
+
+
+def _run(runner: Runner, expectations: Expectations) -> tuple[list[Outputs], list[Outputs | RunFailure]]:
+    actual = [runner.run(expectation.sample.feeds) for expectation in expectations.found.values()]
+    return actual, run_edges(runner, expectations.edges)
+
+
+def _parting(
+    workshop: Workshop, baseline: Baseline, result: Source, case: Expectation, journal: Journal
+) -> Parting | None:
+    feeds, tolerance = baseline.pinned | case.sample.feeds, tolerance_for(workshop.subject.graph)
+    return find_parting(workshop, author_of(baseline, case), result, feeds, tolerance, journal)
+
+
+def _refuse(verification: Verification, where: str, parting: Parting | None) -> None:
+    verification.status, verification.reason = "mismatch", where
+    if parting:
+        verification.reason += f"; the first tensor to differ is '{parting.difference.name}'"
+        verification.blamed_rules = parting.rules
+
+
+def _judge_usual(
+    workshop: Workshop,
+    baseline: Baseline,
+    result: Source,
+    found: list[Expectation],
+    actual: list[Outputs],
+    journal: Journal,
+) -> Verification:
     tolerance = tolerance_for(workshop.subject.graph)
-    actual = [_forgiving(e, got) for e, got in zip(found, actual)]
+    actual = [forgiving(e, got) for e, got in zip(found, actual)]
     worst = [worst_of(compare_outputs(e.outputs, got, tolerance, [])) for e, got in zip(found, actual)]
     doubtful = [index for index, difference in enumerate(worst) if difference.verdict is not Verdict.EQUAL]
     noise = noise_of(workshop, baseline, [found[index] for index in doubtful]) if doubtful else []
@@ -146,22 +190,12 @@ def _judge(
     if difference.verdict is Verdict.EQUAL:
         return verification
     # A chaotic output must not hide a fault in the stable part before it.
-    parting = find_parting(
-        workshop,
-        author_of(baseline, expectation),
-        result,
-        baseline.pinned | expectation.sample.feeds,
-        tolerance,
-        journal,
-    )
+    parting = _parting(workshop, baseline, result, expectation, journal)
     if parting and parting.is_a_tie:
         verification.status = "inconclusive"
         verification.reason = f"{where}, because rounding breaks a near tie differently at '{parting.difference.name}'"
     elif difference.verdict is Verdict.DIFFERENT or (parting and parting.is_a_fault):
-        verification.status, verification.reason = "mismatch", where
-        if parting:
-            verification.reason += f"; the first tensor to differ is '{parting.difference.name}'"
-            verification.blamed_rules = parting.rules
+        _refuse(verification, where, parting)
     else:
         verification.status = "inconclusive"
         verification.reason = f"{where}, but one float step on its inputs and weights moves the original about as far"
@@ -172,28 +206,13 @@ def _judge(
     return verification
 
 
-def _forgiving(expectation: Expectation, got: Outputs) -> Outputs:
-    """Where an all-zero input makes the original divide 0 by 0, any number is as right as its NaN."""
-    if expectation.sample.kind is not Kind.ZEROS:
-        return got
-    return got | {
-        name: np.where(np.isnan(right), right, got[name])
-        for name, right in expectation.outputs.items()
-        if isinstance(right, np.ndarray) and right.dtype.kind == "f" and np.shape(got.get(name, ())) == right.shape
-    }
-
-
 def sample_result(expectation: Expectation, worst: Difference) -> SampleResult:
     shapes = {name: list(array.shape) for name, array in expectation.sample.feeds.items()}
-    detail = f"'{worst.name}' {worst.detail}" if worst.detail else ""
+    detail = f"'{worst.name}' {worst.detail}" if worst.name and worst.detail else worst.detail
     verdict = worst.verdict.name.lower()
     return SampleResult(
         expectation.sample.label, shapes, expectation.reference.description, verdict, worst.error, detail
     )
-
-
-def worst_of(differences: list[Difference]) -> Difference:
-    return max(differences, key=lambda d: (d.verdict, d.error), default=Difference("", Verdict.EQUAL))
 
 
 def _says_something(outputs: Outputs) -> bool:

@@ -17,6 +17,8 @@ class Workshop:
         self._folder, self._serial = folder, count()
         model = stand_ins.infer_all(repaired.load())
         self._templates = [list(node.outputs) for node in stand_ins.plugin_nodes(model)]
+        weights = {value for node in model.graph.walk() for value in node.inputs if value.tensor}
+        self.weight_bytes = sum(value.nbytes for value in weights)
         self.is_random = bool(stand_ins.random_nodes(model))
         self.has_plugins = bool(self._templates)
         self.unreachable = self._adjust(model)

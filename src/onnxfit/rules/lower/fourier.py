@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from onnxfit.analysis.assumptions import Need
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Node
 from onnxfit.rewrite.builder import Builder
@@ -30,6 +31,7 @@ def dft(node: Node, op: Builder) -> Results:
     (length,) = node.ints("dft_length") or [2 * (size - 1) if to_real else size]
     used = min(size, length // 2 + 1 if to_real else length)
     outputs = length // 2 + 1 if one_sided and not inverse else length
+    op.assume(Need.FINITE, x)  # The table has zeros where a fast transform has no term.
     op.pair_up(used, outputs, [4])
     table = _basis(length, used, outputs, 1 if inverse else -1)[:, :parts] / (length if inverse else 1)
     if to_real:  # Each bin stands for its mirror image too.
@@ -46,6 +48,7 @@ def stft(node: Node, op: Builder) -> Results:
     signal, window = node.inputs[0], node.input(2)
     (length,), (step,) = node.ints("frame_length") or [window.size(0)], node.ints("frame_step")
     bins, parts = length // 2 + 1 if node.attr("onesided") else length, signal.size(2)
+    op.assume(Need.FINITE, signal)
     op.afford(length * bins * 4)
     table = _basis(length, length, bins, -1)[:, :parts].transpose(2, 3, 1, 0).reshape(2 * bins, parts, 1, length)
     filters = op.constant(table, signal.dtype)

@@ -112,7 +112,7 @@ def lp_norm(node: Node, op: Builder) -> Results:
     """LpNormalization divides by ReduceL1 or ReduceL2, and leaves a vector of zeros alone."""
     x, axes = node.inputs[0], [node.attr("axis")]
     norm = op.ReduceL1(x, axes) if node.attr("p") == 1 else op.ReduceL2(x, axes)
-    return op.Div(x, op.Where(op.Greater(norm, 0), norm, 1))
+    return op.Div(x, op.Where(op.Equal(norm, 0), 1, norm))
 
 
 @decomposition("mean-variance-norm", "MeanVarianceNormalization", Effect.ROUNDING)
