@@ -100,7 +100,8 @@ def compare(name: str, right: Array, got: Array, tolerance: float, nudged: list[
     worst = np.unravel_index(np.argmax(error / allowed), error.shape)
     detail = f"is {got[worst]:.6g} and not {right[worst]:.6g} at {[int(index) for index in worst]}"
     noises = [distance(right, other) for other in nudged if other.shape == right.shape]
-    explained = bool(noises) and (error <= allowed + _NOISE_MARGIN * envelope(reduce(np.maximum, noises))).all()
+    with np.errstate(over="ignore"):
+        explained = bool(noises) and (error <= allowed + _NOISE_MARGIN * envelope(reduce(np.maximum, noises))).all()
     if explained and (error <= _NEARLY * allowed).all():
         return Difference(name, Verdict.EQUAL, share)
     return unless_unstable(detail, bool(explained) or length_wavers, share, float((error > allowed).mean()))

@@ -85,11 +85,12 @@ class EdgeJudge:
     def _is_the_runtimes_doing(self, edge: Expectation) -> bool:
         """It may hand back memory that it never wrote, keep or drop a NaN, or compute integers as floats."""
         is_odd = edge.sample.kind in _ODD
-        is_vague = is_odd and any(node.op in _VAGUE_ABOUT_NAN for node in self._workshop.subject.graph.walk())
+        ops = {node.op for node in self._workshop.subject.graph.walk()}
+        is_vague = is_odd and not _VAGUE_ABOUT_NAN.isdisjoint(ops)
         feeds = self._baseline.pinned | edge.sample.feeds
         right = self._by_the_standard(author_of(self._baseline, edge), feeds)
-        if right is None:
-            return is_vague
+        if right is None:  # Its Concat skips an empty part that does not fit, where the standard fails.
+            return is_vague or (edge.sample.may_abort and "Concat" in ops)
         standard = replace(edge, outputs=right)
         if self._worst(standard, edge.outputs, []).verdict is not Verdict.EQUAL:
             return True
