@@ -9,24 +9,30 @@ from onnxfit.version import VERSION
 if TYPE_CHECKING:
     from onnxfit.analysis.assumptions import Assumption
     from onnxfit.api.adapting import AdaptResult, adapt
-    from onnxfit.api.building import BuildResult, build
-    from onnxfit.api.bundling import bundle
+    from onnxfit.api.build import build
+    from onnxfit.api.bundle import bundle
     from onnxfit.api.check import check
-    from onnxfit.api.comparing import CompareResult, compare
-    from onnxfit.api.compiling import compile
+    from onnxfit.api.compare import compare
+    from onnxfit.api.compile import compile
     from onnxfit.api.detecting import DetectResult, detect
-    from onnxfit.api.doctoring import DoctorResult, doctor
-    from onnxfit.api.editing import edit
-    from onnxfit.api.explaining import Explanation, explain
-    from onnxfit.api.exporting import ExportResult, export
+    from onnxfit.api.doctor import DoctorResult, doctor
+    from onnxfit.api.edit import edit
+    from onnxfit.api.explain import explain
+    from onnxfit.api.export import export
     from onnxfit.api.fix import fix
-    from onnxfit.api.inspecting import inspect
-    from onnxfit.api.packing import BundleResult
-    from onnxfit.api.running import RunResult, run
+    from onnxfit.api.inspect import inspect
+    from onnxfit.api.run import run
     from onnxfit.api.simplify import simplify
-    from onnxfit.api.viewing import ViewResult, view
+    from onnxfit.api.view import view
+    from onnxfit.backends.statistics import RunResult
     from onnxfit.passes.diagnostics import Diagnostic
+    from onnxfit.pipeline.build import BuildResult
+    from onnxfit.pipeline.bundle import BundleResult
+    from onnxfit.pipeline.compare import CompareResult
+    from onnxfit.pipeline.export import ExportResult
     from onnxfit.pipeline.results import CheckResult, FixResult, InspectResult
+    from onnxfit.report.explanations import Explanation
+    from onnxfit.report.viewer import ViewResult
     from onnxfit.rewrite.user_rules import Builder, Finding, Node, Value, rule
     from onnxfit.verify.images import Preparation
 
@@ -78,25 +84,31 @@ __all__ = [
 _HOMES = {
     "analysis.assumptions": ["Assumption"],
     "api.adapting": ["AdaptResult", "adapt"],
-    "api.detecting": ["DetectResult", "detect"],
-    "api.building": ["BuildResult", "build"],
-    "api.bundling": ["bundle"],
-    "api.packing": ["BundleResult"],
-    "api.compiling": ["compile"],
-    "api.exporting": ["ExportResult", "export"],
-    "api.editing": ["edit"],
-    "api.viewing": ["ViewResult", "view"],
-    "rewrite.user_rules": ["Builder", "Finding", "Node", "Value", "rule"],
+    "api.build": ["build"],
+    "api.bundle": ["bundle"],
     "api.check": ["check"],
-    "api.comparing": ["CompareResult", "compare"],
-    "api.doctoring": ["DoctorResult", "doctor"],
-    "api.running": ["RunResult", "run"],
-    "api.explaining": ["Explanation", "explain"],
+    "api.compare": ["compare"],
+    "api.compile": ["compile"],
+    "api.detecting": ["DetectResult", "detect"],
+    "api.doctor": ["DoctorResult", "doctor"],
+    "api.edit": ["edit"],
+    "api.explain": ["explain"],
+    "api.export": ["export"],
     "api.fix": ["fix"],
+    "api.inspect": ["inspect"],
+    "api.run": ["run"],
     "api.simplify": ["simplify"],
-    "api.inspecting": ["inspect"],
+    "api.view": ["view"],
+    "backends.statistics": ["RunResult"],
     "passes.diagnostics": ["Diagnostic"],
+    "pipeline.build": ["BuildResult"],
+    "pipeline.bundle": ["BundleResult"],
+    "pipeline.compare": ["CompareResult"],
+    "pipeline.export": ["ExportResult"],
     "pipeline.results": ["CheckResult", "FixResult", "InspectResult"],
+    "report.explanations": ["Explanation"],
+    "report.viewer": ["ViewResult"],
+    "rewrite.user_rules": ["Builder", "Finding", "Node", "Value", "rule"],
     "verify.images": ["Preparation"],
 }
 

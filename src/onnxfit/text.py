@@ -42,4 +42,5 @@ def nearest_names(name: str, names: Sequence[str]) -> str:
 
 
 def commonest(counts: Counter[str]) -> str:
-    return ", ".join(f"{kind} ({count:,})" for kind, count in counts.most_common(4)) + ", ..." * (len(counts) > 4)
+    listed = ", ".join(f"{kind} ({count:,})" for kind, count in counts.most_common(4))
+    return f"{listed}, ..." if len(counts) > 4 else listed

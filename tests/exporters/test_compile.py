@@ -23,7 +23,7 @@ class Net(torch.nn.Module):
 @pytest.fixture
 def fake_gpu(fake_tensorrt, monkeypatch):
     fake_tensorrt("10.3.0")
-    monkeypatch.setattr("onnxfit.api.compiling._current_gpu", lambda: torch.device("cpu"))
+    monkeypatch.setattr("onnxfit.pipeline.compile._current_gpu", lambda: torch.device("cpu"))
     monkeypatch.setattr("onnxfit.exporters.engine_module._stream_on", lambda device: nullcontext(0))
     return "cpu"
 

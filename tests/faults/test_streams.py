@@ -10,8 +10,8 @@ import pytest
 from support import assert_same, model
 
 import onnxfit.cli.fix
-from onnxfit.api import pages
 from onnxfit.errors import ModelFileError
+from onnxfit.report import pages
 
 pytestmark = pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 NET = model("float[1,4] x", "y = HardSwish(x)", 14)

@@ -6,10 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from onnxfit.api import adaptations, pages
+from onnxfit.api import adaptations
 from onnxfit.api.adaptations import Adaptation, Brief
 from onnxfit.api.box_checks import LEAST_SHARE, BoxReport
-from onnxfit.api.packing import BundleResult, Packing, pack, trtexec_of
 from onnxfit.api.vision import ImageModel, Reading, parse_size
 from onnxfit.arguments import PathLike, ShapeLike, names, optional_path
 from onnxfit.consumers import contracts, triton
@@ -22,16 +21,18 @@ from onnxfit.files.atomic import write_atomically
 from onnxfit.files.guard import Role, guarded, reserve
 from onnxfit.files.read import ModelLike, Source, open_protected
 from onnxfit.files.write import write_folder
+from onnxfit.pipeline.bundle import BundleOptions, BundleResult, pack, trtexec_of
 from onnxfit.pipeline.fit import fit
 from onnxfit.pipeline.given_files import protect_inputs
 from onnxfit.pipeline.options import FitOptions
 from onnxfit.pipeline.results import FixResult
 from onnxfit.progress import Progress, quiet
+from onnxfit.report import pages
 from onnxfit.report.figures import Figures
 from onnxfit.targets.names import resolve_target
 from onnxfit.targets.releases import Target
+from onnxfit.verdicts import is_acceptable
 from onnxfit.verify.images import Preparation, image_files
-from onnxfit.verify.status import is_acceptable
 
 _ADAPTERS: dict[str, Callable[[Brief], Adaptation]] = {
     "detectnet": adaptations.for_detectnet,
@@ -179,7 +180,13 @@ def adapt(
         # jetson-inference and DeepStream's config switch half precision on.
         half = consumer != "tensorrt" and trtexec.has_fp16_switch
         images = Preparation(IMAGENET.mean, IMAGENET.std) if consumer in _DYNAMIC_SIDE else None
-        packing = Packing(target, half, inputs, images, plugin_floor=confidence if adaptation.equivalent else 0)
+        packing = BundleOptions(
+            target=target,
+            fp16=half,
+            inputs=inputs,
+            images=images,
+            plugin_floor=confidence if adaptation.equivalent else 0,
+        )
         result.bundle, package = pack(fixed._source, adaptation.equivalent or fixed._source, packing)
         result.ok = result.bundle.ok
     if result.ok:

@@ -2,7 +2,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from onnxfit.api import pages
 from onnxfit.arguments import PathLike, ShapeLike, names
 from onnxfit.files.atomic import write_atomically
 from onnxfit.files.guard import Role, guarded, reserve
@@ -12,6 +11,7 @@ from onnxfit.pipeline.given_files import RulesLike
 from onnxfit.pipeline.options import FitOptions
 from onnxfit.pipeline.results import CheckResult
 from onnxfit.progress import Progress, quiet
+from onnxfit.report import pages
 from onnxfit.report.figures import Figures
 from onnxfit.targets.names import resolve_target
 from onnxfit.verify.images import Preparation

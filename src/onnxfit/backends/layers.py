@@ -1,4 +1,4 @@
-"""`compare --layers` and `--reduce`: where two runs part, and the smallest piece that shows it."""
+"""Where two runs part, and the smallest piece that shows it."""
 
 from pathlib import Path
 
@@ -31,12 +31,16 @@ def compare_layers(
 
 
 def plot_of(layers: list[Agreement], first_wrong: int | None, caption: str) -> bytes:
-    unmeasured = {True: 0.0, False: float("inf")}
-    errors = [unmeasured[row.matches] if row.error_of_range is None else row.error_of_range for row in layers]
-    return error_plot(errors, first_wrong, caption)
+    return error_plot([_plotted_error(row) for row in layers], first_wrong, caption)
 
 
-def reduce(
+def _plotted_error(row: Agreement) -> float:
+    if row.error_of_range is not None:
+        return row.error_of_range
+    return 0.0 if row.matches else float("inf")
+
+
+def reduce_to_piece(
     first: Subject, second: Subject, sample: Sample, layers: list[Agreement], tolerance: Tolerance, output: Path
 ) -> list[Path]:
     """The second model from some agreeing tensors to the first wrong one, grown until it fails by itself."""

@@ -29,7 +29,13 @@ BACKENDS = ("onnxruntime", "reference", "half", "tensorrt")
 
 class Subject:
     def __init__(
-        self, model: ModelLike | Source, backend: str, provider: str, folder: Path, plugin_libraries: Sequence[str] = ()
+        self,
+        model: ModelLike | Source,
+        folder: Path,
+        *,
+        backend: str = "onnxruntime",
+        provider: str = "cpu",
+        plugin_libraries: Sequence[str] = (),
     ) -> None:
         if backend not in BACKENDS or provider not in PROVIDERS:
             raise UsageError(f"the backends are {', '.join(BACKENDS)}, and the providers {', '.join(PROVIDERS)}")

@@ -6,8 +6,7 @@ import onnxfit
 from onnxfit.cli.findings import show_entry, show_findings, show_fix
 from onnxfit.cli.options import (
     engine_options,
-    image_options,
-    inputs_option,
+    fitting_options,
     one_target,
     output_options,
     plugin_libraries_option,
@@ -38,11 +37,12 @@ _MOST_ERRORS = 4
 @plugin_libraries_option
 @click.option("--dla-core", "--useDLACore", "dla_core", type=int, help="Build for this DLA core.")
 @click.option("--allow-gpu-fallback", "--allowGPUFallback", "gpu_fallback", is_flag=True, help="For what DLA lacks.")
-@inputs_option
-@image_options
+@fitting_options(confirm=False)
 @output_options
 def build(model: str, target: str, output: str, as_json: bool, **options: Any) -> int:
     """Build an engine with the real TensorRT builder.
+
+    A bare --fp16 is the builder's FP16 switch, or a converted file where there is none.
 
     Example: onnxfit build model.onnx --target trt-rtx --opt-shapes images:1x3x640x640 -o model.engine
     """

@@ -6,26 +6,33 @@ import click
 
 import onnxfit
 from onnxfit.cli.findings import show_fix
-from onnxfit.cli.options import engine_options, feeding_options, one_target, output_options, with_images
+from onnxfit.cli.options import (
+    engine_options,
+    fitting_options,
+    one_target,
+    output_options,
+    with_images,
+)
 from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress, say, show_notes
 from onnxfit.text import counted
 
 if TYPE_CHECKING:
-    from onnxfit.api.packing import BundleResult
+    from onnxfit.pipeline.bundle import BundleResult
 
 
 @click.command(cls=ListingCommand)
 @click.argument("model")
 @one_target("Such as jetpack-4.6.1 or trt-10.3.")
 @click.option("--output", "-o", required=True, metavar="DIR", help="The folder to write.")
-@feeding_options
+@fitting_options()
 @engine_options
 @click.option("--load-outputs", "expected", metavar="FILE", help="The right outputs, for a model with your own plugin.")
-@click.option("--plugin", "plugins", multiple=True, metavar="NAME", help="The board has a plugin for this operator.")
 @output_options
 def bundle(model: str, target: str, output: str, as_json: bool, **options: Any) -> int:
     """Write a folder that builds and checks a model on a board.
+
+    A bare --fp16 is the builder's FP16 switch, or a converted file where there is none.
 
     Example: onnxfit bundle model.onnx --target jetpack-4.6.1 --inputs photos -o bundle
     """

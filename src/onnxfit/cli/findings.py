@@ -11,7 +11,7 @@ from onnxfit.report.assumptions import in_one_line
 from onnxfit.text import as_option, counted, size_text
 
 if TYPE_CHECKING:
-    from onnxfit.api.explaining import Entry
+    from onnxfit.deploy.logs import Entry
     from onnxfit.passes.diagnostics import Diagnostic
     from onnxfit.pipeline.results import Confirmation, FixResult
     from onnxfit.verify.verifier import Verification

@@ -105,12 +105,10 @@ _model_options = _together(
     click.option("--apply", multiple=True, metavar="RULE", help="Apply a rule that guesses at intent."),
     click.option("--rules", multiple=True, metavar="FILE.py", help="Run this file, and use the rules that it defines."),
 )
-_target_options = _together(
-    click.option(
-        "--plugin", "plugins", multiple=True, metavar="NAME", help="The board has a plugin for this operator."
-    ),
-    click.option("--confirm", is_flag=True, help="Also build with the TensorRT that is installed."),
+_plugin_option = click.option(
+    "--plugin", "plugins", multiple=True, metavar="NAME", help="The board has a plugin for this operator."
 )
+_confirm_option = click.option("--confirm", is_flag=True, help="Also build with the TensorRT that is installed.")
 _precision_options = _together(
     click.option("--fp16", "--half", "fp16", is_flag=True, help="Half precision, keeping float32 where it is needed."),
     click.option("--fp16-io", "--half-io", "fp16_io", is_flag=True, help="Make the inputs and outputs half too."),
@@ -124,13 +122,19 @@ _precision_options = _together(
 
 
 def fitting_options(
-    *, samples: bool = True, target: bool = True, precision: bool = True, verification: bool = True
+    *,
+    samples: bool = True,
+    target: bool = True,
+    confirm: bool = True,
+    precision: bool = True,
+    verification: bool = True,
 ) -> Callable[[Command], Command]:
     """The flags behind `FitOptions`. A command leaves out only a group that has no meaning for it, or another."""
     groups: list[tuple[Callable[[Any], Any], bool]] = [
         (_model_options, True),
         (_together(inputs_option, image_options), samples),
-        (_target_options, target),
+        (_plugin_option, target),
+        (_confirm_option, target and confirm),
         (_precision_options, precision),
         (verifying_options, verification),
     ]
@@ -141,7 +145,7 @@ engine_options = _together(
     *(
         click.option(
             *flags,
-            *["--shapes"] * (kind == "opt"),
+            *(["--shapes"] if kind == "opt" else []),
             f"{kind}_shapes",
             multiple=True,
             callback=by_name,
@@ -150,7 +154,6 @@ engine_options = _together(
         )
         for (kind, flags), word in zip(PROFILE_FLAGS.items(), ("least", "usual", "greatest"))
     ),
-    click.option("--fp16", is_flag=True, help="The builder's FP16 switch, or a converted file where there is none."),
     click.option("--workspace", metavar="SIZE", help="The builder's scratch memory: 512M, 4G, or a number of MiB."),
 )
 plugin_libraries_option = click.option(

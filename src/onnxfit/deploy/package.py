@@ -12,6 +12,7 @@ from onnxfit.deploy.profiles import Profile
 from onnxfit.deploy.trtexec import Trtexec
 from onnxfit.files.read import sha256_of
 from onnxfit.files.write import Written
+from onnxfit.runtimes.engine_record import EnginePrecision
 from onnxfit.verify.samples import Sample
 from onnxfit.version import VERSION
 
@@ -19,13 +20,13 @@ _SCRIPT = "board.py"
 FIXED_FILES = (_SCRIPT, board.MANIFEST)  # In every bundle, whatever its samples.
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Package:
     target: str
     release: str
     trtexec: Trtexec
     profile: Profile
-    precision: str
+    precision: EnginePrecision
     workspace: int | None
     samples: list[dict[str, Any]] = field(default_factory=list)
     _files: dict[str, bytes] = field(default_factory=dict)

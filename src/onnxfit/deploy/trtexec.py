@@ -8,6 +8,7 @@ import numpy as np
 from onnxfit.deploy.profiles import KINDS, Profile, spelled
 from onnxfit.errors import UsageError
 from onnxfit.graph.dtypes import Array
+from onnxfit.runtimes.engine_record import EnginePrecision
 
 _OLD_WORKSPACE_MIB = 512  # Up to 8.2 the default is 16, too little for most tactics. A 2 GB Nano has this much free.
 
@@ -24,23 +25,30 @@ class Trtexec:
     def has_fp16_switch(self) -> bool:
         return self.release < (11, 0)
 
-    def building(self, profile: Profile, precision: str, workspace: int | None) -> list[str]:
+    def building(self, profile: Profile, precision: EnginePrecision, workspace: int | None) -> list[str]:
         flags = [*self._batch(), "--skipInference" if self.release >= (8, 6) else "--buildOnly"]
         for index, kind in enumerate(KINDS) if profile.ranges else ():
             flags.append(self._listed(f"{kind}Shapes", {n: spelled(span[index]) for n, span in profile.ranges.items()}))
-        if precision == "float32":
-            flags += ["--noTF32"] * (self.release >= (7, 1))
+        if precision is EnginePrecision.FLOAT32:
+            if self.release >= (7, 1):
+                flags.append("--noTF32")
         elif self.has_fp16_switch:
-            flags.append("--stronglyTyped" if precision == "half in the file" and self.release >= (10, 0) else "--fp16")
+            is_typed = precision is EnginePrecision.IN_THE_FILE and self.release >= (10, 0)
+            flags.append("--stronglyTyped" if is_typed else "--fp16")
         mebibytes = workspace and max(workspace >> 20, 1)
         if self.release < (8, 4):
             return [*flags, f"--workspace={mebibytes or _OLD_WORKSPACE_MIB}"]
-        return flags + [f"--memPoolSize=workspace:{mebibytes}"] * bool(mebibytes)
+        return [*flags, f"--memPoolSize=workspace:{mebibytes}"] if mebibytes else flags
 
     def feeding(self, files: Mapping[str, str], lengths: Mapping[str, list[int]]) -> list[str]:
-        flags = self._batch() + [self._listed("loadInputs", files)] * bool(files)
-        flags += [self._listed("shapes", {name: spelled(row) for name, row in lengths.items()})] * bool(lengths)
-        return flags + ["--includeDataTransfers"] * (self.release >= (11, 0))  # From 11 on, inputs stay on the host.
+        flags = self._batch()
+        if files:
+            flags.append(self._listed("loadInputs", files))
+        if lengths:
+            flags.append(self._listed("shapes", {name: spelled(row) for name, row in lengths.items()}))
+        if self.release >= (11, 0):  # From 11 on, inputs stay on the host.
+            flags.append("--includeDataTransfers")
+        return flags
 
     def as_bound(self, name: str, array: Array) -> bytes:
         """The bytes that the engine's binding takes. trtexec reads them without a look at their type."""
@@ -51,7 +59,7 @@ class Trtexec:
         return bound.tobytes()
 
     def _batch(self) -> list[str]:
-        return ["--explicitBatch"] * (self.release < (8, 2))
+        return ["--explicitBatch"] if self.release < (8, 2) else []
 
     def _listed(self, flag: str, entries: Mapping[str, str]) -> str:
         quote = self.release == (7, 0)  # It alone splits at the first colon.

@@ -1,21 +1,11 @@
-"""What a source is asked for, and what it gives."""
+"""What a source gives."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from onnxfit.exporters.examples import Axes
-
-
-@dataclass(frozen=True)
-class Loading:
-    weights: Path | None = None
-    allow_pickle: bool = False
-    pretrained: bool = True
-    repository: Path | None = None  # A checkout whose code a checkpoint names.
-    dynamic: bool = False
 
 
 @dataclass

@@ -1,8 +1,6 @@
 """Settles what is exported: the example inputs, the dynamic axes, and the samples that will judge the result."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 
@@ -10,6 +8,7 @@ from onnxfit.errors import UsageError
 from onnxfit.exporters import examples
 from onnxfit.exporters.examples import Axes
 from onnxfit.exporters.loaded import Loaded
+from onnxfit.exporters.options import ExportOptions
 from onnxfit.exporters.signature import Arguments, parameter_names
 from onnxfit.exporters.subject import TorchSubject, as_feeds
 from onnxfit.limits import MOST_GENERATED_ELEMENTS
@@ -17,19 +16,6 @@ from onnxfit.text import nearest_names
 from onnxfit.verify.samples import Sample
 
 _USUAL_IDS = 100
-
-
-@dataclass(frozen=True)
-class Wishes:
-    example: Any = None
-    shapes: Mapping[str, list[int | str]] = field(default_factory=dict)
-    types: Mapping[str, str] = field(default_factory=dict)
-    image_size: tuple[int, int] | None = None
-    batch_size: int | None = None
-    dynamic: bool | Mapping[str, Mapping[int, str]] = False
-    input_names: Sequence[str] = ()
-    output_names: Sequence[str] = ()
-    device: str = "cpu"
 
 
 @dataclass(frozen=True)
@@ -47,13 +33,13 @@ class Plan:
         }
 
 
-def make_plan(loaded: Loaded, wishes: Wishes) -> Plan:
-    notes, device = list(loaded.notes), _device(wishes.device)
-    arguments, names = _arguments(loaded, wishes, notes)
-    outputs = wishes.output_names or loaded.outputs
-    subject = TorchSubject(loaded.module, arguments, wishes.input_names or names, outputs, device)
-    example, asked = subject.example, _asked_axes(loaded, wishes, subject.example)
-    axes = examples.usual_axes(example) | asked if wishes.dynamic is True else asked
+def make_plan(loaded: Loaded, options: ExportOptions) -> Plan:
+    notes, device = list(loaded.notes), _device(options.device)
+    arguments, names = _arguments(loaded, options, notes)
+    outputs = options.output_names or loaded.outputs
+    subject = TorchSubject(loaded.module, arguments, options.input_names or names, outputs, device)
+    example, asked = subject.example, _asked_axes(loaded, options, subject.example)
+    axes = examples.usual_axes(example) | asked if options.dynamic is True else asked
     second = examples.other_sizes(example, axes, subject.accepts)
     for label in examples.sizes_of(example, axes).keys() - second.keys():
         if label in examples.sizes_of(example, asked):
@@ -83,53 +69,53 @@ def _device(given: str) -> str:
     return text
 
 
-def _arguments(loaded: Loaded, wishes: Wishes, notes: list[str]) -> tuple[Arguments, list[str]]:
-    sized = wishes.image_size or wishes.batch_size
-    example = loaded.example if wishes.example is None and not (wishes.shapes or sized) else wishes.example
+def _arguments(loaded: Loaded, options: ExportOptions, notes: list[str]) -> tuple[Arguments, list[str]]:
+    sized = options.image_size or options.batch_size
+    example = loaded.example if options.example is None and not (options.shapes or sized) else options.example
     if example is not None:
-        if sized or wishes.types:
+        if sized or options.types:
             raise UsageError("--imgsz, --batch-size and --input-type do not apply where example inputs are given")
         return Arguments.of(example, loaded.module), []
-    shapes = _shapes(loaded, wishes, notes)
-    if unknown := sorted(wishes.types.keys() - shapes.keys() - {""}):
+    shapes = _shapes(loaded, options, notes)
+    if unknown := sorted(options.types.keys() - shapes.keys() - {""}):
         raise UsageError(f"there is no input '{unknown[0]}'; the nearest are {nearest_names(unknown[0], list(shapes))}")
     tables = [part.num_embeddings for part in loaded.module.modules() if isinstance(part, torch.nn.Embedding)]
-    types = {name: wishes.types.get(name) or wishes.types.get("", "") for name in shapes}
+    types = {name: options.types.get(name) or options.types.get("", "") for name in shapes}
     tensors = examples.from_shapes(shapes, types, min(max(tables, default=_USUAL_IDS), _USUAL_IDS))
     if set(tensors) <= set(parameter_names(loaded.module)):
         return Arguments((), tensors), []
     return Arguments(tuple(tensors.values()), {}), list(tensors)
 
 
-def _shapes(loaded: Loaded, wishes: Wishes, notes: list[str]) -> dict[str, list[int | str]]:
-    if wishes.shapes and (wishes.image_size or wishes.batch_size):
+def _shapes(loaded: Loaded, options: ExportOptions, notes: list[str]) -> dict[str, list[int | str]]:
+    if options.shapes and (options.image_size or options.batch_size):
         raise UsageError("give either --input-shape, or --imgsz and --batch-size")
-    usual = loaded.shapes or ({"images": [1, 3, 0, 0]} if wishes.image_size else {})
+    usual = loaded.shapes or ({"images": [1, 3, 0, 0]} if options.image_size else {})
     first = next(iter(loaded.shapes or parameter_names(loaded.module)), "input")
-    shapes: dict[str, list[int | str]] = {name or first: list(dims) for name, dims in (wishes.shapes or usual).items()}
+    shapes: dict[str, list[int | str]] = {name or first: list(dims) for name, dims in (options.shapes or usual).items()}
     if not shapes:
         raise UsageError("the source does not say what it takes; give --input-shape NAME:1x3x224x224, or --inputs")
     for dims in shapes.values():
-        dims[:1] = [wishes.batch_size] if wishes.batch_size else dims[:1]
-        if wishes.image_size and len(dims) == 4:
-            dims[2:] = sides = [-(-side // loaded.stride) * loaded.stride for side in wishes.image_size]
-            if tuple(sides) != wishes.image_size:
+        dims[:1] = [options.batch_size] if options.batch_size else dims[:1]
+        if options.image_size and len(dims) == 4:
+            dims[2:] = sides = [-(-side // loaded.stride) * loaded.stride for side in options.image_size]
+            if tuple(sides) != options.image_size:
                 notes.append(f"the size is raised to {sides[0]}x{sides[1]}, a multiple of the stride {loaded.stride}")
-        elif wishes.image_size:
+        elif options.image_size:
             raise UsageError("--imgsz is for a model that takes images")
         if torch.Size(size for size in dims if isinstance(size, int)).numel() > MOST_GENERATED_ELEMENTS:
             raise UsageError(f"an input of {dims} is beyond the limit of {MOST_GENERATED_ELEMENTS:,} elements")
     return shapes
 
 
-def _asked_axes(loaded: Loaded, wishes: Wishes, example: examples.Tensors) -> Axes:
+def _asked_axes(loaded: Loaded, options: ExportOptions, example: examples.Tensors) -> Axes:
     names = list(example)
-    axes = dict(zip(names, loaded.axes.values())) if not wishes.shapes else {}
-    for position, (name, dims) in enumerate(wishes.shapes.items()):
-        own = name if name in example or (wishes.example is not None and name) else names[position]
+    axes = dict(zip(names, loaded.axes.values())) if not options.shapes else {}
+    for position, (name, dims) in enumerate(options.shapes.items()):
+        own = name if name in example or (options.example is not None and name) else names[position]
         labels = {axis: size for axis, size in enumerate(dims) if isinstance(size, str)}
         axes[own] = {axis: label or (f"{own}_{axis}" if axis else "batch") for axis, label in labels.items()}
-    axes |= {} if isinstance(wishes.dynamic, bool) else {name: dict(named) for name, named in wishes.dynamic.items()}
+    axes |= {} if isinstance(options.dynamic, bool) else {name: dict(named) for name, named in options.dynamic.items()}
     for name, named in axes.items():
         if name not in example:
             raise UsageError(f"there is no input '{name}'; the module has {nearest_names(name, names)}")

@@ -15,7 +15,8 @@ import torch
 
 from onnxfit.errors import OnnxfitError, UsageError
 from onnxfit.exporters import checkpoints, yolo, zoos
-from onnxfit.exporters.loaded import Loaded, Loading
+from onnxfit.exporters.loaded import Loaded
+from onnxfit.exporters.options import ExportOptions
 from onnxfit.exporters.subject import describe
 
 _FORMS = "package.module:callable, FILE.py:callable, a .pt or .pt2 file, timm:NAME or torchvision:NAME"
@@ -33,61 +34,61 @@ def importing_from(*folders: Path) -> Iterator[None]:
         sys.path[:] = before
 
 
-def load(source: str, loading: Loading) -> Loaded:
+def load(source: str, options: ExportOptions) -> Loaded:
     try:
-        return _load(source, loading)
+        return _load(source, options)
     except OnnxfitError:
         raise
     except (Exception, SystemExit) as error:  # The user's code, or a download.
         raise UsageError(f"{source} does not load: {describe(error)}") from error
 
 
-def _load(source: str, loading: Loading) -> Loaded:
+def _load(source: str, options: ExportOptions) -> Loaded:
     if Path(source).is_file() and not source.endswith(".py"):
-        if loading.weights:
+        if options.weights:
             raise UsageError(f"{source} holds its own weights, so --weights does not apply")
-        return _from_file(Path(source), loading)
-    weights = checkpoints.read_weights(loading.weights, loading.allow_pickle) if loading.weights else None
+        return _from_file(Path(source), options)
+    weights = checkpoints.read_weights(options.weights, options.allow_pickle) if options.weights else None
     prefixed = re.fullmatch(r"(\w+)[:/](.+)", source)
     place, _, attribute = source.rpartition(":")
     if prefixed and prefixed[1] in zoos.ZOOS:
-        loaded = _from_zoo(prefixed[1], prefixed[2], loading, weights)
+        loaded = _from_zoo(prefixed[1], prefixed[2], options, weights)
     elif place and all(part.isidentifier() for part in attribute.split(".")):
         loaded = _from_code(place, attribute)
     elif re.search(r"[/\\]|\.(pt2?|pth|ckpt|torchscript|ts)$", source):
         raise UsageError(f"{source} {'is a folder' if Path(source).is_dir() else 'does not exist'}")
     elif not source.endswith(".py") and (zoo := zoos.zoo_of(source)):
-        loaded = _from_zoo(zoo, source, loading, weights)
+        loaded = _from_zoo(zoo, source, options, weights)
     else:
         raise UsageError(f"'{source}' is not a file or the name of a model; a source is {_FORMS}")
     if weights:
-        checkpoints.load_weights(loaded.module, weights, loading.weights)
+        checkpoints.load_weights(loaded.module, weights, options.weights)
     return loaded
 
 
-def _from_zoo(zoo: str, name: str, loading: Loading, weights: zoos.Weights) -> Loaded:
-    downloads = loading.pretrained and not weights
+def _from_zoo(zoo: str, name: str, options: ExportOptions, weights: zoos.Weights) -> Loaded:
+    downloads = options.pretrained and not weights
     try:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)  # So that random weights too give the same file each time.
             loaded = zoos.ZOOS[zoo](name, downloads, weights)
     except OSError as error:
-        advice = "; give a file with --weights, or --no-pretrained for random ones" * downloads
+        advice = "; give a file with --weights, or --no-pretrained for random ones" if downloads else ""
         raise UsageError(f"{zoo} cannot fetch {name} ({describe(error)}){advice}") from error
     origin = "its pretrained weights" if downloads else "your weights" if weights else "RANDOM weights"
     loaded.notes.append(f"the model is {zoo}'s {name} with {origin}")
     return loaded
 
 
-def _from_file(path: Path, loading: Loading) -> Loaded:
+def _from_file(path: Path, options: ExportOptions) -> Loaded:
     kind = checkpoints.kind_of(path)
     if kind == "torchscript":
         return checkpoints.torchscript(path)
     if kind == "program":
-        return checkpoints.program(path, loading.allow_pickle)
+        return checkpoints.program(path, options.allow_pickle)
     if kind in ("yolov5", "ultralytics"):
-        return yolo.load(kind, path, loading)
-    held = None if kind != "pickle" else checkpoints.inner(checkpoints.unpickled(path, loading.allow_pickle))
+        return yolo.load(kind, path, options)
+    held = None if kind != "pickle" else checkpoints.inner(checkpoints.unpickled(path, options.allow_pickle))
     if not isinstance(held, torch.nn.Module):
         raise UsageError(
             f"{path} holds weights and no model; say whose they are, as in "

@@ -8,18 +8,19 @@ import torch
 
 from onnxfit.errors import UsageError
 from onnxfit.exporters import checkpoints
-from onnxfit.exporters.loaded import Loaded, Loading
+from onnxfit.exporters.loaded import Loaded
+from onnxfit.exporters.options import ExportOptions
 from onnxfit.extras import optional
 
 _USUAL_SIDE = 640
 
 
-def load(kind: str, path: Path, loading: Loading) -> Loaded:
-    if not loading.allow_pickle:
+def load(kind: str, path: Path, options: ExportOptions) -> Loaded:
+    if not options.allow_pickle:
         raise checkpoints.needs_the_flag(path)
     for name, value in (("YOLO_OFFLINE", "1"), ("YOLO_AUTOINSTALL", "false")):  # An export installs and sends nothing.
         os.environ.setdefault(name, value)
-    model, metadata = _yolov5(path, loading) if kind == "yolov5" else _ultralytics(path, loading)
+    model, metadata = _yolov5(path, options) if kind == "yolov5" else _ultralytics(path, options)
     stride = max(int(max(getattr(model, "stride", [32]))), 32)
     names = getattr(model, "names", None) or {}
     metadata |= {"stride": str(stride)}
@@ -30,16 +31,16 @@ def load(kind: str, path: Path, loading: Loading) -> Loaded:
     return Loaded(model, shapes=shapes, outputs=outputs, stride=stride, metadata=metadata)
 
 
-def _yolov5(path: Path, loading: Loading) -> tuple[torch.nn.Module, dict[str, str]]:
-    has_checkout = ((loading.repository or Path()) / "models" / "yolo.py").is_file()
-    if not has_checkout and (loading.repository or not find_spec("yolov5")):
+def _yolov5(path: Path, options: ExportOptions) -> tuple[torch.nn.Module, dict[str, str]]:
+    has_checkout = ((options.repository or Path()) / "models" / "yolo.py").is_file()
+    if not has_checkout and (options.repository or not find_spec("yolov5")):
         raise UsageError(f"{path} needs YOLOv5's code; name a checkout of ultralytics/yolov5 with --repo")
     model = checkpoints.inner(checkpoints.unpickled(path, True, "" if has_checkout else "yolov5")).float().eval()
     for part in model.modules():
         if isinstance(part, torch.nn.Upsample):
             vars(part).setdefault("recompute_scale_factor", None)  # Checkpoints from before PyTorch 1.11 lack it.
         if hasattr(part, "anchors") and hasattr(type(part), "_make_grid"):
-            part.inplace, part.dynamic, part.onnx_dynamic = False, loading.dynamic, loading.dynamic
+            part.inplace, part.dynamic, part.onnx_dynamic = False, options.is_dynamic, options.is_dynamic
             part.grid = [torch.empty(0)] * part.nl
             if hasattr(type(part), "dynamic") or hasattr(type(part), "onnx_dynamic"):  # From release 6.0 on.
                 del part.anchor_grid
@@ -48,10 +49,10 @@ def _yolov5(path: Path, loading: Loading) -> tuple[torch.nn.Module, dict[str, st
     return model, {"task": task} if task else {}
 
 
-def _ultralytics(path: Path, loading: Loading) -> tuple[torch.nn.Module, dict[str, str]]:
+def _ultralytics(path: Path, options: ExportOptions) -> tuple[torch.nn.Module, dict[str, str]]:
     wrapper = optional("ultralytics").YOLO(str(path))
     model = wrapper.model.float().eval().fuse(verbose=False)
     for part in model.modules():
         if hasattr(part, "export"):
-            part.export, part.format, part.dynamic, part.shape = True, "onnx", loading.dynamic, None
+            part.export, part.format, part.dynamic, part.shape = True, "onnx", options.is_dynamic, None
     return model, {"task": wrapper.task, "end2end": str(bool(getattr(model, "end2end", False)))}

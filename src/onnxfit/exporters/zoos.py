@@ -73,4 +73,5 @@ def _classes_in(weights: Weights) -> dict[str, int]:
 
 def _unknown(zoo: str, name: str, known: list[str]) -> UsageError:
     nearest = difflib.get_close_matches(name, known, n=3)
-    return UsageError(f"{zoo} has no model '{name}'" + f"; the nearest are {', '.join(nearest)}" * bool(nearest))
+    hint = f"; the nearest are {', '.join(nearest)}" if nearest else ""
+    return UsageError(f"{zoo} has no model '{name}'{hint}")

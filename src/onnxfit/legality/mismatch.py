@@ -5,12 +5,7 @@ from enum import StrEnum
 
 from onnxfit.graph import dtypes
 from onnxfit.targets.limits import Limit
-
-
-class Severity(StrEnum):
-    ERROR = "error"
-    WARNING = "warning"
-    NOTE = "note"
+from onnxfit.verdicts import Severity as Severity
 
 
 class Aspect(StrEnum):

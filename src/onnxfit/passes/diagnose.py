@@ -6,7 +6,8 @@ from onnxfit.files.checker import checker_complaint
 from onnxfit.files.read import Source
 from onnxfit.passes.job import Job
 from onnxfit.rewrite.journal import Observation
-from onnxfit.rewrite.rule import RULES, ModelFinding, Severity, Stage
+from onnxfit.rewrite.rule import RULES, ModelFinding, Stage
+from onnxfit.verdicts import Severity
 
 
 def obstacles(job: Job) -> list[Observation]:

@@ -12,10 +12,11 @@ from onnxfit.graph.node import node_label
 from onnxfit.legality.mismatch import Aspect
 from onnxfit.passes.job import Job
 from onnxfit.rewrite.journal import Observation
-from onnxfit.rewrite.rule import Finding, Severity
+from onnxfit.rewrite.rule import Finding
 from onnxfit.targets.limits import Limit, limits
 from onnxfit.targets.releases import Target, releases
 from onnxfit.text import as_option
+from onnxfit.verdicts import Severity
 
 _DATA_DEPENDENT = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
 _FRAMES = (re.compile(r'File "([^"]+)", line (\d+)'), re.compile(r"^(\S+\.py)\((\d+)\)", re.MULTILINE))

@@ -12,9 +12,9 @@ from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.driver import Driver
 from onnxfit.rewrite.finalize import finalize
 from onnxfit.rewrite.journal import Observation
-from onnxfit.rewrite.rule import Severity
 from onnxfit.rewrite.user_rules import UserRule, for_driver
 from onnxfit.targets.releases import Target, no_target
+from onnxfit.verdicts import Severity
 
 _LOWERING_OPSET = 11  # The oldest with the operators that most rewrites are made of.
 

@@ -3,7 +3,8 @@
 from onnxfit.passes.job import Job, has_error
 from onnxfit.passes.pins import Pins, pin, restate_outputs
 from onnxfit.rewrite.journal import Observation
-from onnxfit.rewrite.rule import ModelFinding, Severity, Stage
+from onnxfit.rewrite.rule import ModelFinding, Stage
+from onnxfit.verdicts import Severity
 
 
 def repair(job: Job, pins: Pins | None = None) -> list[Observation]:

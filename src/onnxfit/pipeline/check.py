@@ -20,9 +20,9 @@ from onnxfit.pipeline.precision import check_switch
 from onnxfit.pipeline.results import CheckResult, Confirmation, TargetReport
 from onnxfit.pipeline.state import Fitting, Observer
 from onnxfit.progress import quiet
-from onnxfit.rewrite.rule import Severity
 from onnxfit.targets.names import Resolved
 from onnxfit.targets.releases import Target, no_target, onnxruntime, releases
+from onnxfit.verdicts import Severity
 
 
 def check_targets(

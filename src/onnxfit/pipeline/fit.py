@@ -115,7 +115,7 @@ def _record(state: Fitting, result: FixResult) -> None:
     journal = state.job.journal
     result.ok, result.findings, result.cut_at = state.ok, state.findings(), state.cut_at
     result.verification, result.confirmation = state.verification, state.confirmation
-    result.half, result._plan = state.precision, state.plan
+    result.half, result._plan, result._gone_inputs = state.precision, state.plan, state.gone_inputs
     result.rewrites = dict(Counter(rule.name for rule, _ in journal.applied).most_common())
     result.assumptions = list(journal.assumptions)
     result.remarks = list(dict.fromkeys(text for _, text in journal.remarks))

@@ -70,6 +70,12 @@ class FitOptions:
             shapes=self.input_shapes, values=self.set_inputs, outputs=self.outputs, drop_outputs=self.drop_outputs
         )
 
+    @property
+    def asks_for_changes(self) -> bool:
+        """Whether an option is set that shapes the model, and not only how it is judged."""
+        judging, default = ("inputs", "images", "plugins", "verify", "strict", "confirm", "progress"), FitOptions()
+        return replace(self, **{name: getattr(default, name) for name in judging}) != default
+
     def without_pins(self) -> Self:
         """For a model that has them built in."""
         return replace(self, input_shapes={}, set_inputs={}, outputs=(), drop_outputs=())

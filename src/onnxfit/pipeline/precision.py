@@ -1,5 +1,7 @@
 """The step that lowers the precision of a fitted model, and the check of a builder's FP16 switch."""
 
+from dataclasses import replace
+
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
@@ -7,15 +9,16 @@ from onnxfit.passes import diagnose
 from onnxfit.passes.job import Job, has_error
 from onnxfit.passes.repair import repair
 from onnxfit.passes.spell import spell
+from onnxfit.pipeline.options import FitOptions
 from onnxfit.pipeline.state import Fitting
 from onnxfit.precision.half.builder_switch import SwitchReport, try_switch
 from onnxfit.precision.half.scheme import SCHEME
-from onnxfit.precision.planner import Planner, PrecisionReport
+from onnxfit.precision.planner import Planner, PrecisionReport, PrecisionRequest
 from onnxfit.precision.scheme import DEFAULT_TOLERANCE, Scheme
 from onnxfit.rewrite.rule import RULES
+from onnxfit.verdicts import NOT_ASKED, Status, is_acceptable
 from onnxfit.verify.baseline import Baseline, expect
 from onnxfit.verify.samples import Kind, Sample
-from onnxfit.verify.status import NOT_ASKED, Status, is_acceptable
 from onnxfit.verify.workshop import Workshop
 
 
@@ -44,6 +47,12 @@ def convert_precision(state: Fitting) -> None:
     state.fitted, state.plan = planner.convert(samples, report), planner.plan
     state.is_rejected = not is_acceptable(report.status, options.strict)
     _respell(state, state.fitted)
+
+
+def left_to_the_builder(options: FitOptions) -> FitOptions:
+    """For a builder with an FP16 switch, which serves a bare `--fp16`. Any other request needs a converted file."""
+    is_bare = options.precision == PrecisionRequest(SCHEME) and options.save_plan is None
+    return replace(options, precision=None) if is_bare else options
 
 
 def check_switch(state: Fitting) -> SwitchReport:

@@ -16,6 +16,7 @@ from onnxfit.precision.half.builder_switch import SwitchReport
 from onnxfit.precision.plan import Plan
 from onnxfit.precision.planner import PrecisionReport
 from onnxfit.runtimes.engine_record import EngineRecord
+from onnxfit.verdicts import Status
 from onnxfit.verify.verifier import Verification
 
 
@@ -30,20 +31,20 @@ class Confirmation:
     errors: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class InspectResult(Document):
     path: Path | None
     inputs: list[Binding]
     outputs: list[Binding]
-    opsets: dict[str, int]
-    ir_version: int
+    opsets: dict[str, int] = field(default_factory=dict)
+    ir_version: int = 0
     producer: str
     bytes: int
-    side_files: list[Path]
-    nodes: int
-    operators: dict[str, int]
-    parameters: dict[str, int]  # By element type.
-    functions: list[str]
+    side_files: list[Path] = field(default_factory=list)
+    nodes: int = 0
+    operators: dict[str, int] = field(default_factory=dict)
+    parameters: dict[str, int] = field(default_factory=dict)  # By element type.
+    functions: list[str] = field(default_factory=list)
     metadata: dict[str, str]
     detector: str | None = None  # The layout, if it is recognised as one.
     engine: EngineRecord | None = None
@@ -86,10 +87,11 @@ class FixResult(Document):
     rewrites: dict[str, int] = field(default_factory=dict)  # How often each rule was applied.
     remarks: list[str] = field(default_factory=list)
     cut_at: list[str] = field(default_factory=list)
-    verification: Verification = field(default_factory=lambda: Verification("skipped"))
+    verification: Verification = field(default_factory=lambda: Verification(Status.SKIPPED))
     confirmation: Confirmation | None = None
     half: PrecisionReport | None = None  # Of whichever lower precision was asked for.
     assumptions: list[Assumption] = field(default_factory=list)  # What the result needs and the original did not.
+    _gone_inputs: frozenset[str] = field(default=frozenset(), repr=False)
     _plan: Plan | None = field(default=None, repr=False)
     _source: Source | None = field(default=None, repr=False)
 

@@ -16,9 +16,9 @@ from onnxfit.precision.plan import Plan
 from onnxfit.precision.planner import PrecisionReport
 from onnxfit.rewrite.journal import Observation
 from onnxfit.targets.releases import Target
+from onnxfit.verdicts import Status
 from onnxfit.verify.baseline import Baseline, Oracle
 from onnxfit.verify.samples import Sample
-from onnxfit.verify.status import Status
 from onnxfit.verify.verifier import Verification
 
 
@@ -29,6 +29,7 @@ class Fitting:
     oracle: Oracle | None = None
     staged: Path | None = None  # Where the result is written, to be verified and then moved into place.
 
+    gone_inputs: frozenset[str] = frozenset()  # Pinned or cut away. The user's files may still hold them.
     given: list[Sample] = field(default_factory=list)  # The user's inputs.
     repaired: list[Observation] = field(default_factory=list)  # The faults of validity that are gone.
     obstacles: list[Observation] = field(default_factory=list)  # Those of the repaired model, before any rewrite.

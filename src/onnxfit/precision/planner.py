@@ -18,9 +18,9 @@ from onnxfit.progress import Progress
 from onnxfit.rewrite.finalize import finalize
 from onnxfit.targets.releases import Target
 from onnxfit.text import nearest_names
+from onnxfit.verdicts import Status
 from onnxfit.verify.samples import Sample
 from onnxfit.verify.stand_ins import infer_all
-from onnxfit.verify.status import Status
 from onnxfit.verify.workshop import Workshop
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gather", "Gemm", "GRU", "LSTM", "MatMul")

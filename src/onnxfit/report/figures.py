@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element
 
 from onnxfit.backends.layers import compare_layers, plot_of
+from onnxfit.backends.outputs import usual_tolerance
 from onnxfit.backends.subject import Subject
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
@@ -17,7 +18,7 @@ from onnxfit.pipeline.check import obstacles_by_release
 from onnxfit.pipeline.options import FitOptions
 from onnxfit.pipeline.state import Fitting
 from onnxfit.report.drawing import neighbourhood
-from onnxfit.verify.metrics import Tolerance
+from onnxfit.rewrite.rule import Severity
 from onnxfit.verify.samples import Sample
 from onnxfit.verify.stand_ins import infer_all
 
@@ -57,7 +58,7 @@ class Figures:
         old, new = _by_origin(original.graph), _by_origin(job.model.graph)
         for finding in wanted[: MOST_DRAWN - len(self.drawings)]:
             if before := old.get(key := (finding.op_type, finding.node), [])[:1]:
-                shown = {"Before": neighbourhood(before, "bad" if finding.severity == "error" else "doubt")}
+                shown = {"Before": neighbourhood(before, "bad" if finding.severity is Severity.ERROR else "doubt")}
                 if finding.fixed:
                     shown |= {"After": neighbourhood(new[key], "good")} if key in new else _gap(before[0], new)
                 self.drawings[key] = shown
@@ -69,10 +70,10 @@ class Figures:
             self.obstacles[column] = obstacles_by_release(source, options)
 
     def trace(self, before: Source, after: Source, sample: Sample, half: bool) -> None:
-        tolerance = Tolerance(1e-2, 1e-2) if half else Tolerance(1e-4, 1e-3)
+        tolerance = usual_tolerance(half)
         with staging_folder(None) as folder, suppress(UsageError):  # A model with plugins does not run.
-            first = Subject(before, "onnxruntime", "cpu", folder / "before")
-            second = Subject(after, "half" if half else "onnxruntime", "cpu", folder / "after")
+            first = Subject(before, folder / "before")
+            second = Subject(after, folder / "after", backend="half" if half else "onnxruntime")
             if rows := compare_layers(first, second, sample, tolerance, _MOST_PLOTTED):
                 self.plot = plot_of(rows, None, f"The result against the original, on {sample.label}")
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, fields
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,12 @@ from onnxfit.errors import ModelFileError
 from onnxfit.files.read import sha256_of
 
 _FORMAT, _VERSION = "onnxfit engine record", 1
+
+
+class EnginePrecision(StrEnum):
+    FLOAT32 = "float32"
+    SWITCH = "fp16 switch"
+    IN_THE_FILE = "half in the file"
 
 
 @dataclass(frozen=True)
@@ -21,7 +28,7 @@ class EngineRecord:
     library: str  # tensorrt or tensorrt_rtx
     library_version: str
     compute_capabilities: list[str]  # Empty for the builder's default.
-    precision: str  # float32, fp16 switch, or half in the file
+    precision: str  # An `EnginePrecision`, or one that a later onnxfit wrote.
     profile: dict[str, list[list[int]]]  # For each dynamic input: min, opt and max.
     inputs: list[dict[str, Any]]
     outputs: list[dict[str, Any]]

@@ -70,7 +70,7 @@ def load_plugins(trt: Any, path: str) -> None:
 
 
 def _network_flags(trt: Any, strongly_typed: bool) -> int:
-    names = ["EXPLICIT_BATCH", *["STRONGLY_TYPED"] * strongly_typed]
+    names = ["EXPLICIT_BATCH", "STRONGLY_TYPED"] if strongly_typed else ["EXPLICIT_BATCH"]
     flags = trt.NetworkDefinitionCreationFlag
     return sum(1 << int(getattr(flags, name)) for name in names if hasattr(flags, name))
 

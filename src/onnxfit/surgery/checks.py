@@ -17,6 +17,7 @@ from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.surgery.batch import BATCH
 from onnxfit.surgery.bindings import Feeding, channel_axis
+from onnxfit.verdicts import Status
 from onnxfit.verify import stand_ins
 from onnxfit.verify.baseline import ORIGINAL, Baseline, expect
 from onnxfit.verify.compare import compare_outputs, tolerance_for, worst_of
@@ -62,7 +63,7 @@ def check_cut(before: Source, piece: Source, given: list[Sample], pinned: Feeds)
                     results.append(_judged(case, right, got, tolerance_for(part.graph)))
                     compared.append(right)
         except RunFailure as failure:
-            return Verification("mismatch", f"the result does not run: {failure}")
+            return Verification(Status.MISMATCH, f"the result does not run: {failure}")
         if not results:
             return _only_runs(other, piece, "the original has other sizes at the cut")
         return _verdict(results, compared, other)
@@ -74,20 +75,22 @@ def check_bindings(before: Source, after: Source, changes: Changes, given: list[
     with staging_folder(None) as first, staging_folder(None) as second:
         reference, workshop = Workshop(first, before), Workshop(second, after)
         if changes.batched and (workshop.has_plugins or workshop.is_random):
-            return Verification("unverified", "with plugins or random operators, rows cannot be compared one by one")
+            return Verification(
+                Status.UNVERIFIED, "with plugins or random operators, rows cannot be compared one by one"
+            )
         cases, obstacle = _cases(workshop, after, changes, old, given)
         if not cases or obstacle:
             runs, why = expect(reference, Baseline(None, before, False, [], {}))
             fault = obstacle if runs.found else why_it_never_runs(workshop, after, for_onnxruntime=False)
-            return Verification("mismatch", fault) if fault else Verification("unverified", why)
+            return Verification(Status.MISMATCH, fault) if fault else Verification(Status.UNVERIFIED, why)
         try:
             runner, tolerance = OrtRunner(reference.file_of(before)), tolerance_for(workshop.subject.graph)
             pairs = [(case, _expected(runner, old, case, changes)) for case in cases]
         except RunFailure as failure:
-            return Verification("unverified", f"the original does not run: {failure}")
+            return Verification(Status.UNVERIFIED, f"the original does not run: {failure}")
     results = [_judged(case, right, case.outputs, tolerance) for case, right in pairs if right is not None]
     if not results:
-        return Verification("unverified", "the result runs, and the original takes no input of that shape")
+        return Verification(Status.UNVERIFIED, "the result runs, and the original takes no input of that shape")
     verification = _verdict(results, [right for _, right in pairs if right is not None], workshop)
     if len(results) < len(pairs):
         verification.notes.append("at sizes that the original does not take, the result was only seen to run")
@@ -204,8 +207,8 @@ def _suits(part: Table, case: Expectation) -> bool:
 def _only_runs(workshop: Workshop, result: Source, reason: str) -> Verification:
     runs = expect(workshop, Baseline(None, result, False, [], {}))[0].found
     if not runs and (fault := why_it_never_runs(workshop, result, for_onnxruntime=False)):
-        return Verification("mismatch", fault)
-    return Verification("unverified", f"the result {'runs' if runs else 'could not be run'}, and {reason}")
+        return Verification(Status.MISMATCH, fault)
+    return Verification(Status.UNVERIFIED, f"the result {'runs' if runs else 'could not be run'}, and {reason}")
 
 
 def _judged(case: Expectation, right: Outputs, got: Outputs, tolerance: float) -> SampleResult:
@@ -214,7 +217,7 @@ def _judged(case: Expectation, right: Outputs, got: Outputs, tolerance: float) -
 
 def _verdict(results: list[SampleResult], compared: list[Outputs], workshop: Workshop) -> Verification:
     if wrong := next((result for result in results if result.verdict != "equal"), None):
-        return Verification("mismatch", f"on {wrong.label}, {wrong.detail}", results)
-    verification = Verification("verified", samples=results)
+        return Verification(Status.MISMATCH, f"on {wrong.label}, {wrong.detail}", results)
+    verification = Verification(Status.VERIFIED, samples=results)
     require_every_output(verification, compared, workshop)
     return verification

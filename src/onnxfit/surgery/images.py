@@ -50,11 +50,13 @@ def image_input(table: Table, feeding: Feeding) -> Value:
 
 
 def described(image: Value, feeding: Feeding) -> str:
-    form = [dtypes.to_numpy(feeding.dtype).name, *["NHWC"] * feeding.channels_last, *["BGR"] * feeding.swaps_colours]
+    form = [dtypes.to_numpy(feeding.dtype).name]
+    form += ["NHWC"] if feeding.channels_last else []
+    form += ["BGR"] if feeding.swaps_colours else []
     mean, std = (
         ",".join(f"{number:g}" for number in numbers) for numbers in (feeding.mean or (0,), feeding.std or (1,))
     )
-    formula = f", and the graph computes (pixel - {mean}) / {std}" * feeding.normalises
+    formula = f", and the graph computes (pixel - {mean}) / {std}" if feeding.normalises else ""
     if is_for_unit_pixels(feeding.mean, feeding.std):
         formula += ", which suits pixels of 0 to 1"
     elif max((*(feeding.mean or ()), *(feeding.std or ())), default=0) > 1:

@@ -48,11 +48,7 @@ def try_switch(
 ) -> SwitchReport:
     model = workshop.runnable(source)
     spared, seen = _spared(model), extremes.measure(workshop, source, [sample.feeds for sample in samples])
-    found = {
-        node: why
-        for node, why in hazards.overflows(model.graph, seen, hazards.LARGEST_HALF)
-        if why.startswith("its result")
-    }
+    found = dict(hazards.overflows(model.graph, seen, hazards.LARGEST_HALF, readers_too=False))
 
     def halved(reasons: dict[Node, str]) -> list[KeptNode]:
         return [

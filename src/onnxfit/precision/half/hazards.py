@@ -58,9 +58,9 @@ def largest_constant(value: Value) -> float:
     return top if np.isfinite(top) else float(np.abs(array[np.isfinite(array)]).max(initial=0))
 
 
-def overflows(graph: Graph, extremes: Extremes, ceiling: float) -> Iterator[Hazard]:
+def overflows(graph: Graph, extremes: Extremes, ceiling: float, readers_too: bool = True) -> Iterator[Hazard]:
     for node in graph.walk():
-        for role, values in (("its result", node.outputs), ("its input", node.inputs)):
+        for role, values in (("its result", node.outputs), ("its input", node.inputs if readers_too else [])):
             for value in values:
                 if (size := extremes.largest.get(value.name, 0)) > ceiling:
                     yield node, f"{role} reaches {size:.3g}, and half ends at 65504"

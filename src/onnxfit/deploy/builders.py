@@ -5,14 +5,14 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from onnxfit.api.doctoring import TEGRA_RELEASE
-from onnxfit.api.engine_options import numbers_of
+from onnxfit.deploy.engine_options import EngineOptions, numbers_of
 from onnxfit.errors import ModelFileError, UsageError
 from onnxfit.extras import install_command
 from onnxfit.files.read import Source
 from onnxfit.files.write import write_model
 from onnxfit.progress import Progress
 from onnxfit.runtimes import tensorrt
+from onnxfit.runtimes.environment import TEGRA_RELEASE
 from onnxfit.targets.names import is_jetson, release_number, resolve_target
 
 
@@ -45,7 +45,25 @@ def capability_of(text: str) -> str:
     return f"{digits[:-1]}.{digits[-1]}"
 
 
-def require_consistent(order: tensorrt.Order, fp16: bool) -> None:
+def order_for(target: str, options: EngineOptions) -> tensorrt.Order:
+    """Still without a model and a profile."""
+    order = tensorrt.Order(
+        library_of(target),
+        model="",
+        shapes={},
+        values={},
+        release=release_number(target),
+        workspace=options.workspace,
+        plugin_libraries=[str(Path(path).absolute()) for path in options.plugin_libraries],
+        dla_core=options.dla_core,
+        gpu_fallback=options.gpu_fallback,
+        compute_capabilities=[capability_of(text) for text in options.compute_capabilities],
+    )
+    _require_consistent(order, options.fp16)
+    return order
+
+
+def _require_consistent(order: tensorrt.Order, fp16: bool) -> None:
     if order.compute_capabilities and order.library != tensorrt.RTX:
         raise UsageError("--compute-capability is for trt-rtx; classic TensorRT builds for the GPU that it runs on")
     if order.dla_core is None and order.gpu_fallback:

@@ -1,7 +1,9 @@
 """The options that `build` and `bundle` share, read against a model."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeAlias
 
 from onnxfit.arguments import ShapeLike, parse_shape
@@ -12,8 +14,21 @@ from onnxfit.graph.model import Model
 from onnxfit.graph.node import Graph
 from onnxfit.passes import pins
 from onnxfit.precision.half.emulate import has_half
+from onnxfit.runtimes.engine_record import EnginePrecision
 
 Shapes: TypeAlias = Mapping[str, ShapeLike] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineOptions:
+    shapes: tuple[Shapes, ...] = (None, None, None)  # The least, the usual and the greatest.
+    fp16: bool = False
+    workspace: int | None = None
+    timing_cache: Path | None = None
+    plugin_libraries: Sequence[str] = ()
+    dla_core: int | None = None
+    gpu_fallback: bool = False
+    compute_capabilities: Sequence[str] = ()
 
 
 def asked_shapes(graph: Graph, *by_kind: Shapes) -> Asked:
@@ -37,8 +52,10 @@ def workspace_bytes(given: int | float | str | None) -> int | None:
     return size
 
 
-def precision_of(model: Model, switch: bool) -> str:
-    return "half in the file" if has_half(model) else "fp16 switch" if switch else "float32"
+def precision_of(model: Model, switch: bool) -> EnginePrecision:
+    if has_half(model):
+        return EnginePrecision.IN_THE_FILE
+    return EnginePrecision.SWITCH if switch else EnginePrecision.FLOAT32
 
 
 def numbers_of(release: str) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""`explain`: a rule, a target or an error log in plain words."""
+"""The causes behind an error log, or behind the report that a bundle wrote on a board."""
 
 import re
 import shlex
@@ -6,22 +6,14 @@ import tomllib
 from dataclasses import dataclass
 from typing import Any
 
-import onnxfit.rules  # noqa: F401
 from onnxfit.deploy import board
-from onnxfit.documents import Document, document_in
+from onnxfit.documents import document_in
 from onnxfit.errors import UsageError
-from onnxfit.rewrite.rule import RULES, Effect, Rule
-from onnxfit.targets.limits import EVERY_OPERATOR, Limit, limits, limits_of, missing_operator
-from onnxfit.targets.names import resolve_target, target_names
-from onnxfit.targets.releases import DATA, Target, describe_releases, releases, table
-from onnxfit.text import nearest_names
+from onnxfit.targets.limits import EVERY_OPERATOR, Limit, limits, missing_operator
+from onnxfit.targets.names import resolve_target
+from onnxfit.targets.releases import DATA, describe_releases, releases
 
 _FIX = "onnxfit fix {model} --target {target} -o fitted.onnx"
-_EFFECTS = {
-    Effect.EXACT: "The result is exactly the same.",
-    Effect.ROUNDING: "The result is the same up to rounding.",
-    Effect.GUESS: "It changes what the model computes, so it is applied only with --apply.",
-}
 
 
 @dataclass(frozen=True)
@@ -31,60 +23,9 @@ class Entry:
     command: str = ""
 
 
-@dataclass(frozen=True)
-class Explanation(Document):
-    """`kind` is rule, target, list or log. `ok` is false for a log in which nothing was recognised."""
-
-    ok: bool
-    kind: str
-    entries: list[Entry]
-
-
-def explain(topic: str | None = None, *, log: str | None = None) -> Explanation:
-    """Explain a rule or a target by name, list the `rules` or `targets`, or find the causes in an error log.
-
-    `log` may also be the text of the report that a bundle wrote on a board.
-    """
-    if topic is None:
-        report = document_in(log or "", board.REPORT_FORMAT, board.VERSION, "the report")
-        entries = _board_causes(report) if report else causes(log or "")
-        return Explanation(bool(entries), "log", entries)
-    if topic == "rules":
-        return Explanation(True, "list", [Entry(name, RULES[name].doc.split("\n")[0]) for name in sorted(RULES)])
-    if topic == "targets":
-        return Explanation(True, "list", [Entry(name, resolve_target(name).target.title) for name in target_names()])
-    if topic in RULES:
-        return Explanation(True, "rule", [_rule(RULES[topic])])
-    try:
-        target, note = resolve_target(topic)
-    except UsageError:
-        if entries := causes(topic):
-            return Explanation(True, "log", entries)
-        nearest = nearest_names(topic, [*sorted(RULES), *target_names()])
-        raise UsageError(f"'{topic}' is not a rule, a target or a known error; the nearest are {nearest}") from None
-    return Explanation(True, "target", [_target(target, note)])
-
-
-def _rule(rule: Rule) -> Entry:
-    return Entry(rule.name, f"{rule.doc}\n\n{_EFFECTS[rule.effect]}")
-
-
-def _target(target: Target, note: str | None) -> Entry:
-    paragraphs = [f"{note}."] if note else []
-    paragraphs.append(
-        f"Results have opset {target.opset} at most. Operators: from {target.read_from} (evidence: {target.evidence})."
-    )
-    paragraphs += target.notes
-    if jetpacks := [version for version, (number, _) in table()["jetpack"].items() if f"trt-{number}" == target.name]:
-        paragraphs.append(f"It ships in JetPack {', '.join(jetpacks)}.")
-    if target.is_tensorrt:
-        if absent := sorted(releases()["trt-11.1"].operators - target.operators):
-            paragraphs.append(f"Operators that TensorRT 11.1 has and this lacks: {', '.join(absent)}.")
-        misread = [
-            f"{key} ({limit.summary})" for key, limit in limits_of(target).items() if target.name in limit.silent
-        ]
-        paragraphs += [f"It loads and computes something else for: {'; '.join(misread)}."] if misread else []
-    return Entry(target.title, "\n\n".join(paragraphs), f"onnxfit check MODEL --target {target.name}")
+def causes_in(log: str) -> list[Entry]:
+    report = document_in(log, board.REPORT_FORMAT, board.VERSION, "the report")
+    return _board_causes(report) if report else causes(log)
 
 
 def _board_causes(report: dict[str, Any]) -> list[Entry]:

@@ -9,16 +9,18 @@ from xml.etree.ElementTree import Element
 from onnxfit.api.box_checks import BoxReport
 from onnxfit.files.facts import Binding
 from onnxfit.passes.diagnostics import Diagnostic, grouped
+from onnxfit.pipeline.compare import CompareResult
 from onnxfit.pipeline.results import CheckResult, FixResult
 from onnxfit.report.assumptions import clauses
 from onnxfit.report.figures import MOST_DRAWN, Figures
 from onnxfit.report.page import Child, badge, page, picture, section, table, tag
+from onnxfit.rewrite.rule import Severity
 from onnxfit.targets.releases import describe_releases
 from onnxfit.text import as_option, commonest, counted, number_text, size_text
+from onnxfit.verdicts import Status
 
 if TYPE_CHECKING:
     from onnxfit.api.adapting import AdaptResult
-    from onnxfit.api.comparing import CompareResult
 
 _TONES = {"verified": "good", "equal": "good", "fixed": "good", "mismatch": "bad", "different": "bad", "error": "bad"}
 _MOST_ROWS, _MOST_OPEN, _MOST_NAMES = 100, 6, 6
@@ -60,7 +62,7 @@ def fix_page(result: FixResult, figures: Figures) -> bytes:
 
 def adapt_page(result: "AdaptResult", figures: Figures, model: Path | None) -> bytes:
     verdict, tone = _fix_verdict(result.fix) if result.ok or not result.fix.ok else ("No model was written", "bad")
-    tone = "doubt" if tone == "good" and result.check and result.check.status != "verified" else tone
+    tone = "doubt" if tone == "good" and result.check and result.check.status != Status.VERIFIED else tone
     details = [f"Recognised {result.recognised}." if result.recognised else "", *_fix_details(result.fix)]
     details += [result.check.summary if result.check else "", result.bundle.reason if result.bundle else ""]
     commands = [tag("p", tag("code", command)) for command in result.commands]
@@ -69,7 +71,8 @@ def adapt_page(result: "AdaptResult", figures: Figures, model: Path | None) -> b
     return page(title, verdict, tone, details, [*sections, *_fix_sections(result.fix, figures)])
 
 
-def compare_page(result: "CompareResult", figures: Figures) -> bytes:
+def compare_page(result: CompareResult) -> bytes:
+    figures = Figures(operators=result._operators, plot=result._plot)
     details = [f"{result.second} against {result.first}."]
     details += [result.detections.summary if result.detections else f"atol {result.atol:g}, rtol {result.rtol:g}."]
     details += [f"They first part at {result.first_difference}." if result.first_difference else ""]
@@ -88,9 +91,9 @@ def compare_page(result: "CompareResult", figures: Figures) -> bytes:
 
 def _fix_verdict(result: FixResult) -> tuple[str, str]:
     if not result.ok:
-        fits = not _errors([finding for finding in result.findings if not finding.fixed])
+        fits = not any(finding.is_obstacle for finding in result.findings)
         return f"Nothing written: {'the result failed its check' if fits else f'it does not fit {result.title}'}", "bad"
-    if result.verification.status == "verified" and (result.half is None or result.half.status == "verified"):
+    if result.verification.status == Status.VERIFIED and (result.half is None or result.half.status == Status.VERIFIED):
         return f"Verified, with no known obstacle on {result.title}", "good"
     return f"Not verified; no known obstacle on {result.title}", "doubt"
 
@@ -103,7 +106,8 @@ def _fix_details(result: FixResult) -> Iterator[str]:
         yield f"{_name(after.path)}: opset {before.opset} → {after.opset}, {sizes}."
     yield result.verification.reason
     if half:
-        yield f"Half precision, emulated: {half.status}, error {number_text(half.error, 2)}. {half.reason}"
+        outcome = f"{half.status}, error {number_text(half.error, 2)}"
+        yield f"{half.scheme.capitalize()} precision, emulated: {outcome}. {half.reason}"
     yield from result.confirmation.errors[:1] if result.confirmation else ()
     yield _cut(result.cut_at)
 
@@ -150,7 +154,8 @@ def _finding(group: list[Diagnostic], figures: Figures, after_fix: bool, is_open
     tone = _TONES.get(label, "doubt" if label == "warning" else "plain")
     summary = tag("summary", badge(label, tone), " ", tag("b", f"{subject}: ") if nodes else None, first.message)
     facts = [f"Rule {first.rule}.", f"Source: {first.source}." if first.source else ""]
-    facts += [f"Nodes: {', '.join(nodes[:_MOST_NAMES])}{', …' * (len(nodes) > _MOST_NAMES)}." * (len(nodes) > 1)]
+    if len(nodes) > 1:
+        facts.append(f"Nodes: {', '.join(nodes[:_MOST_NAMES])}{', …' if len(nodes) > _MOST_NAMES else ''}.")
     if first.affected_releases:
         facts.append(f"Affects {describe_releases(first.affected_releases)} (evidence: {first.evidence}).")
     advice = first.advice or ("onnxfit fix repairs this" if first.fixed and label not in ("fixed", "note") else "")
@@ -197,7 +202,7 @@ def _boxes(report: BoxReport | None) -> Element | None:
 
 
 def _errors(findings: list[Diagnostic]) -> Counter[str]:
-    return Counter(finding.op_type or finding.rule for finding in findings if finding.severity == "error")
+    return Counter(finding.op_type or finding.rule for finding in findings if finding.severity is Severity.ERROR)
 
 
 def _fits(fits: bool) -> Element:

@@ -1,4 +1,4 @@
-"""`inspect`: what a model takes, gives and holds."""
+"""What a model or an engine takes, gives and holds."""
 
 import math
 from collections import Counter
@@ -10,23 +10,15 @@ from onnxfit.detectors.recognise import recognise
 from onnxfit.errors import ModelFileError, OnnxfitError
 from onnxfit.files.facts import Binding, facts_of, operator_counts, type_name
 from onnxfit.files.protos import tensors_in
-from onnxfit.files.read import ModelLike, Source, open_model
+from onnxfit.files.read import Source
 from onnxfit.files.texts import metadata_of
 from onnxfit.graph.value import Unknown
 from onnxfit.pipeline.results import InspectResult
-from onnxfit.runtimes.engine_file import engine_path
 from onnxfit.runtimes.engine_record import read_record, record_path
 from onnxfit.runtimes.tensorrt import title_of
 
 
-def inspect(model: ModelLike) -> InspectResult:
-    """Describe a model as its file declares it. It need not be valid, and its weights are not read.
-
-    An engine is described from the record that `build` wrote beside it.
-    """
-    if engine := engine_path(model):
-        return _inspect_engine(engine)
-    source = open_model(model)
+def inspect_model(source: Source) -> InspectResult:
     proto, facts = source.skeleton, facts_of(source)
     parameters: Counter[str] = Counter()
     for tensor in tensors_in(proto):
@@ -49,18 +41,22 @@ def inspect(model: ModelLike) -> InspectResult:
     )
 
 
-def _inspect_engine(path: Path) -> InspectResult:
+def inspect_engine(path: Path) -> InspectResult:
     record = read_record(path)
     if record is None:
         raise ModelFileError(
             f"{path} is a TensorRT engine with no {record_path(path).name} beside it, which `onnxfit build` writes; "
             "inspect the .onnx file that it was built from"
         )
-    inputs, outputs = ([Binding(**entry) for entry in side] for side in (record.inputs, record.outputs))
-    producer, size = title_of(record.library, record.library_version), path.stat().st_size
-    family = FAMILIES[record.detector].title if record.detector in FAMILIES else None
     return InspectResult(
-        path, inputs, outputs, {}, 0, producer, size, [], 0, {}, {}, [], record.metadata, family, record
+        path=path,
+        inputs=[Binding(**entry) for entry in record.inputs],
+        outputs=[Binding(**entry) for entry in record.outputs],
+        producer=title_of(record.library, record.library_version),
+        bytes=path.stat().st_size,
+        metadata=record.metadata,
+        detector=FAMILIES[record.detector].title if record.detector in FAMILIES else None,
+        engine=record,
     )
 
 

@@ -1,16 +1,14 @@
-"""`doctor`: what this machine has, and what is wrong with it."""
+"""What this machine has, and what is wrong with it."""
 
 import json
-import os
 import platform
 import re
 import subprocess
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.runtimes.installs import RuntimeState, package_name, runtime_state
 from onnxfit.targets.names import resolve_target
@@ -26,33 +24,19 @@ class Problem:
     commands: list[str]
 
 
-@dataclass(frozen=True)
-class DoctorResult(Document):
-    """`differences` maps a fact to its value here and on the other machine."""
-
-    ok: bool
-    facts: dict[str, str]
-    problems: list[Problem]
-    differences: dict[str, list[str | None]] | None = field(default=None)
-
-
-def doctor(compare: str | os.PathLike[str] | None = None) -> DoctorResult:
-    """Describe the environment. `compare` is what `onnxfit doctor --json` printed on another machine."""
-    other = _read_facts(Path(compare)) if compare is not None else None
-    runtime = runtime_state()
+def survey() -> tuple[dict[str, str], list[Problem]]:
+    runtime, gpu, jetson = runtime_state(), _gpu(), _jetson()
     facts = {
         "onnxfit": VERSION,
         "python": platform.python_version(),
         "system": f"{platform.system()} {platform.machine()}",
     }
-    facts |= _packages() | _runtime_facts(runtime) | _gpu() | _jetson()
-    differences = None
-    if other is not None:
-        differences = {
-            key: [facts.get(key), other.get(key)] for key in facts | other if facts.get(key) != other.get(key)
-        }
-    problems = _problems(runtime, has_gpu=facts["GPU"] != "none found" or "L4T" in facts)
-    return DoctorResult(not problems, facts, problems, differences)
+    facts |= _packages() | _runtime_facts(runtime) | (gpu or {"GPU": "none found"}) | jetson
+    return facts, _problems(runtime, has_gpu=bool(gpu or jetson))
+
+
+def differences(here: dict[str, str], there: dict[str, str]) -> dict[str, list[str | None]]:
+    return {key: [here.get(key), there.get(key)] for key in here | there if here.get(key) != there.get(key)}
 
 
 def _packages() -> dict[str, str]:
@@ -83,7 +67,7 @@ def _gpu() -> dict[str, str]:
         ]
         if rows:
             return {"GPU": "; ".join(row[0] for row in rows), "driver": rows[0][-1]}
-    return {"GPU": "none found"}
+    return {}
 
 
 def _jetson() -> dict[str, str]:
@@ -105,7 +89,8 @@ def _problems(runtime: RuntimeState, has_gpu: bool) -> list[Problem]:
     names = [install.name for install in runtime.installs]
     wanted = "onnxruntime-gpu" if has_gpu and "onnxruntime-gpu" in names else "onnxruntime"
     # Removing one distribution deletes files that the other needs, so all go before one comes back.
-    reinstall = [f"python -m pip uninstall -y {' '.join(names)}"] * bool(names) + [f"python -m pip install {wanted}"]
+    reinstall = [f"python -m pip uninstall -y {' '.join(names)}"] if names else []
+    reinstall.append(f"python -m pip install {wanted}")
     if len(names) > 1:
         winners = [install.name for install in runtime.installs if install.intact]
         won = f"the files of {winners[0]} won" if winners else "none of them is whole"
@@ -127,7 +112,7 @@ def _problems(runtime: RuntimeState, has_gpu: bool) -> list[Problem]:
     return []
 
 
-def _read_facts(path: Path) -> dict[str, str]:
+def read_facts(path: Path) -> dict[str, str]:
     try:
         return {str(key): str(value) for key, value in json.loads(path.read_bytes())["facts"].items()}
     except OSError as error:

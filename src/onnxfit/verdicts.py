@@ -1,12 +1,28 @@
-"""How a comparison came out."""
+"""The typed words of findings and verdicts. Each is also the string that `--json` prints."""
 
 from enum import StrEnum
 
 NOT_ASKED = "--no-verify was given"  # The reason that goes with `SKIPPED`.
 
 
+class Severity(StrEnum):
+    """From the gravest."""
+
+    ERROR = "error"
+    WARNING = "warning"
+    NOTE = "note"
+
+
+class Evidence(StrEnum):
+    RUN = "run"  # The real library.
+    PARSER = "parser"  # The release's own parser, without the builder.
+    SOURCE = "source"
+    DOCS = "docs"
+    INFERRED = "inferred"
+
+
 class Status(StrEnum):
-    """From the best to the worst."""
+    """How a comparison came out, from the best to the worst."""
 
     VERIFIED = "verified"
     INCONCLUSIVE = "inconclusive"  # It ran, and proved nothing either way.

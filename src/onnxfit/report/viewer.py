@@ -1,4 +1,4 @@
-"""`view`: a model in Netron."""
+"""Serves a model to Netron."""
 
 import logging
 import re
@@ -11,7 +11,7 @@ from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.extras import optional
 from onnxfit.files.atomic import staging_folder
-from onnxfit.files.read import ModelLike, open_model
+from onnxfit.files.read import Source
 from onnxfit.files.write import write_model
 
 _LOOPBACK = "127.0.0.1"
@@ -35,9 +35,8 @@ class ViewResult(Document):
         self.close()
 
 
-def view(model: ModelLike, *, port: int = 0, browse: bool = True) -> ViewResult:
-    """Serve a model to this machine alone, on `port` or a free one, and open it in a browser."""
-    source, netron = open_model(model), optional("netron", "view")
+def serve(source: Source, port: int, browse: bool) -> ViewResult:
+    netron = optional("netron", "view")
     if not 0 <= port < 1 << 16:
         raise UsageError("--port has to be from 0 to 65535")
     logging.getLogger("netron").setLevel(logging.WARNING)

@@ -1,25 +1,32 @@
-"""Chooses a bundle's samples and computes what the board should, for `bundle` and `adapt`."""
+"""A folder that builds, checks and times a model on the board, for `bundle` and `adapt`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from pathlib import Path
 
-from onnxfit.api.comparing import saved_outputs
-from onnxfit.api.engine_options import Shapes, asked_shapes, detector_shapes, numbers_of, precision_of
-from onnxfit.api.inspecting import detector_layout
+from onnxfit.backends.outputs import saved_outputs
 from onnxfit.deploy import criteria, profiles
 from onnxfit.deploy.criteria import Boxes, Unusable
-from onnxfit.deploy.package import Package
+from onnxfit.deploy.engine_options import Shapes, asked_shapes, detector_shapes, numbers_of, precision_of
+from onnxfit.deploy.package import FIXED_FILES, Package
 from onnxfit.deploy.trtexec import Trtexec, require_usable
 from onnxfit.detectors.layout import METADATA_KEY, Layout
 from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.facts import facts_of
+from onnxfit.files.guard import Role, protect, reserve
 from onnxfit.files.read import Source
 from onnxfit.files.texts import metadata_of
+from onnxfit.files.write import write_folder
+from onnxfit.pipeline.fit import fit, save_plan
+from onnxfit.pipeline.inspect import detector_layout
+from onnxfit.pipeline.options import FitOptions
+from onnxfit.pipeline.precision import left_to_the_builder
 from onnxfit.pipeline.results import FixResult
 from onnxfit.precision.half.builder_switch import run_in_half
 from onnxfit.runtimes.base import Feeds, RunFailure
+from onnxfit.runtimes.engine_record import EnginePrecision
 from onnxfit.targets.names import release_number, resolve_target
 from onnxfit.verify.baseline import Baseline, expect
 from onnxfit.verify.compare import flattened
@@ -33,6 +40,11 @@ from onnxfit.verify.workshop import Workshop
 _MOST_SAMPLES = 4
 
 
+class Compared(StrEnum):
+    NUMBERS = "numbers"
+    DETECTIONS = "detections"
+
+
 @dataclass
 class BundleResult(Document):
     """If `ok` is false nothing was written, and `fix` or `reason` says why."""
@@ -43,18 +55,19 @@ class BundleResult(Document):
     tensorrt: str = ""
     precision: str = ""
     samples: list[str] = field(default_factory=list)
-    compares: str = "numbers"  # Or detections.
+    compares: Compared = Compared.NUMBERS
     loosest: float = 0.0  # The widest bound on a number, as a share of its output's range.
     notes: list[str] = field(default_factory=list)
     written: list[Path] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Packing:
+@dataclass(frozen=True, kw_only=True)
+class BundleOptions:
     target: str
     fp16: bool = False
     inputs: InputsLike | None = None
     images: Preparation | None = None
+    gone_inputs: frozenset[str] = frozenset()  # `inputs` may hold them, although the model does not take them.
     shapes: tuple[Shapes, ...] = (None, None, None)
     workspace: int | None = None
     expected: Path | None = None
@@ -68,32 +81,67 @@ def trtexec_of(target: str) -> Trtexec:
     return Trtexec(numbers_of(release))
 
 
-def pack(model: Source, reference: Source, packing: Packing) -> tuple[BundleResult, Package]:
+def bundle_model(source: Source, bundling: BundleOptions, options: FitOptions, folder: Path) -> BundleResult:
+    trtexec, resolved = trtexec_of(bundling.target), resolve_target(bundling.target)
+    protect(Role.EXPECTED, bundling.expected)
+    reserve(Role.IN_FOLDER, *(folder / name for name in ("model.onnx", *FIXED_FILES)))
+    if bundling.expected and not options.inputs:
+        raise UsageError("--load-outputs needs the --inputs that they were made from")
+    if options.images == Preparation():
+        options = replace(options, images=recorded_pixels(detector_layout(source)))
+    if trtexec.has_fp16_switch:
+        options = left_to_the_builder(options)
+    fixed = reference = fit(source, resolved, replace(options, precision=None))
+    if reference.ok and options.precision:
+        fixed = fit(source, resolved, replace(options, save_plan=None))
+    if fixed._source is None or reference._source is None:
+        return BundleResult(False, fixed)
+    options.progress("computing what the board should")
+    bundling = replace(bundling, inputs=options.inputs, images=options.images, gone_inputs=fixed._gone_inputs)
+    result, package = pack(fixed._source, reference._source, bundling)
+    result.fix = fixed
+    if result.ok and fixed.after:
+        result.written = write_folder(folder, "model.onnx", fixed._source.skeleton, fixed._source.vault, package.files)
+        fixed.after = replace(fixed.after, path=result.written[0])
+        save_plan(fixed, options.save_plan)
+    return result
+
+
+def pack(model: Source, reference: Source, options: BundleOptions) -> tuple[BundleResult, Package]:
     """`reference` computes here what `model` should on the board: it is float32, and has no plugin."""
-    facts, loaded, release = facts_of(model), infer_all(model.load()), release_number(packing.target) or ""
+    facts, loaded, release = facts_of(model), infer_all(model.load()), release_number(options.target) or ""
     for role, bindings in (("input", facts.inputs), ("output", facts.outputs)):
         for binding in bindings:
             require_usable(role, binding.name, binding.type)
-    precision, graph = precision_of(loaded, packing.fp16), loaded.graph
+    precision, graph = precision_of(loaded, options.fp16), loaded.graph
     result = BundleResult(False, tensorrt=release, precision=precision)
-    asked, layout = asked_shapes(graph, *packing.shapes), detector_layout(reference)
-    if not any(asked) and not packing.inputs and (usual := detector_shapes(graph, layout)):
+    asked, layout = asked_shapes(graph, *options.shapes), detector_layout(reference)
+    if not any(asked) and not options.inputs and (usual := detector_shapes(graph, layout)):
         asked, result.notes = usual
-    given = load_samples(packing.inputs, graph.inputs, frozenset(), packing.images or recorded_pixels(layout))
+    given = load_samples(options.inputs, graph.inputs, options.gone_inputs, options.images or recorded_pixels(layout))
     samples = given or (list(profiles.corners(graph, profiles.choose(graph, asked, []))) if any(asked) else [])
     with staging_folder(None) as folder:
-        cases = _cases(Workshop(folder, reference), model, reference, samples, precision != "float32", packing)
+        cases = _cases(
+            Workshop(folder, reference), model, reference, samples, precision is not EnginePrecision.FLOAT32, options
+        )
         profile = profiles.choose(graph, asked, [sample for sample, _, _ in cases])
-        trtexec, target = trtexec_of(packing.target), resolve_target(packing.target).target
-        package = Package(target.name, release, trtexec, profile, precision, packing.workspace)
-        _fill(package, cases, model, _boxes(reference, layout), packing, result)
+        trtexec, target = trtexec_of(options.target), resolve_target(options.target).target
+        package = Package(
+            target=target.name,
+            release=release,
+            trtexec=trtexec,
+            profile=profile,
+            precision=precision,
+            workspace=options.workspace,
+        )
+        _fill(package, cases, model, _boxes(reference, layout), options, result)
     for name, (least, _, most) in profile.ranges.items() if not any(asked) else ():
         sizes = f"{profiles.spelled(least)} to {profiles.spelled(most)}"
         result.notes.append(f"the engine takes '{name}' only from {sizes}; see --min-shapes and --max-shapes")
     result.ok, result.samples = bool(package.samples), [sample["label"] for sample in package.samples]
     if not result.ok:
-        remedy = "give real --inputs" + ", or see `onnxfit check --fp16`" * (precision != "float32")
-        result.reason = f"no sample would tell a wrong engine from a right one; {remedy}"
+        remedy = "" if precision is EnginePrecision.FLOAT32 else ", or see `onnxfit check --fp16`"
+        result.reason = f"no sample would tell a wrong engine from a right one; give real --inputs{remedy}"
     return result, package
 
 
@@ -101,13 +149,13 @@ Case = tuple[Sample, Feeds, list[Feeds]]  # The right outputs, and those of runs
 
 
 def _cases(
-    workshop: Workshop, model: Source, reference: Source, samples: list[Sample], half: bool, packing: Packing
+    workshop: Workshop, model: Source, reference: Source, samples: list[Sample], half: bool, options: BundleOptions
 ) -> list[Case]:
-    if packing.expected:
+    if options.expected:
         declared = [dict.fromkeys(entry.name for entry in model.skeleton.graph.output)] * len(samples)
-        saved = saved_outputs(packing.expected, declared, inputs_given=True)
+        saved = saved_outputs(options.expected, declared, inputs_given=True)
         if any(outputs.keys() != declared[0].keys() for outputs in saved):
-            raise UsageError(f"{packing.expected} has to hold the outputs {', '.join(declared[0])}")
+            raise UsageError(f"{options.expected} has to hold the outputs {', '.join(declared[0])}")
         return [(sample, outputs, []) for sample, outputs in zip(samples, saved)]
     if workshop.has_plugins or workshop.is_random:
         kind = "a plugin" if workshop.has_plugins else "a random operator"
@@ -122,7 +170,7 @@ def _cases(
     found = found[:: -(-len(found) // (2 * _MOST_SAMPLES))]
     rounded = sensitivity(workshop, reference, found, {})
     if half:
-        emulated = workshop.runnable(reference if packing.plugin_floor else model)
+        emulated = workshop.runnable(reference if options.plugin_floor else model)
         run_in_half(emulated)
         try:
             for runs, outputs in zip(rounded, run_all(workshop.write(emulated), [e.sample.feeds for e in found])):
@@ -133,12 +181,12 @@ def _cases(
 
 
 def _fill(
-    package: Package, cases: list[Case], model: Source, here: Boxes | None, packing: Packing, result: BundleResult
+    package: Package, cases: list[Case], model: Source, here: Boxes | None, options: BundleOptions, result: BundleResult
 ) -> None:
-    half = package.precision != "float32"
+    half = package.precision is not EnginePrecision.FLOAT32
     outputs = tuple(declared.name for declared in model.skeleton.graph.output)
-    there = Boxes("plugin", outputs, packing.plugin_floor) if packing.plugin_floor else here
-    result.compares = "detections" if here else "numbers"
+    there = Boxes("plugin", outputs, options.plugin_floor) if options.plugin_floor else here
+    result.compares = Compared.DETECTIONS if here else Compared.NUMBERS
     for sample, right, rounded in cases:
         package.profile.require(sample)
         try:

@@ -20,7 +20,7 @@ from onnxfit.surgery.images import described, image_input
 from onnxfit.targets.releases import releases
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Cut:
     set_inputs: Mapping[str, Any]
     inputs: Sequence[str]
@@ -31,8 +31,8 @@ class Cut:
     drop_outputs: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Outside:
+@dataclass(frozen=True, kw_only=True)
+class Interface:
     shapes: Mapping[str, ShapeLike]
     dynamic_batch: bool
     input_types: Mapping[str, str]
@@ -41,8 +41,31 @@ class Outside:
     names: Mapping[str, str]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Edits:
+    cut: Cut
+    interface: Interface
+    metadata: Mapping[str, str]
+    drop_metadata: Sequence[str]
+    strip_metadata: bool
+    external_data: bool | None  # None leaves the weights as they are stored.
+
+    def __post_init__(self) -> None:
+        changes_metadata = self.metadata or self.drop_metadata or self.strip_metadata
+        if not (self.cuts or self.changes_interface or changes_metadata or self.external_data is not None):
+            raise UsageError("no edit was asked for; `onnxfit edit --help` lists them")
+
+    @property
+    def cuts(self) -> bool:
+        return any(vars(self.cut).values())
+
+    @property
+    def changes_interface(self) -> bool:
+        return any(vars(self.interface).values())
+
+
 @dataclass
-class Work:
+class EditLog:
     remarks: list[str] = field(default_factory=list)
     changes: Changes = field(default_factory=Changes)
     pinned: dict[str, Any] = field(default_factory=dict)
@@ -65,7 +88,7 @@ def _point(text: str, table: Table) -> Point:
                 raise error from None
 
 
-def apply_cut(whole: Source, cut: Cut, work: Work) -> Source:
+def apply_cut(whole: Source, cut: Cut, log: EditLog) -> Source:
     table = Table(whole)
     used = {value for value in table.graph.inputs if value.uses}
     only, fed, ends, more = (
@@ -75,49 +98,49 @@ def apply_cut(whole: Source, cut: Cut, work: Work) -> Source:
     own = {value.name for value in table.graph.inputs}
     pins.pin_shapes(table.graph, {point.name: point.shape for point in only if point.shape and point.name in own})
     cuts.add_inputs(table.graph, only + fed)
-    work.pinned = pins.pin_values(table.context, cut.set_inputs)
-    work.remarks += [f"input '{name}' is now a constant" for name in work.pinned]
-    work.remarks += cuts.settle_inputs(table.graph, used, only + fed, cut.drop_inputs, bool(only))
+    log.pinned = pins.pin_values(table.context, cut.set_inputs)
+    log.remarks += [f"input '{name}' is now a constant" for name in log.pinned]
+    log.remarks += cuts.settle_inputs(table.graph, used, only + fed, cut.drop_inputs, bool(only))
     if any(point.shape for point in only + fed):
         table.infer()
         pins.restate_outputs(table.graph, only_proved=True)
     return table.snapshot()
 
 
-def apply_outside(piece: Source, outside: Outside, work: Work) -> Source:
-    table, changes = Table(piece), work.changes
-    shapes = {pins.input_named(table.graph, name): parse_shape(shape) for name, shape in outside.shapes.items()}
+def apply_interface(piece: Source, interface: Interface, log: EditLog) -> Source:
+    table, changes = Table(piece), log.changes
+    shapes = {pins.input_named(table.graph, name): parse_shape(shape) for name, shape in interface.shapes.items()}
     rebatched = [x for x, dims in shapes.items() if dims and len(x.shape or ()) > 1 and x.dims[0] != dims[0]]
-    if outside.dynamic_batch and not batch.frozen_inputs(table):
-        work.remarks.append("no input has a fixed first axis, so the batch is left as it is")
-    elif outside.dynamic_batch or any(isinstance(x.dims[0], int) for x in rebatched):
-        table = Table(_without_assignments(piece, work))
+    if interface.dynamic_batch and not batch.frozen_inputs(table):
+        log.remarks.append("no input has a fixed first axis, so the batch is left as it is")
+    elif interface.dynamic_batch or any(isinstance(x.dims[0], int) for x in rebatched):
+        table = Table(_without_assignments(piece, log))
         thaw = batch.Thaw(table)
         changes.batched = dict.fromkeys((value.name for value in thaw.inputs), thaw.length)
         thaw.run()
-    pins.pin_shapes(table.graph, outside.shapes)
+    pins.pin_shapes(table.graph, interface.shapes)
     if changes.batched or shapes:
         table.infer()
         pins.restate_outputs(table.graph, only_proved=True)
-    types = {pins.input_named(table.graph, name): _type(text) for name, text in outside.input_types.items()}
+    types = {pins.input_named(table.graph, name): _type(text) for name, text in interface.input_types.items()}
     feedings = {value: Feeding(dtype) for value, dtype in types.items()}
-    if outside.image:
-        image = image_input(table, outside.image)
-        feedings[image] = replace(outside.image, dtype=outside.image.dtype or types.get(image, image.dtype))
-        work.remarks.append(described(image, feedings[image]))
+    if interface.image:
+        image = image_input(table, interface.image)
+        feedings[image] = replace(interface.image, dtype=interface.image.dtype or types.get(image, image.dtype))
+        log.remarks.append(described(image, feedings[image]))
     for value, feeding in feedings.items():
         bindings.feed(table, value, feeding)
         changes.feedings[value.name] = feeding
-    for name, text in outside.output_types.items():
+    for name, text in interface.output_types.items():
         index = cuts.output_index(table.graph, name)
         changes.output_types[table.graph.declared_outputs[index].name] = _type(text)
         bindings.retype_output(table, index, _type(text))
-    bindings.rename(table, outside.names)
-    changes.names = dict(outside.names)
+    bindings.rename(table, interface.names)
+    changes.names = dict(interface.names)
     return table.snapshot()
 
 
-def _without_assignments(source: Source, work: Work) -> Source:
+def _without_assignments(source: Source, log: EditLog) -> Source:
     """A traced `x[..., :2] = y` holds the index of every row. As slices and a Concat it holds none."""
     if not any(node.op_type == "ScatterND" for node in source.skeleton.graph.node):
         return source
@@ -125,7 +148,7 @@ def _without_assignments(source: Source, work: Work) -> Source:
     repair(job)
     job.driver.run(Stage.LOWER, only=lambda node: node.op == "ScatterND")
     job.driver.run(Stage.SIMPLIFY)
-    work.remarks.append("the graph is simplified, because the indices of its slice assignments held the batch")
+    log.remarks.append("the graph is simplified, because the indices of its slice assignments held the batch")
     return job.snapshot()
 
 

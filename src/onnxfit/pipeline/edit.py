@@ -1,0 +1,118 @@
+"""Surgery on a model's inputs, outputs, weights and metadata, and its check. Nothing is simplified."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from onnxfit.detectors.layout import METADATA_KEY
+from onnxfit.errors import UsageError
+from onnxfit.files.atomic import staging_folder
+from onnxfit.files.read import Source
+from onnxfit.files.texts import metadata_of
+from onnxfit.files.write import write_model
+from onnxfit.passes import diagnostics
+from onnxfit.passes.diagnose import validate
+from onnxfit.passes.job import Job, has_error
+from onnxfit.passes.lower import convert_opset
+from onnxfit.passes.repair import repair
+from onnxfit.pipeline.fit import deliver, new_result
+from onnxfit.pipeline.options import FitOptions
+from onnxfit.pipeline.results import FixResult
+from onnxfit.rewrite.rule import Stage
+from onnxfit.rewrite.table import Table
+from onnxfit.surgery import metadata as texts
+from onnxfit.surgery.checks import check_bindings, check_cut
+from onnxfit.surgery.steps import EditLog, Edits, apply_cut, apply_interface
+from onnxfit.targets.names import Resolved
+from onnxfit.targets.releases import no_target
+from onnxfit.verdicts import NOT_ASKED, Status, is_acceptable
+from onnxfit.verify.baseline import REPAIRED
+from onnxfit.verify.images import Preparation
+from onnxfit.verify.job_baseline import baseline_of
+from onnxfit.verify.pixel_units import is_for_unit_pixels
+from onnxfit.verify.samples import Sample
+from onnxfit.verify.user_inputs import InputsLike, load_samples
+from onnxfit.verify.verifier import Verification
+from onnxfit.verify.verifier import verify as run_verification
+
+_FROZEN = "the graph holds the old sizes in its constants; export it again at the new size, or with --dynamic"
+
+
+def edit_model(source: Source, edits: Edits, options: FitOptions, output: Path | None) -> FixResult:
+    result, log = new_result(source, Resolved(no_target(), None), options.verify), EditLog()
+    result.before = replace(result.before, sha256=source.sha256())
+    options.progress("editing")
+    job = Job(source, no_target())
+    faults = repair(job)
+    if has_error(seen for seen in faults if seen.rule.stage is Stage.STRUCTURE):
+        result.findings = diagnostics.merge(job, [], faults)
+        return result
+    baseline = baseline_of(job, [])
+    if job.model.opset != job.context.opset:
+        convert_opset(job)  # It is too old for anything to be added to it.
+    whole = job.snapshot()
+    piece = apply_cut(whole, edits.cut, log) if edits.cuts else whole
+    last = Job(apply_interface(piece, edits.interface, log), no_target())
+    edited = None if has_error(remaining := repair(last)) else last.snapshot()
+    remaining += validate(last, edited) if edited else []
+    result.findings = diagnostics.merge(job, job.journal.repaired, []) + diagnostics.merge(last, [], remaining)
+    result.remarks = log.remarks
+    if edited is None or has_error(remaining):
+        if edits.interface.shapes and not has_error(faults):
+            result.remarks.append(_FROZEN)
+        return result
+    _edit_metadata(edited, edits)
+    result.verification = Verification(Status.SKIPPED, NOT_ASKED)
+    if options.verify:
+        options.progress("verifying")
+        checks = [check_cut(whole, piece, _samples(options.inputs, whole, log), log.pinned)] if edits.cuts else []
+        if edits.changes_interface or not edits.cuts:
+            samples = [] if edits.cuts else _samples(options.inputs, edited, log)
+            checks.append(check_bindings(piece, edited, log.changes, samples))
+        result.verification = _worst(checks)
+        if job.journal.applied:
+            result.verification = _with_repairs(result.verification, run_verification(baseline, whole, job.journal)[0])
+    result.ok = is_acceptable(result.verification.status, options.strict)
+    if result.ok:
+        _write(result, source, edited, output, edits.external_data)
+    return result
+
+
+def _edit_metadata(edited: Source, edits: Edits) -> None:
+    dropped, may_be_stale = list(edits.drop_metadata), edits.cuts or edits.interface.image or edits.interface.names
+    if may_be_stale and METADATA_KEY in metadata_of(edited.skeleton):
+        dropped.append(METADATA_KEY)
+    texts.change(edited.skeleton, edits.metadata, dropped, edits.strip_metadata)
+
+
+def _samples(given: InputsLike | None, source: Source, log: EditLog) -> list[Sample]:
+    inputs = [value for value in Table(source).graph.inputs if value.name not in log.pinned]
+    as_pixels = any(
+        feeding.normalises and not is_for_unit_pixels(feeding.mean, feeding.std)
+        for feeding in log.changes.feedings.values()
+    )
+    return load_samples(given, inputs, frozenset(log.pinned), Preparation(std=(1.0 if as_pixels else 255.0,)))
+
+
+def _worst(checks: list[Verification]) -> Verification:
+    worst = max(checks, key=lambda check: list(Status).index(Status(check.status)))
+    return replace(worst, samples=[sample for check in checks for sample in check.samples])
+
+
+def _with_repairs(edits: Verification, repairs: Verification) -> Verification:
+    """The edits were compared with the repaired model, so they are only as right as that is."""
+    if repairs.status == Status.MISMATCH:
+        return repairs
+    reference = repairs.samples[0].compared_with if repairs.samples else REPAIRED
+    return replace(edits, samples=[replace(sample, compared_with=reference) for sample in edits.samples])
+
+
+def _write(result: FixResult, source: Source, edited: Source, destination: Path | None, apart: bool | None) -> None:
+    with staging_folder(destination) as folder:
+        path = folder / (destination.name if destination else "model.onnx")
+        written = write_model(edited.skeleton, edited.vault, path, bool(source.side_files) if apart is None else apart)
+        if apart is False and written.side_file:
+            raise UsageError("the weights do not fit in one file, which holds 2 GB at most")
+        if apart and not written.side_file:
+            result.remarks.append("no tensor is large enough for a side file")
+        source.require_unchanged()
+        deliver(result, edited, written, destination)
