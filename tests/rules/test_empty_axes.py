@@ -152,8 +152,8 @@ def test_axes_are_equal_where_a_node_demands_it(demand):
 
 def test_an_engine_that_ties_axes_of_one_name_is_said_to():
     loose, tied = model(TWO, "y = Add(a, b)"), model(TWO, "y = Concat<axis=1>(a, b)")
-    assert needs(loose, "trt-8.5") == [("equal-lengths", "b", 0, "")]
-    assert needs(loose, "trt-8.2") == needs(tied, "trt-8.5") == []
+    assert needs(loose, "trt-8.2") == [("equal-lengths", "b", 0, "")]
+    assert needs(loose, "trt-8.0") == needs(tied, "trt-8.2") == []
 
 
 def test_assumptions_are_in_the_json_and_take_one_line(command):

@@ -31,6 +31,21 @@ def test_a_running_sum_keeps_an_infinity_to_the_totals_that_hold_it(length, flag
     assert_same(proto, fitted(proto, "trt-7.1", "running-total"), {"x": marked(weights(2, 6), (0, 3), -np.inf)})
 
 
+def test_a_parsers_own_running_sum_is_kept_only_where_its_first_element_is_safe():
+    def summed(x, length):
+        return model(f"float[{length}] x", f"z = {x} y = CumSum(z, axis)", axis=0)
+
+    assert "CumSum" not in ops(fitted(summed("Neg(x)", 4), "trt-8.5", "running-total"))
+    assert "CumSum" not in ops(fitted(summed("Sigmoid(x)", "T"), "trt-10.3", "running-total"))
+    untouched(summed("Sigmoid(x)", 4), "trt-8.5")
+    untouched(summed("Neg(x)", "T"), "trt-rtx")
+
+
+def test_the_size_of_a_large_integer_does_not_go_through_float():
+    assert "Abs" not in ops(fitted(model("int32[3] x", "y = Abs(x)"), "trt-8.2", "integer-arithmetic"))
+    untouched(model("float[3] x", "y = Abs(x)"), "trt-8.2")
+
+
 def test_a_running_sum_over_a_long_axis_needs_no_square():
     proto = model("int32[T] x", "y = CumSum(x, axis)", 14, axis=0)
     result = fitted(proto, "trt-7.1", "running-total")
@@ -103,7 +118,7 @@ EXACT = {
 }
 
 
-@pytest.mark.parametrize("target", ["trt-7.1", "trt-8.5", "trt-8.6", "trt-10.3"])
+@pytest.mark.parametrize("target", ["trt-7.1", "trt-8.2", "trt-8.6", "trt-10.3"])
 @pytest.mark.parametrize("name", EXACT)
 def test_integers_keep_their_digits(name, target):
     numbers = {"k": [2], "axis": 1, "three": np.int32([3]), "column": np.int32([[1], [0], [2], [1]])}

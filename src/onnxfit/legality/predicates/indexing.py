@@ -1,6 +1,7 @@
 """Conditions on operators that select, scatter, rank or reduce."""
 
 from onnxfit.analysis import ranges
+from onnxfit.graph import dim
 from onnxfit.graph.node import Node
 from onnxfit.legality.predicates import predicate
 from onnxfit.legality.predicates.layout import names_its_axes
@@ -87,6 +88,12 @@ def is_told_what_to_reduce(node: Node) -> bool:
 
 
 @predicate
-def ranks_exactly_in_float(node: Node) -> bool:
+def is_exact_in_float(node: Node) -> bool:
     """Its data is float, or integers that provably stay within 2**24."""
     return ranges.is_exact_in_float(node.inputs[0])
+
+
+@predicate
+def sums_a_filled_axis(node: Node) -> bool:
+    """The axis that it runs along is provably not empty."""
+    return not node.inputs[1].is_constant or dim.at_least(node.inputs[0].dims[node.ints("axis")[0]], 1)

@@ -21,7 +21,10 @@ def _is_on_signed_integers(node: Node, context: Context) -> bool:
 
 
 @decomposition(
-    "integer-arithmetic", "Abs Max Min Neg PRelu ReduceL1 Relu Sum", cures="type kernel", applies=_is_on_signed_integers
+    "integer-arithmetic",
+    "Abs Max Min Neg PRelu ReduceL1 Relu Sum",
+    cures="type kernel abs-in-float",
+    applies=_is_on_signed_integers,
 )
 def integer_arithmetic(node: Node, op: Builder) -> Results:
     """Where Abs, Neg, Relu, Sum, Max and their like take no integers, Add, Sub and Where do the same, and exactly."""

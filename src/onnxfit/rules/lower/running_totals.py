@@ -11,7 +11,7 @@ from onnxfit.rules.lower.padding import padded_with
 Combine = Callable[[Value, Value], Value]
 
 
-@decomposition("running-total", "CumSum CumProd", Effect.ROUNDING)
+@decomposition("running-total", "CumSum CumProd", Effect.ROUNDING, cures="running-total-zeros running-total-empty")
 def running_total(node: Node, op: Builder) -> Results:
     """A running sum or product doubles its reach at each step. On a dynamic axis it is a Scan.
 
