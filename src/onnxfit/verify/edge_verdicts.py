@@ -22,6 +22,8 @@ from onnxfit.verify.workshop import Workshop
 
 _MOST_EVALUATED_BYTES = 1 << 24  # Of a model's file. The reference evaluator is slow.
 _ODD = (Kind.INFINITE, Kind.NAN)
+# ONNX Runtime hands a NaN on to neighbours that have no share in it: by a weight of 0, or by a running sum.
+_SPREADING_NAN = ("DeformConv", "GridSample", "LRN", "Resize", "Upsample")
 # The standard leaves open what these make of NaN, or ONNX Runtime's answer depends on the position in a vector.
 _VAGUE_ABOUT_NAN = frozenset({
     "ArgMax", "ArgMin", "Cast", "Celu", "Clip", "DynamicQuantizeLinear", "GlobalMaxPool", "GRU",
@@ -32,7 +34,12 @@ _VAGUE_ABOUT_NAN = frozenset({
 
 def is_open(edge: Expectation, parting: Parting) -> bool:
     """Whether the models part at a node that may rightly give either answer."""
-    return parting.is_a_tie or (edge.sample.kind in _ODD and not _VAGUE_ABOUT_NAN.isdisjoint(parting.ops))
+    return parting.is_a_tie or (edge.sample.kind in _ODD and _are_vague(parting.ops))
+
+
+def _are_vague(ops: Iterable[str]) -> bool:
+    """A vendor's operator has no standard at all."""
+    return any(op in _VAGUE_ABOUT_NAN or "." in op for op in ops)
 
 
 def run_edges(runner: Runner, edges: list[Expectation]) -> list[Outputs | RunFailure]:
@@ -45,10 +52,10 @@ def run_edges(runner: Runner, edges: list[Expectation]) -> list[Outputs | RunFai
     return answers
 
 
-def forgiving(expectation: Expectation, got: Outputs) -> Outputs:
+def forgiving(expectation: Expectation, got: Outputs, keeps_nan: bool = True) -> Outputs:
     """Where an unusual input makes the original divide 0 by 0 or subtract infinities, any number is as right.
 
-    A NaN that was put in has to stay, though, as NaN or as infinity.
+    With `keeps_nan`, a NaN that was put in has to stay, though, as NaN or as infinity.
     """
     kind = expectation.sample.kind
     if kind in (Kind.GIVEN, Kind.ORDINARY, Kind.SECOND_SIZE, Kind.ORIGINAL_SIZE):
@@ -56,7 +63,7 @@ def forgiving(expectation: Expectation, got: Outputs) -> Outputs:
     forgiven = dict(got)
     for name, right in expectation.outputs.items():
         if _is_float(right) and np.shape(got.get(name, ())) == right.shape:
-            is_free = np.isnan(right) & ~np.isfinite(got[name]) if kind is Kind.NAN else np.isnan(right)
+            is_free = np.isnan(right) & ~np.isfinite(got[name]) if kind is Kind.NAN and keeps_nan else np.isnan(right)
             forgiven[name] = np.where(is_free, right, got[name])
     return forgiven
 
@@ -68,6 +75,7 @@ class EdgeJudge:
         self._scales = {name: _scale(array) for name, array in usual.items() if _is_float(array)}
         self._may_fail = any(assumption.need is Need.EITHER_BRANCH for assumption in assumptions)
         self._workshop, self._baseline, self._result = workshop, baseline, result
+        self._ops = {node.op for node in workshop.subject.graph.walk()}
         self._tolerance = tolerance_for(workshop.subject.graph)
 
     def difference(self, edge: Expectation, got: Outputs | RunFailure) -> Difference:
@@ -85,12 +93,11 @@ class EdgeJudge:
     def _is_the_runtimes_doing(self, edge: Expectation) -> bool:
         """It may hand back memory that it never wrote, keep or drop a NaN, or compute integers as floats."""
         is_odd = edge.sample.kind in _ODD
-        ops = {node.op for node in self._workshop.subject.graph.walk()}
-        is_vague = is_odd and not _VAGUE_ABOUT_NAN.isdisjoint(ops)
+        is_vague = is_odd and _are_vague(self._ops)
         feeds = self._baseline.pinned | edge.sample.feeds
         right = self._by_the_standard(author_of(self._baseline, edge), feeds)
         if right is None:  # Its Concat skips an empty part that does not fit, where the standard fails.
-            return is_vague or (edge.sample.may_abort and "Concat" in ops)
+            return is_vague or (edge.sample.may_abort and "Concat" in self._ops)
         standard = replace(edge, outputs=right)
         if self._worst(standard, edge.outputs, []).verdict is not Verdict.EQUAL:
             return True
@@ -108,7 +115,7 @@ class EdgeJudge:
             return None
 
     def _worst(self, edge: Expectation, got: Outputs, nudged: list[Outputs]) -> Difference:
-        got = forgiving(edge, got)
+        got = forgiving(edge, got, keeps_nan=self._ops.isdisjoint(_SPREADING_NAN))
         for name, scale in self._scales.items():
             right = edge.outputs[name]
             if np.shape(got.get(name, ())) == right.shape:
