@@ -10,7 +10,7 @@ from numpy._core._multiarray_umath import __cpu_dispatch__
 from support import model, weights
 
 BODY = """
-    e = Exp(table) s = Sin(e) t = Tanh(s) p = Pow(e, power) l = Log(p) m = MatMul(t, l) r = ReduceMean<axes=[0]>(m) k = Max(r, zero)
+    e = Exp(table) s = Sin(e) t = Tanh(s) p = Pow(e, power) l = Log(p) m = MatMul(t, l) r = ReduceMean<axes=[0], keepdims=0>(m) k = Max(r, zero)
     shift = Add(x, half) c = Conv(shift, w) n = BatchNormalization(c, k, r, r, variance) h = HardSwish(n)
     shape = Shape(h) lead = Slice(shape, i0, i2) flat = Concat<axis=0>(lead, rest) f = Reshape(h, flat)
     z = Resize<mode="cubic">(x, , scales) y = CumSum(f, axis)"""

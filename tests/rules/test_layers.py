@@ -26,7 +26,7 @@ CASES = [
     ("clip", "8.5", "float[4] x", "y = Clip(x, low, high)", "Max Min", ("float[4] x", "y = Clip(x, high, low)")),
     ("celu", "8.2", "float[4] x", "y = Celu<alpha=2.0>(x)", "Div Elu Mul", "8.5"),
     ("sign", "8.5", "int32[9] x", "y = Sign(x)", "Greater Less Where", ("float[4] x", "y = Sign(x)")),
-    ("integer-arithmetic", "7.1", "int32[9] x", "y = Abs(x)", "Less Sub Where", "8.2"),
+    ("integer-arithmetic", "7.1", "int32[9] x", "y = Abs(x)", "Less Sub Where", "10.3"),
     ("global-lp-pool", "8.2", "float[1,2,3,3] x", "y = GlobalLpPool<p=3>(x)", "Abs Pow ReduceSum", ("float[1,2,3,3] x", "y = GlobalLpPool<p=2>(x)")),
     ("lrn", "8.2", "float[1,20,2,2] x", "y = LRN<size=17, alpha=0.5>(x)", "Conv Div Mul Pow Reshape", ("float[1,20,2,2] x", "y = LRN<size=15>(x)")),
     ("instance-norm", "7.1", "float[1,2,5] x", "y = InstanceNormalization(x, g, b)", None, "8.2"),

@@ -97,11 +97,11 @@ def compare(name: str, right: Array, got: Array, tolerance: float, nudged: list[
     allowed = allowance(size, tolerance)
     if (error <= allowed).all() or (error <= np.maximum(allowed, _coarseness(right, got))).all():
         return Difference(name, Verdict.EQUAL, share)
-    worst = np.unravel_index(np.argmax(error / allowed), error.shape)
-    detail = f"is {got[worst]:.6g} and not {right[worst]:.6g} at {[int(index) for index in worst]}"
     noises = [distance(right, other) for other in nudged if other.shape == right.shape]
     with np.errstate(over="ignore"):
+        worst = np.unravel_index(np.argmax(error / allowed), error.shape)
         explained = bool(noises) and (error <= allowed + _NOISE_MARGIN * envelope(reduce(np.maximum, noises))).all()
+    detail = f"is {got[worst]:.6g} and not {right[worst]:.6g} at {[int(index) for index in worst]}"
     if explained and (error <= _NEARLY * allowed).all():
         return Difference(name, Verdict.EQUAL, share)
     return unless_unstable(detail, bool(explained) or length_wavers, share, float((error > allowed).mean()))

@@ -17,6 +17,7 @@ _SIZING = {
     "CenterCropPad": (1,),
     "Col2Im": (1, 2),
     "ConstantOfShape": (0,),
+    "DeformConv": (2,),
     "DFT": (1,),
     "Expand": (1,),
     "GridSample": (1,),

@@ -33,11 +33,16 @@ def _sampled_grid(op: Builder, node: Node) -> Value:
         size = op.number(op.length(x, axis), dtypes.FLOAT)
         unit = op.Add(op.Gather(grid, x.rank - 1 - axis, axis=-1), 1)
         position = op.Mul(op.Mul(unit, 0.5), op.Sub(size, 1)) if aligned else op.Mul(op.Sub(op.Mul(unit, size), 1), 0.5)
-        near = neighbours(op, position, mode)
+        near = neighbours(op, position if padding == "reflection" else _within_reach(op, position, size), mode)
         if padding == "reflection":
             near = [(_reflected(op, index, size, aligned), weight) for index, weight in near]
         taps.append(near)
     return op.move_axis(_gathered(op, x, taps, zeros_outside=padding == "zeros"), -1, 1)
+
+
+def _within_reach(op: Builder, position: Value, size: Value) -> Value:
+    """Beyond the widest kernel's reach all positions read the same, and an infinite one would have NaN for weights."""
+    return op.Min(op.Max(position, -3), op.Add(size, 2))
 
 
 def neighbours(op: Builder, position: Value, mode: str, cubic: float = -0.75) -> list[Tap]:
@@ -108,7 +113,8 @@ def deformable_convolution(node: Node, op: Builder) -> Results:
     for k in range(rank):
         in_kernel = np.indices(kernel)[k].reshape(places, *[1] * rank) * dilations[k]
         base = in_kernel + np.indices(spatial, sparse=True)[k] * strides[k] - pads[k]
-        taps.append(neighbours(op, op.Add(op.Gather(shifts, k, axis=2), base), "linear"))
+        size = op.number(op.length(x, k + 2), dtypes.FLOAT)
+        taps.append(neighbours(op, _within_reach(op, op.Add(op.Gather(shifts, k, axis=2), base), size), "linear"))
     columns = op.move_axis(_gathered(op, images, taps, zeros_outside=True), -1, 1)
     if mask:
         columns = op.Mul(columns, op.reshape(mask, [-1, 1, places, *spatial]))
