@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint docs rtx extras python36 installed
+.PHONY: demo test lint docs rtx extras python36 installed benchmark peers
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/make_detector.py examples/detector.onnx
@@ -35,6 +35,15 @@ python36: $(VENV)/.base
 
 installed: $(VENV)/.base
 	$(BIN)/python tools/try_installs.py
+
+# Rewrites the figures in README.md and docs/benchmarks.md. It needs Linux on x86-64; ARGS=--help lists the options.
+benchmark: $(VENV)/.base
+	$(INSTALL) '.[benchmark,rtx,torch]'
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+# `make benchmark` installs the peers too. This lets CI do it while other downloads run.
+peers: $(VENV)/.base
+	$(BIN)/python benchmarks/peers.py
 
 $(VENV)/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

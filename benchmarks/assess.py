@@ -15,7 +15,7 @@ import onnxruntime
 from measure import sample_files
 
 TOLERANCE = 1e-3  # Of an output's range.
-TIMED_SECONDS = 3
+TIMED_SECONDS = 1
 
 
 def count_nodes(graph: onnx.GraphProto) -> int:
@@ -23,10 +23,10 @@ def count_nodes(graph: onnx.GraphProto) -> int:
     return inner + sum(node.op_type != "Constant" for node in graph.node)
 
 
-def session(path: Path) -> Any:
+def session(model: Path | bytes) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def error(right: list[Any], got: list[Any]) -> float:
@@ -38,12 +38,12 @@ def error(right: list[Any], got: list[Any]) -> float:
 
 def latency_ratio(original: Any, result: Any, feeds: dict[str, Any]) -> float:
     """The fastest of interleaved runs of each, with ONNX Runtime's default optimisations."""
-    best, deadline, rounds = [np.inf, np.inf], time.perf_counter() + TIMED_SECONDS, 0
-    while rounds < 3 or time.perf_counter() < deadline:
+    best, deadline, rounds = [np.inf, np.inf], time.process_time() + TIMED_SECONDS, 0
+    while rounds < 3 or time.process_time() < deadline:
         for index, runner in enumerate((original, result)):
-            start = time.perf_counter()
+            start = time.process_time()
             runner.run(None, feeds)
-            best[index] = min(best[index], time.perf_counter() - start)
+            best[index] = min(best[index], time.process_time() - start)
         rounds += 1
     return best[1] / best[0]
 

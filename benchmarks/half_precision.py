@@ -1,18 +1,22 @@
-"""Converts a folder of models to half precision with onnxfit and with onnxconverter-common:  half_precision.py MODELS
+"""Each model in half precision, by onnxfit and by onnxconverter-common.
 
 Both errors are the largest on the samples, as a share of the output's range, in onnxfit's emulation of half.
 """
 
-import sys
 import tempfile
-import warnings
 from pathlib import Path
 
 import onnx
-from measure import markdown, sample_files
-from onnxconverter_common import float16
+import peers
+from measure import markdown, measure, sample_files
+from settings import Report, Settings
 
 import onnxfit
+
+PEER = "onnxconverter-common"
+HEADER = ["Model", "Weights in half", "Arithmetic in half", "Verdict", "Error", "TensorRT-RTX", f"{PEER}'s error"]
+CRASHES = "crashes"
+QUANTISED = {"MatMulInteger", "QuantizeLinear"}
 
 
 def emulated_error(model: Path, half: Path) -> str:
@@ -26,39 +30,32 @@ def emulated_error(model: Path, half: Path) -> str:
     return "other shapes" if None in errors else f"{max(errors):.1e}".replace("inf", "NaN or infinity")
 
 
-def ours(model: Path, out: Path) -> list[object]:
-    builds = onnxfit.check(model, "trt-rtx", inputs=sample_files(model)).targets[0].fixable
-    result = onnxfit.fix(
-        model, "trt-rtx" if builds else "onnxruntime", out, fp16=True, inputs=sample_files(model), confirm=builds
-    )
+def ours(model: Path, out: Path) -> tuple[list[str], bool]:
+    """The table's cells, and whether the conversion succeeded."""
+    inputs = sample_files(model)
+    builds = onnxfit.check(model, "trt-rtx", inputs=inputs).targets[0].fixable
+    result = onnxfit.fix(model, "trt-rtx" if builds else "onnxruntime", out, fp16=True, inputs=inputs, confirm=builds)
     if not result.ok:
-        return ["FAILED", "", result.half and result.half.reason, "", result.confirmation]
+        has_failed_to_build = result.confirmation and not result.confirmation.built
+        return ["", "", "FAILED", "", "DOES NOT BUILD" if has_failed_to_build else ""], False
     shares = [f"{share:.1%}" for share in (result.half.weight_share, result.half.arithmetic_share)]
-    return [*shares, result.half.status, emulated_error(model, out), "builds" if builds else "nor does float32"]
+    return [*shares, result.half.status, emulated_error(model, out), "builds" if builds else "nor does float32"], True
 
 
 def theirs(model: Path, out: Path) -> str:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            onnx.save(float16.convert_float_to_float16(onnx.load(model), keep_io_types=True), out)
-    except Exception:
-        return "crashes"
-    return emulated_error(model, out)
+    return CRASHES if measure(peers.command(PEER, model, out)).status else emulated_error(model, out)
 
 
-if __name__ == "__main__":
-    header = [
-        "Model",
-        "Weights in half",
-        "Arithmetic in half",
-        "Verdict",
-        "Error",
-        "TensorRT-RTX",
-        "onnxconverter-common's error",
-    ]
-    print(markdown(header, []), end="")
-    with tempfile.TemporaryDirectory() as folder:
-        for model in sorted(Path(sys.argv[1]).glob("*.onnx")):
-            if not {"MatMulInteger", "QuantizeLinear"} & set(onnxfit.inspect(model).operators):
-                cells = [model.stem, *ours(model, Path(folder) / "a.onnx"), theirs(model, Path(folder) / "b.onnx")]
-                print(f"| {' | '.join(map(str, cells))} |", flush=True)
+def run(settings: Settings) -> Report:
+    rows, faults = [], []
+    for model in settings.models:
+        if QUANTISED & set(onnxfit.inspect(model).operators):
+            continue
+        with tempfile.TemporaryDirectory(dir=settings.output) as folder:
+            cells, is_converted = ours(model, Path(folder) / "ours.onnx")
+            rows.append([model.stem, *cells, theirs(model, Path(folder) / "theirs.onnx")])
+        if not is_converted:
+            faults.append(f"{model.stem} is not converted")
+    if {row[-1] for row in rows} == {CRASHES}:
+        faults.append(f"{PEER} ran on no model, so it is probably called wrongly")
+    return Report({"half": markdown(HEADER, rows)}, faults=faults)

@@ -1,39 +1,45 @@
-"""How time and memory grow with a graph: the whole of a long chain model against its first tenth.
+"""How time and memory grow with the graph and with the weights, beside the peer that also leaves weights on disk."""
 
-scaling.py CHAIN.onnx
-"""
-
+import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from measure import markdown, measure
+import peers
+from measure import Cost, markdown, measure
+from settings import Report, Settings
 
-# In a child, because a child's peak memory starts from its parent's.
-TENTH = """
-import sys, onnx
-model = onnx.load(sys.argv[1])
-del model.graph.node[len(model.graph.node) // 10 :]
-model.graph.output[0].name = model.graph.node[-1].output[0]
-used = {name for node in model.graph.node for name in node.input}
-kept = [tensor for tensor in model.graph.initializer if tensor.name in used]
-del model.graph.initializer[:]
-model.graph.initializer.extend(kept)
-onnx.save(model, sys.argv[2])
-"""
+TOOLS = ["onnxfit", "onnxscript"]
+SIZES = {"nodes": 50_000, "megabytes": 2_300}
+TINY_SIZES = {"nodes": 100, "megabytes": 10}
+MOST_SECONDS = 60
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        tenth, out = Path(folder) / "tenth.onnx", Path(folder) / "out.onnx"
-        subprocess.run([sys.executable, "-c", TENTH, sys.argv[1], tenth], check=True)
-        small, large = (
-            measure([sys.executable, "-m", "onnxfit", "simplify", model, out, "--no-verify"])
-            for model in (tenth, sys.argv[1])
-        )
-    assert small.status == large.status == 0
-    rows: list[list[object]] = [
-        [name, f"{a:.1f}", f"{b:.1f}", f"{b / a:.1f}"]
-        for name, a, b in zip(("seconds", "peak MB"), small[1:], large[1:])
-    ]
-    print(markdown(["", "A tenth", "Whole", "Ratio"], rows))
+
+def outcome(tool: str, model: Path) -> tuple[Cost, str]:
+    with tempfile.TemporaryDirectory(dir=model.parent) as folder:
+        out = Path(folder) / "out.onnx"
+        cost = measure(peers.command(tool, model, out), MOST_SECONDS)
+        if cost.status:
+            return cost, f"stopped after {MOST_SECONDS} s" if cost.was_stopped else "crashes"
+        facts = subprocess.run([*peers.ONNXFIT, "inspect", out, "--json"], stdout=subprocess.PIPE, check=True).stdout
+    return cost, f"{json.loads(facts)['nodes']:,} nodes, {cost.seconds:.1f} s, {cost.peak_mb:.0f} MB"
+
+
+def run(settings: Settings) -> Report:
+    rows, faults = [], []
+    for unit, whole in (TINY_SIZES if settings.tiny else SIZES).items():
+        for size in [whole] if settings.tiny else [whole // 10, whole]:
+            title = f"A chain of {size:,} nodes" if unit == "nodes" else f"{size:,} MB of weights"
+            with tempfile.TemporaryDirectory(dir=settings.output) as folder:
+                model = Path(folder) / "large.onnx"
+                writer = Path(__file__).with_name("large_models.py")  # In a child, so that this process stays small.
+                subprocess.run([sys.executable, writer, unit, str(size), model], check=True)
+                (ours, our_cell), (theirs, their_cell) = (outcome(tool, model) for tool in TOOLS)
+            ratios = f"{theirs.seconds / ours.seconds:.1f}, {theirs.peak_mb / ours.peak_mb:.1f}"
+            rows.append([title, our_cell, their_cell, "-" if ours.status or theirs.status else ratios])
+            if ours.status:
+                faults.append(f"{title}: {our_cell}")
+    return Report(
+        {"scaling": markdown(["Model", *TOOLS, "The peer's time and memory, as ratios"], rows)}, faults=faults
+    )
