@@ -8,13 +8,13 @@ from onnxfit.version import VERSION
 
 if TYPE_CHECKING:
     from onnxfit.analysis.assumptions import Assumption
-    from onnxfit.api.adapting import AdaptResult, adapt
+    from onnxfit.api.adapt import adapt
     from onnxfit.api.build import build
     from onnxfit.api.bundle import bundle
     from onnxfit.api.check import check
     from onnxfit.api.compare import compare
     from onnxfit.api.compile import compile
-    from onnxfit.api.detecting import DetectResult, detect
+    from onnxfit.api.detect import detect
     from onnxfit.api.doctor import DoctorResult, doctor
     from onnxfit.api.edit import edit
     from onnxfit.api.explain import explain
@@ -25,16 +25,18 @@ if TYPE_CHECKING:
     from onnxfit.api.simplify import simplify
     from onnxfit.api.view import view
     from onnxfit.backends.statistics import RunResult
+    from onnxfit.data.preprocessing import Preparation
     from onnxfit.passes.diagnostics import Diagnostic
+    from onnxfit.pipeline.adapt import AdaptResult
     from onnxfit.pipeline.build import BuildResult
     from onnxfit.pipeline.bundle import BundleResult
     from onnxfit.pipeline.compare import CompareResult
+    from onnxfit.pipeline.detect import DetectResult
     from onnxfit.pipeline.export import ExportResult
     from onnxfit.pipeline.results import CheckResult, FixResult, InspectResult
     from onnxfit.report.explanations import Explanation
     from onnxfit.report.viewer import ViewResult
     from onnxfit.rewrite.user_rules import Builder, Finding, Node, Value, rule
-    from onnxfit.verify.images import Preparation
 
 __version__ = VERSION
 __all__ = [
@@ -83,13 +85,15 @@ __all__ = [
 # Imported on first use, so that `onnxfit --help` does not wait for onnx and NumPy.
 _HOMES = {
     "analysis.assumptions": ["Assumption"],
-    "api.adapting": ["AdaptResult", "adapt"],
+    "api.adapt": ["adapt"],
+    "pipeline.adapt": ["AdaptResult"],
     "api.build": ["build"],
     "api.bundle": ["bundle"],
     "api.check": ["check"],
     "api.compare": ["compare"],
     "api.compile": ["compile"],
-    "api.detecting": ["DetectResult", "detect"],
+    "api.detect": ["detect"],
+    "pipeline.detect": ["DetectResult"],
     "api.doctor": ["DoctorResult", "doctor"],
     "api.edit": ["edit"],
     "api.explain": ["explain"],
@@ -109,7 +113,7 @@ _HOMES = {
     "report.explanations": ["Explanation"],
     "report.viewer": ["ViewResult"],
     "rewrite.user_rules": ["Builder", "Finding", "Node", "Value", "rule"],
-    "verify.images": ["Preparation"],
+    "data.preprocessing": ["Preparation"],
 }
 
 if not TYPE_CHECKING:

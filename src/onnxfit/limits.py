@@ -10,3 +10,4 @@ MOST_EDGES = 48  # Samples at the edges, in one verification.
 MOST_EDGE_SECONDS = 20  # For one run on an empty input, where ONNX Runtime can loop for ever.
 MOST_PIXELS = 1 << 27
 MOST_ARRAY_BYTES = 1 << 32  # Of the arrays in one file of inputs or outputs.
+MOST_SAMPLE_PICTURES = 32  # Of one folder. Every sample and its outputs stay in memory.

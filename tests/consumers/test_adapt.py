@@ -10,9 +10,9 @@ from support import errors, model, ops, run, weights
 from tritonclient.grpc import model_config_pb2
 
 import onnxfit
-from onnxfit.consumers import detectnet, jetson_files
-from onnxfit.detectors import in_graph
+from onnxfit.consumers import detectnet, jetson_inference
 from onnxfit.files.facts import Binding
+from onnxfit.vision.heads.yolov8 import Yolov8
 
 FAMILIES = {
     "yolov5": "YOLOv5 or v7, decoded",
@@ -84,9 +84,11 @@ def test_the_batch_axis_follows_the_target(detector, tmp_path):
 
 @pytest.mark.parametrize("with_pictures", [False, True])
 def test_wrong_decoding_writes_no_model(detector, pictures, tmp_path, monkeypatch, with_pictures):
-    decode = in_graph.decode
+    decode = Yolov8.decode_in_graph
     monkeypatch.setattr(
-        in_graph, "decode", lambda op, *rest: (found := decode(op, *rest))._replace(boxes=op.Add(found.boxes, 5))
+        Yolov8,
+        "decode_in_graph",
+        lambda head, op, *rest: (found := decode(head, op, *rest))._replace(boxes=op.Add(found.boxes, 5)),
     )
     result = onnxfit.adapt(
         detector("yolov8"), "detectnet", "trt-8.2", tmp_path / "out", inputs=pictures if with_pictures else None
@@ -154,7 +156,10 @@ def test_labels_that_do_not_suit(detector, tmp_path, text, said):
 
 
 def test_a_label_that_would_be_split_as_a_wordnet_id():
-    assert jetson_files.labels_file(["no parkin sign", "n01440764 tench"]) == b"no parkin_sign\nn01440764 tench\n"
+    assert (
+        jetson_inference.jetson_labels_file(["no parkin sign", "n01440764 tench"])
+        == b"no parkin_sign\nn01440764 tench\n"
+    )
 
 
 def test_detectnet_grows_boxes_and_old_builds_merge_classes():
@@ -183,7 +188,7 @@ def test_deepstream(detector, pictures, tmp_path):
         (None, "trt-rtx", "TopK"),
     ],
 )
-def test_suppression_in_the_engine(detector, pictures, tmp_path, nms, target, op):
+def test_nms_in_the_engine(detector, pictures, tmp_path, nms, target, op):
     result = onnxfit.adapt(detector("yolov8"), "tensorrt", target, tmp_path, nms=nms, inputs=pictures)
     assert result.check.conversion.share == 1 and result.fix.verification.status == "verified"
     assert op in ops(onnx.load(tmp_path / "model.onnx")) and errors(tmp_path / "model.onnx", target) == []

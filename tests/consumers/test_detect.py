@@ -7,7 +7,7 @@ from PIL import Image
 from support import model
 
 import onnxfit
-from onnxfit.detectors import boxes
+from onnxfit.vision.metrics import Tally, match
 
 # Three rows of a 64x64 input, whatever the picture: two overlap and share a class.
 ROWS = np.float32([[[32, 32, 32, 16, 0.9, 0, 1], [33, 32, 32, 16, 0.8, 0, 1], [32, 32, 32, 16, 0.7, 1, 0]]])
@@ -93,4 +93,4 @@ def test_compare_counts_detections(command, detector, pictures):
 def test_matching_forgives_only_a_score_that_just_crosses_the_threshold():
     right = np.array([[0, 0, 10, 10, 0.26, 0], [20, 0, 30, 10, 0.9, 0], [40, 0, 50, 10, 0.23, 0]])
     got = np.array([[0, 0, 10, 10, 0.24, 0], [20, 0, 30, 10, 0.9, 1]])
-    assert boxes.match(right, got, 0.25, 0.9) == boxes.Tally(1, 1, 1, 1.0)
+    assert match(right, got, confidence=0.25, least_iou=0.9) == Tally(1, 1, 1, 1.0)

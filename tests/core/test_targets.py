@@ -35,8 +35,16 @@ def test_an_unknown_target_gets_the_nearest(given, hint):
 
 
 def test_every_listed_name_resolves_and_7_1_means_opset_11():
-    assert len({resolve_target(name).target for name in target_names()}) == 16
+    assert len({resolve_target(name).target.members for name in target_names()}) == 16
     assert resolve_target("jetpack-4.5").target.opset == 11
+
+
+def test_a_target_remembers_what_its_name_told():
+    nano, jetpack, release = (resolve_target(name).target for name in ("Nano", "l4t-32.7.1", "trt-8.2"))
+    assert (nano.board.name, nano.jetpack.version, nano.device.compute_capability) == ("jetson-nano", "4.6.6", "5.3")
+    assert (jetpack.board, jetpack.jetpack.version, release.jetpack, release.device) == (None, "4.6.1", None, None)
+    assert nano.members == jetpack.members == (release,)
+    assert [resolve_target(name).target.version for name in ("trt-10.7.0", "orin", "rtx")] == [(10, 7), (10, 16), None]
 
 
 def test_every_rule_has_its_page():

@@ -3,6 +3,8 @@ from pathlib import Path
 from typing import Any
 
 from onnxfit.arguments import PathLike, ShapeLike, names, optional_path
+from onnxfit.data.preprocessing import Preparation
+from onnxfit.data.samples import InputsLike
 from onnxfit.deploy.engine_options import EngineOptions, Shapes, workspace_bytes
 from onnxfit.files.guard import guarded
 from onnxfit.files.read import ModelLike, open_protected
@@ -10,8 +12,6 @@ from onnxfit.pipeline.build import BuildResult, build_engine
 from onnxfit.pipeline.given_files import RulesLike
 from onnxfit.pipeline.options import FitOptions
 from onnxfit.progress import Progress, quiet
-from onnxfit.verify.images import Preparation
-from onnxfit.verify.user_inputs import InputsLike
 
 
 @guarded

@@ -3,6 +3,8 @@ from pathlib import Path
 from typing import Any
 
 from onnxfit.arguments import PathLike, ShapeLike, optional_path
+from onnxfit.data.preprocessing import Preparation
+from onnxfit.data.samples import InputsLike
 from onnxfit.deploy.engine_options import Shapes, workspace_bytes
 from onnxfit.files.guard import guarded
 from onnxfit.files.read import ModelLike, open_protected
@@ -10,8 +12,7 @@ from onnxfit.pipeline.bundle import BundleOptions, BundleResult, bundle_model
 from onnxfit.pipeline.given_files import RulesLike
 from onnxfit.pipeline.options import FitOptions
 from onnxfit.progress import Progress, quiet
-from onnxfit.verify.images import Preparation
-from onnxfit.verify.user_inputs import InputsLike
+from onnxfit.targets.names import resolve_target
 
 
 @guarded
@@ -50,7 +51,7 @@ def bundle(
     """Fit a model to a target, and write it with samples, their outputs and a script for the board."""
     options = FitOptions.of(locals())
     bundling = BundleOptions(
-        target=target,
+        resolved=resolve_target(target),
         fp16=fp16,
         shapes=(min_shapes, opt_shapes, max_shapes),
         workspace=workspace_bytes(workspace),

@@ -3,6 +3,8 @@ from pathlib import Path
 from typing import Any
 
 from onnxfit.arguments import PathLike, ShapeLike, names
+from onnxfit.data.preprocessing import Preparation
+from onnxfit.data.samples import InputsLike
 from onnxfit.files.atomic import write_atomically
 from onnxfit.files.guard import Role, guarded, reserve
 from onnxfit.files.read import ModelLike, open_protected
@@ -14,8 +16,6 @@ from onnxfit.progress import Progress, quiet
 from onnxfit.report import pages
 from onnxfit.report.figures import Figures
 from onnxfit.targets.names import resolve_target
-from onnxfit.verify.images import Preparation
-from onnxfit.verify.user_inputs import InputsLike
 
 
 @guarded

@@ -2,14 +2,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from onnxfit.arguments import PathLike, ShapeLike, names, optional_path
+from onnxfit.data.preprocessing import Preparation
+from onnxfit.data.samples import InputsLike
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import write_atomically
 from onnxfit.files.guard import Role, guarded, reserve
 from onnxfit.files.read import ModelLike
 from onnxfit.pipeline.compare import CompareOptions, CompareResult, compare_models
 from onnxfit.report import pages
-from onnxfit.verify.images import Preparation
-from onnxfit.verify.user_inputs import InputsLike
 
 
 @guarded
@@ -46,7 +46,7 @@ def compare(
         expected=optional_path(expected),
         inputs=inputs,
         input_shapes=input_shapes or {},
-        images=images or Preparation(),
+        images=images,
         atol=atol,
         rtol=rtol,
         detections=detections,

@@ -2,6 +2,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from onnxfit.arguments import PathLike, ShapeLike, names, optional_path
+from onnxfit.data.samples import InputsLike
 from onnxfit.files.guard import Role, guarded, reserve
 from onnxfit.files.read import ModelLike, open_protected
 from onnxfit.pipeline.edit import edit_model
@@ -11,7 +12,6 @@ from onnxfit.pipeline.results import FixResult
 from onnxfit.progress import Progress, quiet
 from onnxfit.surgery.images import image_feeding
 from onnxfit.surgery.steps import Cut, Edits, Interface
-from onnxfit.verify.user_inputs import InputsLike
 
 
 @guarded

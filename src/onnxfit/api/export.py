@@ -1,8 +1,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from onnxfit.api.vision import parse_size
 from onnxfit.arguments import PathLike, ShapeLike, names, optional_path, parse_shape
+from onnxfit.data.preprocessing import Preparation
+from onnxfit.data.samples import InputsLike
 from onnxfit.errors import UsageError
 from onnxfit.exporters.options import ExportOptions
 from onnxfit.files.guard import guarded
@@ -12,8 +13,7 @@ from onnxfit.pipeline.options import FitOptions
 from onnxfit.progress import Progress, quiet
 from onnxfit.targets.names import Resolved, resolve_targets
 from onnxfit.targets.releases import no_target
-from onnxfit.verify.images import Preparation
-from onnxfit.verify.user_inputs import InputsLike
+from onnxfit.vision.options import parse_size
 
 
 @guarded

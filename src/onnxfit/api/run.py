@@ -4,14 +4,15 @@ from pathlib import Path
 from onnxfit.arguments import PathLike, ShapeLike, names
 from onnxfit.backends.statistics import RunResult, measure_run
 from onnxfit.backends.subject import Subject
+from onnxfit.data.arrays import write_arrays
+from onnxfit.data.preprocessing import Preparation
+from onnxfit.data.samples import InputsLike, notes_on_unused
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.guard import Role, guarded, reserve
 from onnxfit.files.read import ModelLike
 from onnxfit.pipeline.given_files import protect_inputs
-from onnxfit.verify.array_files import write_arrays
-from onnxfit.verify.images import Preparation
-from onnxfit.verify.user_inputs import InputsLike
+from onnxfit.vision.detector import preparation_for
 
 
 @guarded
@@ -43,10 +44,11 @@ def run(
             model, folder / "model", backend=backend, provider=provider, plugin_libraries=names(plugin_libraries)
         )
         runner = subject.runner()
-        samples = subject.samples(runner, inputs, input_shapes or {}, images or Preparation())
+        samples = subject.samples(runner, inputs, input_shapes or {}, preparation_for(subject.source, inputs, images))
         if len(samples) > 1 and (save_inputs or save_outputs):
             raise UsageError(f"a file holds one sample's arrays, and there are {len(samples)} samples")
         result = measure_run(subject, runner, samples, repeat=repeat, validate=validate)
+    result.notes.extend(notes_on_unused(inputs))
     for path, arrays in ((save_inputs, samples[0].feeds), (save_outputs, result.outputs[0])):
         if path is not None:
             write_arrays(Path(path), arrays)

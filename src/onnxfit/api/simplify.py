@@ -2,6 +2,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from onnxfit.arguments import PathLike, ShapeLike, optional_path
+from onnxfit.data.preprocessing import Preparation
+from onnxfit.data.samples import InputsLike
 from onnxfit.files.guard import Role, guarded, reserve
 from onnxfit.files.read import ModelLike, open_protected
 from onnxfit.pipeline.fit import fit
@@ -11,8 +13,6 @@ from onnxfit.pipeline.results import FixResult
 from onnxfit.progress import Progress, quiet
 from onnxfit.targets.names import Resolved
 from onnxfit.targets.releases import no_target
-from onnxfit.verify.images import Preparation
-from onnxfit.verify.user_inputs import InputsLike
 
 
 @guarded

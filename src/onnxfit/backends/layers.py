@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from onnxfit.backends.subject import Subject
+from onnxfit.data.arrays import write_arrays
+from onnxfit.data.samples import Sample
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.encode import describe, encode_model
 from onnxfit.files.write import publish, write_model
@@ -11,10 +13,8 @@ from onnxfit.graph.model import Model
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.finalize import finalize
 from onnxfit.runtimes.base import Feeds
-from onnxfit.verify.array_files import write_arrays
 from onnxfit.verify.error_plot import error_plot
 from onnxfit.verify.metrics import Agreement, Tolerance, agreement
-from onnxfit.verify.samples import Sample
 from onnxfit.verify.tracing import batches, computed_values
 
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from onnxfit.data.arrays import read_arrays
 from onnxfit.errors import UsageError
 from onnxfit.runtimes.base import Feeds
-from onnxfit.verify.array_files import read_arrays
 from onnxfit.verify.metrics import Agreement, Tolerance
 
 

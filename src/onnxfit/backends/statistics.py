@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from onnxfit.backends.subject import Subject
+from onnxfit.data.samples import Sample
 from onnxfit.documents import Document
 from onnxfit.graph.dtypes import Array
 from onnxfit.runtimes.base import Runner
 from onnxfit.verify.compare import flattened
-from onnxfit.verify.samples import Sample
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class RunResult(Document):
     runs: int
     latency_ms: dict[str, float]  # On the first sample.
     _outputs: list[dict[str, Array]] = field(repr=False)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def outputs(self) -> list[dict[str, Array]]:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from onnxfit.arguments import ShapeLike
+from onnxfit.data.preprocessing import Preparation
+from onnxfit.data.samples import InputsLike, Sample, load_samples
 from onnxfit.errors import UsageError
 from onnxfit.files.guard import Role, protect
 from onnxfit.files.read import ModelLike, Source, open_protected
@@ -18,10 +20,8 @@ from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.runtimes.providers import PROVIDERS, ProviderRunner
 from onnxfit.runtimes.reference import ReferenceRunner
 from onnxfit.verify import stand_ins
-from onnxfit.verify.images import Preparation
-from onnxfit.verify.samples import Generator, Sample
+from onnxfit.verify.samples import Generator
 from onnxfit.verify.tracing import computed_values
-from onnxfit.verify.user_inputs import InputsLike, load_samples
 from onnxfit.verify.workshop import Workshop
 
 BACKENDS = ("onnxruntime", "reference", "half", "tensorrt")

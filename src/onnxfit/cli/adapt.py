@@ -6,33 +6,30 @@ import onnxfit
 from onnxfit.cli.boxes import show_box_report
 from onnxfit.cli.bundle import show_bundle
 from onnxfit.cli.findings import show_fix
-from onnxfit.cli.options import detector_options, one_target, output_options, report_option, shape_option
+from onnxfit.cli.options import detector_options, fitting_options, one_target, output_options, report_option
+from onnxfit.cli.registries import NamesOption, consumer_names
 from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress, say, show_notes
 
 
 @click.command(cls=ListingCommand)
 @click.argument("model")
-@click.option("--for", "consumer", required=True, help="detectnet, imagenet, segnet, deepstream, triton or tensorrt.")
+@click.option("--for", "consumer", required=True, cls=NamesOption, names=consumer_names, help="The program: {}.")
 @one_target("Such as jetpack-4.6.1.")
 @click.option("--output", "-o", required=True, metavar="DIR", help="The folder to write.")
 @detector_options
-@click.option("--camera", metavar="1280x720", help="Match the frame's shape, so that detectNet does not distort it.")
-@shape_option
-@click.option("--outputs", multiple=True, metavar="TENSOR...", help="Cut the model at these tensors first.")
+@click.option("--camera", metavar="1280x720", help="Match the frame's shape, so that the program does not distort it.")
 @click.option("--conf-thres", "confidence", default=0.25, help="[default: 0.25]")
 @click.option("--iou", "--iou-thres", "iou", type=float, help="[default: the family's own]")
-@click.option("--candidates", default=1024, help="Boxes that enter suppression in the graph.  [default: 1024]")
+@click.option("--candidates", default=1024, help="Boxes that enter NMS in the graph.  [default: 1024]")
 @click.option("--max-det", default=100, help="Boxes that --nms returns.  [default: 100]")
-@click.option("--agnostic-nms", is_flag=True, help="Suppress across classes.")
-@click.option("--nms", help="For tensorrt and triton: efficient, batched, onnx or graph.")
+@click.option("--agnostic-nms", is_flag=True, help="Run NMS across classes.")
+@click.option("--nms", help="NMS inside the engine: efficient, batched, onnx or graph.")
 @click.option("--batch-axis/--no-batch-axis", default=None, help="On the outputs.  [default: as the target needs]")
-@click.option("--inputs", metavar="IMAGE_DIR", help="Pictures on which to compare detections.")
+@click.option("--inputs", multiple=True, metavar="IMAGE|DIR", help="Pictures on which to compare detections.")
 @click.option("--min-match", default=0.95, help="The share of boxes that have to match.  [default: 0.95]")
-@click.option("--verify/--no-verify", default=True)
-@click.option("--strict", is_flag=True, help="Fail if nothing was proved about detections.")
-@click.option("--confirm", is_flag=True, help="Also build with the TensorRT that is installed.")
 @click.option("--bundle", is_flag=True, help="Add samples, and a script that checks the engine on the board.")
+@fitting_options(samples=False)
 @report_option
 @output_options
 def adapt(model: str, consumer: str, target: str, output: str, as_json: bool, **options: Any) -> int:
@@ -61,7 +58,9 @@ def adapt(model: str, consumer: str, target: str, output: str, as_json: bool, **
         )
     if result.ok:
         say(f"No known obstacle on {result.fix.title}. It was not run in {result.consumer}. In that folder, use:")
-        for command in ["python3 board.py"] * bool(result.bundle) + result.commands:
+        if result.bundle:
+            say("  python3 board.py")
+        for command in result.commands:
             say(f"  {command}")
     elif result.fix.ok:
         say(lead="No model written.", colour="red")

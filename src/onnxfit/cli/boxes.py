@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from onnxfit.cli.terminal import say, table
+from onnxfit.verdicts import Status
 
 if TYPE_CHECKING:
-    from onnxfit.api.box_checks import BoxReport
+    from onnxfit.vision.agreement import BoxReport
 
 _VERDICTS = {
-    "verified": ("Verified: ", "green"),
-    "inconclusive": ("Not proved: ", "yellow"),
-    "mismatch": ("Mismatch: ", "red"),
+    Status.VERIFIED: ("Verified: ", "green"),
+    Status.INCONCLUSIVE: ("Not proved: ", "yellow"),
+    Status.MISMATCH: ("Mismatch: ", "red"),
 }
 
 

@@ -13,7 +13,7 @@ from onnxfit.cli.findings import show_confirmation, show_cut, show_findings
 from onnxfit.cli.half import show_switch
 from onnxfit.cli.options import fitting_options, output_options, report_option, with_images
 from onnxfit.cli.spellings import ListingCommand
-from onnxfit.cli.terminal import print_json, progress, report_error, say, show_report, table
+from onnxfit.cli.terminal import print_json, progress, report_error, say, show_notes, show_report, table
 from onnxfit.text import commonest, counted
 from onnxfit.version import SCHEMA_VERSION
 
@@ -82,6 +82,7 @@ def _show(result: CheckResult, targeted: bool, consumer: str | None) -> None:
     show_findings(result.findings, after_fix=False)
     for report in result.targets if targeted else ():
         _show_target(report)
+    show_notes(result.notes)
     if consumer and result.ok:
         say("no known obstacle.", lead=f"{consumer}: ", colour="green")
     if result.half:

@@ -7,6 +7,7 @@ import click
 from click.shell_completion import CompletionItem, get_completion_class
 
 from onnxfit.cli.options import output_options
+from onnxfit.cli.registries import consumer_names, emulator_names, head_names
 from onnxfit.cli.terminal import print_json
 from onnxfit.version import SCHEMA_VERSION
 
@@ -27,12 +28,6 @@ def _rules() -> list[str]:
     return sorted(RULES)
 
 
-def _consumers() -> Iterable[str]:
-    from onnxfit.consumers.contracts import CONSUMERS
-
-    return CONSUMERS
-
-
 def _backends() -> Iterable[str]:
     from onnxfit.backends.subject import BACKENDS
 
@@ -43,7 +38,9 @@ _WORDS: dict[str, Callable[[], Iterable[str]]] = {
     "target": _targets,
     "skip": _rules,
     "apply": _rules,
-    "consumer": _consumers,
+    "consumer": consumer_names,
+    "as_consumer": emulator_names,
+    "layout": head_names,
     "backend": _backends,
     "backends": _backends,
     "topic": lambda: ["rules", "targets", *_rules(), *_targets()],

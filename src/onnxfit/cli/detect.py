@@ -5,6 +5,7 @@ import click
 
 import onnxfit
 from onnxfit.cli.options import detector_options, image_size_option, one_target, output_options
+from onnxfit.cli.registries import NamesOption, emulator_names
 from onnxfit.cli.spellings import ListingCommand
 from onnxfit.cli.terminal import print_json, progress, say
 
@@ -17,11 +18,18 @@ from onnxfit.cli.terminal import print_json, progress, say
 @click.option("--conf-thres", default=0.25, help="[default: 0.25]")
 @click.option("--iou-thres", type=float, help="[default: the family's own]")
 @click.option("--classes", multiple=True, type=int, metavar="N...", help="Keep only these classes.")
-@click.option("--agnostic-nms", is_flag=True, help="Suppress across classes.")
+@click.option("--agnostic-nms", is_flag=True, help="Run NMS across classes.")
 @click.option("--max-det", default=1000, help="[default: 1000]")
 @image_size_option
 @click.option("--backend", default="onnxruntime", help="onnxruntime, or tensorrt on a GPU. MODEL may be an engine.")
-@click.option("--as", "as_consumer", metavar="detectnet", help="See what detectNet will show.")
+@click.option(
+    "--as",
+    "as_consumer",
+    cls=NamesOption,
+    names=emulator_names,
+    metavar="CONSUMER",
+    help="See what this program will show: {}.",
+)
 @one_target("With --as: old builds merge overlapping boxes of different classes.", required=False)
 @click.option("--half", is_flag=True, help="Run in emulated half precision.")
 @click.option("--save-txt", is_flag=True, help="Write YOLO label files.")

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
+from onnxfit.cli.registries import NamesOption, head_names
 from onnxfit.cli.spellings import PROFILE_FLAGS, SHAPE_FLAGS, assignments, by_name, numbers
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -62,17 +63,15 @@ report_option = click.option("--report", metavar="FILE.html", help="Also write a
 image_options = _together(
     click.option(
         "--mean",
-        default="0",
         callback=numbers,
         metavar="N[,N,N]",
-        help="Subtracted from pixels of 0 to 255.  [default: 0]",
+        help="Subtracted from pixels of 0 to 255.  [default: a detector's own, or 0]",
     ),
     click.option(
         "--std",
-        default="255",
         callback=numbers,
         metavar="N[,N,N]",
-        help="Pixels are then divided by this.  [default: 255]",
+        help="Pixels are then divided by this.  [default: a detector's own, or 255]",
     ),
     click.option("--bgr", is_flag=True, help="Feed images as BGR."),
 )
@@ -81,7 +80,9 @@ detector_options = _together(
     click.option(
         "--labels", "--data", "labels", metavar="FILE", help="Class names: a text file, or a data set's YAML."
     ),
-    click.option("--layout", help="The detector's family, if it is not recognised."),
+    click.option(
+        "--layout", cls=NamesOption, names=head_names, help="The detector's head, if it is not recognised: {}."
+    ),
     click.option("--anchors", metavar="YAML|W,H,...", help="For raw YOLOv5 heads: the model's YAML, or the numbers."),
     click.option("--mean", callback=numbers, metavar="N[,N,N]", help="The model's own.  [default: its family's]"),
     click.option(
@@ -173,9 +174,8 @@ image_size_option = click.option(
 
 def with_images(options: dict[str, Any]) -> dict[str, Any]:
     """The options with those for images gathered into one."""
-    from onnxfit.verify.images import Preparation
+    from onnxfit.data.preprocessing import Preparation
 
-    preparation = Preparation(options["mean"], options["std"], options["bgr"])
-    return {name: value for name, value in options.items() if name not in ("mean", "std", "bgr")} | {
-        "images": preparation
-    }
+    rest = {name: value for name, value in options.items() if name not in ("mean", "std", "bgr")}
+    given = {name: options[name] for name in options.keys() - rest.keys() if options[name]}
+    return rest | {"images": Preparation(**given) if given else None}

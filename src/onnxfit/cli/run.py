@@ -5,7 +5,7 @@ import click
 import onnxfit
 from onnxfit.cli.options import feeding_options, output_options, plugin_libraries_option, with_images
 from onnxfit.cli.spellings import ListingCommand
-from onnxfit.cli.terminal import print_json, progress, say, table
+from onnxfit.cli.terminal import print_json, progress, say, show_notes, table
 from onnxfit.text import number_text
 
 
@@ -32,6 +32,7 @@ def run(model: str, as_json: bool, **options: Any) -> int:
         print_json(result.to_dict())
         return int(not result.ok)
     say(lead="Ran ", text=result.ran)
+    show_notes(result.notes)
     rows = [
         [
             s.sample,

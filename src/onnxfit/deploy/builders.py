@@ -5,7 +5,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from onnxfit.deploy.engine_options import EngineOptions, numbers_of
+from onnxfit.deploy.engine_options import EngineOptions
 from onnxfit.errors import ModelFileError, UsageError
 from onnxfit.extras import install_command
 from onnxfit.files.read import Source
@@ -13,22 +13,22 @@ from onnxfit.files.write import write_model
 from onnxfit.progress import Progress
 from onnxfit.runtimes import tensorrt
 from onnxfit.runtimes.environment import TEGRA_RELEASE
-from onnxfit.targets.names import is_jetson, release_number, resolve_target
+from onnxfit.targets.names import resolve_target
 
 
 def library_of(target: str) -> str:
     release = resolve_target(target).target
     if not release.is_tensorrt:
         raise UsageError("build needs a TensorRT target; ONNX Runtime loads the ONNX file itself")
-    if release.name == "trt-rtx":
+    if release.is_rtx:
         if not tensorrt.is_installed(tensorrt.RTX):
             raise UsageError(f"TensorRT-RTX is not installed; run: {install_command('rtx')}")
         return tensorrt.RTX
-    if is_jetson(target) and not TEGRA_RELEASE.exists():
+    if release.jetpack and not TEGRA_RELEASE.exists():
         raise UsageError(f"an engine for {target} has to be built on the board; {_bundling(target)}")
     if not tensorrt.is_installed(tensorrt.CLASSIC):
-        raise UsageError(f"TensorRT {release_number(target)} is not installed here; {_bundling(target)}")
-    if numbers_of(release_number(target) or "") < (8, 0):
+        raise UsageError(f"TensorRT {release.tensorrt} is not installed here; {_bundling(target)}")
+    if release.version and release.version < (8, 0):
         raise UsageError(f"build drives TensorRT 8 and later; {_bundling(target)}")
     return tensorrt.CLASSIC
 
@@ -52,7 +52,7 @@ def order_for(target: str, options: EngineOptions) -> tensorrt.Order:
         model="",
         shapes={},
         values={},
-        release=release_number(target),
+        release=resolve_target(target).target.tensorrt,
         workspace=options.workspace,
         plugin_libraries=[str(Path(path).absolute()) for path in options.plugin_libraries],
         dla_core=options.dla_core,

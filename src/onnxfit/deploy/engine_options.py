@@ -8,13 +8,13 @@ from typing import TypeAlias
 
 from onnxfit.arguments import ShapeLike, parse_shape
 from onnxfit.deploy.profiles import KINDS, Asked, unasked_note
-from onnxfit.detectors.layout import Layout
 from onnxfit.errors import UsageError
 from onnxfit.graph.model import Model
 from onnxfit.graph.node import Graph
 from onnxfit.passes import pins
 from onnxfit.precision.half.emulate import has_half
 from onnxfit.runtimes.engine_record import EnginePrecision
+from onnxfit.vision.head import Layout
 
 Shapes: TypeAlias = Mapping[str, ShapeLike] | None
 
@@ -56,11 +56,6 @@ def precision_of(model: Model, switch: bool) -> EnginePrecision:
     if has_half(model):
         return EnginePrecision.IN_THE_FILE
     return EnginePrecision.SWITCH if switch else EnginePrecision.FLOAT32
-
-
-def numbers_of(release: str) -> tuple[int, int]:
-    major, _, minor = release.partition(".")
-    return int(major), int(minor or 0)
 
 
 def detector_shapes(graph: Graph, layout: Layout | None) -> tuple[Asked, list[str]] | None:

@@ -11,7 +11,8 @@ from onnxfit.documents import document_in
 from onnxfit.errors import UsageError
 from onnxfit.targets.limits import EVERY_OPERATOR, Limit, limits, missing_operator
 from onnxfit.targets.names import resolve_target
-from onnxfit.targets.releases import DATA, describe_releases, releases
+from onnxfit.targets.releases import describe_releases, releases, rtx
+from onnxfit.targets.tables import DATA
 
 _FIX = "onnxfit fix {model} --target {target} -o fitted.onnx"
 
@@ -51,7 +52,7 @@ def causes(log: str, model: str | None = None, target: str | None = None) -> lis
         ):
             cause = row["cause"].replace(" {0}", f" {name}" if name else "")
             if "importer" in cause and any(name in release.operators for release in releases().values()):
-                lacking = missing_operator(name, releases()["trt-rtx"]).releases
+                lacking = missing_operator(name, rtx()).releases
                 cause += f" {name} is imported by {describe_releases(set(releases()) - set(lacking))}."
             entries.append(Entry(quoted, cause, row["command"].format(**blanks)))
     hits = [(error, limit) for limit in limits().values() for error in limit.errors if error.lower() in text.lower()]
@@ -72,7 +73,7 @@ def _limit_text(limit: Limit) -> str:
 def _target_in(text: str) -> str | None:
     """trtexec prints `TensorRT v8201` or `v100300`; other programs print `TensorRT version 8.2.1`."""
     if re.search(r"tensorrt[-_ ]rtx", text, re.IGNORECASE):
-        return "trt-rtx"
+        return rtx().name
     if packed := re.search(r"TensorRT v(\d)(\d)\d\d\b|TensorRT v(\d\d)(\d\d)\d\d\b", text):
         version = ".".join(str(int(part)) for part in packed.groups() if part)
     elif plain := re.search(r"TensorRT(?: version)?:? v?(\d+\.\d+)", text, re.IGNORECASE):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from onnxfit.data.samples import Sample
 from onnxfit.deploy import board
 from onnxfit.deploy.criteria import Criteria
 from onnxfit.deploy.profiles import Profile
@@ -13,7 +14,6 @@ from onnxfit.deploy.trtexec import Trtexec
 from onnxfit.files.read import sha256_of
 from onnxfit.files.write import Written
 from onnxfit.runtimes.engine_record import EnginePrecision
-from onnxfit.verify.samples import Sample
 from onnxfit.version import VERSION
 
 _SCRIPT = "board.py"

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnxfit.analysis.dependence import shape_inputs
+from onnxfit.data.samples import Sample
 from onnxfit.errors import UsageError
 from onnxfit.graph.dim import Sym
 from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Unknown, Value
 from onnxfit.runtimes.base import Feeds
 from onnxfit.runtimes.tensorrt import Range, spanning
-from onnxfit.verify.samples import Generator, Sample, Sizes
+from onnxfit.verify.samples import Generator, Sizes
 
 KINDS = ("min", "opt", "max")
 Asked = Sequence[Mapping[str, list[int]]]  # For each of KINDS, lengths by input.

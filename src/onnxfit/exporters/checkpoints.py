@@ -15,13 +15,13 @@ from typing import Any
 
 import torch
 
+from onnxfit.data.arrays import read_arrays
 from onnxfit.errors import ModelFileError, UsageError
 from onnxfit.exporters.loaded import Loaded
 from onnxfit.exporters.signature import Arguments
 from onnxfit.exporters.subject import describe
 from onnxfit.extras import optional
 from onnxfit.files import sniff
-from onnxfit.verify.array_files import read_arrays
 
 _HOLDERS = ("ema", "state_dict", "model_state_dict", "model", "net", "weights", "params")
 _PREFIXES = ("module.", "_orig_mod.", "model.", "net.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
+from onnxfit.data.samples import Sample
 from onnxfit.errors import UsageError
 from onnxfit.exporters import examples
 from onnxfit.exporters.examples import Axes
@@ -13,7 +14,6 @@ from onnxfit.exporters.signature import Arguments, parameter_names
 from onnxfit.exporters.subject import TorchSubject, as_feeds
 from onnxfit.limits import MOST_GENERATED_ELEMENTS
 from onnxfit.text import nearest_names
-from onnxfit.verify.samples import Sample
 
 _USUAL_IDS = 100
 

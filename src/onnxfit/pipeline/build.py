@@ -10,7 +10,6 @@ from onnxfit.deploy.engine_options import (
     EngineOptions,
     asked_shapes,
     detector_shapes,
-    numbers_of,
     precision_of,
 )
 from onnxfit.deploy.logs import Entry, causes
@@ -25,7 +24,6 @@ from onnxfit.graph.node import node_label
 from onnxfit.passes import diagnose, diagnostics
 from onnxfit.passes.diagnostics import Diagnostic
 from onnxfit.pipeline.fit import REPAIR, fit, save_plan
-from onnxfit.pipeline.inspect import detector_layout
 from onnxfit.pipeline.options import FitOptions
 from onnxfit.pipeline.precision import check_switch, left_to_the_builder
 from onnxfit.pipeline.results import FixResult
@@ -35,8 +33,10 @@ from onnxfit.progress import quiet
 from onnxfit.runtimes import tensorrt
 from onnxfit.runtimes.engine_record import EnginePrecision, EngineRecord, record_path
 from onnxfit.targets.names import Resolved, resolve_target
+from onnxfit.targets.tables import parse_version
 from onnxfit.verify.stand_ins import infer_all, plugin_nodes
 from onnxfit.version import VERSION
+from onnxfit.vision.detector import detector_layout
 
 
 @dataclass
@@ -108,7 +108,7 @@ def build_engine(
             inputs=[asdict(binding) for binding in facts.inputs],
             outputs=[asdict(binding) for binding in facts.outputs],
             metadata=metadata_of(built.skeleton),
-            detector=layout.family if layout else None,
+            detector=layout.head.name if layout else None,
             plugin_libraries=[Path(path).name for path in order.plugin_libraries],
             dla_core=order.dla_core,
             onnxfit=VERSION,
@@ -134,12 +134,12 @@ def _prepare(source: Source, resolved: Resolved, options: FitOptions, result: Bu
 
 
 def _has_switch(order: tensorrt.Order) -> bool:
-    return order.release is not None and numbers_of(order.release) < (11, 0)
+    return order.release is not None and parse_version(order.release) < (11, 0)
 
 
 def _in_precision(order: tensorrt.Order, precision: EnginePrecision) -> tensorrt.Order:
     """Without strong typing a builder runs half nodes in float32, or with its switch, float32 nodes in half."""
-    can_type = order.dla_core is None and (order.release is None or numbers_of(order.release) >= (10, 0))
+    can_type = order.dla_core is None and (order.release is None or parse_version(order.release) >= (10, 0))
     typed = precision is EnginePrecision.IN_THE_FILE and can_type
     switch = precision is not EnginePrecision.FLOAT32 and _has_switch(order) and not typed
     return replace(order, fp16=switch, strongly_typed=typed)

@@ -5,12 +5,13 @@ from enum import StrEnum
 from pathlib import Path
 
 from onnxfit.backends.outputs import saved_outputs
+from onnxfit.data.preprocessing import Preparation
+from onnxfit.data.samples import InputsLike, Kind, Sample, load_samples
 from onnxfit.deploy import criteria, profiles
 from onnxfit.deploy.criteria import Boxes, Unusable
-from onnxfit.deploy.engine_options import Shapes, asked_shapes, detector_shapes, numbers_of, precision_of
+from onnxfit.deploy.engine_options import Shapes, asked_shapes, detector_shapes, precision_of
 from onnxfit.deploy.package import FIXED_FILES, Package
-from onnxfit.deploy.trtexec import Trtexec, require_usable
-from onnxfit.detectors.layout import METADATA_KEY, Layout
+from onnxfit.deploy.trtexec import require_usable, trtexec_of
 from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
@@ -20,22 +21,21 @@ from onnxfit.files.read import Source
 from onnxfit.files.texts import metadata_of
 from onnxfit.files.write import write_folder
 from onnxfit.pipeline.fit import fit, save_plan
-from onnxfit.pipeline.inspect import detector_layout
 from onnxfit.pipeline.options import FitOptions
 from onnxfit.pipeline.precision import left_to_the_builder
 from onnxfit.pipeline.results import FixResult
 from onnxfit.precision.half.builder_switch import run_in_half
 from onnxfit.runtimes.base import Feeds, RunFailure
 from onnxfit.runtimes.engine_record import EnginePrecision
-from onnxfit.targets.names import release_number, resolve_target
+from onnxfit.targets.names import Resolved
 from onnxfit.verify.baseline import Baseline, expect
 from onnxfit.verify.compare import flattened
-from onnxfit.verify.images import Preparation
 from onnxfit.verify.noise import run_all, sensitivity
-from onnxfit.verify.samples import Kind, Sample
 from onnxfit.verify.stand_ins import infer_all
-from onnxfit.verify.user_inputs import InputsLike, load_samples
 from onnxfit.verify.workshop import Workshop
+from onnxfit.vision.detector import detector_layout, preparation_for
+from onnxfit.vision.head import Layout
+from onnxfit.vision.recognition import RECORD_KEY
 
 _MOST_SAMPLES = 4
 
@@ -63,7 +63,7 @@ class BundleResult(Document):
 
 @dataclass(frozen=True, kw_only=True)
 class BundleOptions:
-    target: str
+    resolved: Resolved
     fp16: bool = False
     inputs: InputsLike | None = None
     images: Preparation | None = None
@@ -71,24 +71,16 @@ class BundleOptions:
     shapes: tuple[Shapes, ...] = (None, None, None)
     workspace: int | None = None
     expected: Path | None = None
-    plugin_floor: float = 0.0  # The score below which the model's suppression plugin returns nothing.
-
-
-def trtexec_of(target: str) -> Trtexec:
-    release = release_number(target)
-    if release is None:
-        raise UsageError("a bundle is for a board's trtexec, so it needs a JetPack or a classic TensorRT as its target")
-    return Trtexec(numbers_of(release))
+    plugin_floor: float = 0.0  # The score below which the model's NMS plugin returns nothing.
 
 
 def bundle_model(source: Source, bundling: BundleOptions, options: FitOptions, folder: Path) -> BundleResult:
-    trtexec, resolved = trtexec_of(bundling.target), resolve_target(bundling.target)
+    resolved, trtexec = bundling.resolved, trtexec_of(bundling.resolved.target)
     protect(Role.EXPECTED, bundling.expected)
     reserve(Role.IN_FOLDER, *(folder / name for name in ("model.onnx", *FIXED_FILES)))
     if bundling.expected and not options.inputs:
         raise UsageError("--load-outputs needs the --inputs that they were made from")
-    if options.images == Preparation():
-        options = replace(options, images=recorded_pixels(detector_layout(source)))
+    options = replace(options, images=preparation_for(source, options.inputs, options.images))
     if trtexec.has_fp16_switch:
         options = left_to_the_builder(options)
     fixed = reference = fit(source, resolved, replace(options, precision=None))
@@ -109,27 +101,26 @@ def bundle_model(source: Source, bundling: BundleOptions, options: FitOptions, f
 
 def pack(model: Source, reference: Source, options: BundleOptions) -> tuple[BundleResult, Package]:
     """`reference` computes here what `model` should on the board: it is float32, and has no plugin."""
-    facts, loaded, release = facts_of(model), infer_all(model.load()), release_number(options.target) or ""
+    facts, loaded, target = facts_of(model), infer_all(model.load()), options.resolved.target
     for role, bindings in (("input", facts.inputs), ("output", facts.outputs)):
         for binding in bindings:
             require_usable(role, binding.name, binding.type)
     precision, graph = precision_of(loaded, options.fp16), loaded.graph
-    result = BundleResult(False, tensorrt=release, precision=precision)
+    result = BundleResult(False, tensorrt=target.tensorrt or "", precision=precision)
     asked, layout = asked_shapes(graph, *options.shapes), detector_layout(reference)
     if not any(asked) and not options.inputs and (usual := detector_shapes(graph, layout)):
         asked, result.notes = usual
-    given = load_samples(options.inputs, graph.inputs, options.gone_inputs, options.images or recorded_pixels(layout))
+    given = load_samples(options.inputs, graph.inputs, options.gone_inputs, options.images or Preparation())
     samples = given or (list(profiles.corners(graph, profiles.choose(graph, asked, []))) if any(asked) else [])
     with staging_folder(None) as folder:
         cases = _cases(
             Workshop(folder, reference), model, reference, samples, precision is not EnginePrecision.FLOAT32, options
         )
         profile = profiles.choose(graph, asked, [sample for sample, _, _ in cases])
-        trtexec, target = trtexec_of(options.target), resolve_target(options.target).target
         package = Package(
             target=target.name,
-            release=release,
-            trtexec=trtexec,
+            release=result.tensorrt,
+            trtexec=trtexec_of(target),
             profile=profile,
             precision=precision,
             workspace=options.workspace,
@@ -204,11 +195,7 @@ def _fill(
 
 
 def _boxes(source: Source, layout: Layout | None) -> Boxes | None:
-    is_adapted = METADATA_KEY in metadata_of(source.skeleton)
-    if layout and (layout.family == "end2end" or is_adapted):
-        return Boxes("rows" if layout.family == "end2end" else "scores", layout.outputs)
+    is_adapted = RECORD_KEY in metadata_of(source.skeleton)
+    if layout and (layout.classes is None or is_adapted):
+        return Boxes("rows" if layout.classes is None else "scores", layout.outputs)
     return None
-
-
-def recorded_pixels(layout: Layout | None) -> Preparation:
-    return Preparation(layout.pixels.mean, layout.pixels.std, layout.pixels.bgr) if layout else Preparation()

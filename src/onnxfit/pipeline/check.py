@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 
-from onnxfit.consumers import contracts
+from onnxfit.consumers import consumer_named
+from onnxfit.data.samples import notes_on_unused
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
 from onnxfit.files.write import write_model
@@ -42,7 +43,7 @@ def check_targets(
     if not (asked or fp16_switch or consumer):
         for target in _all_targets():
             # Only this builder starts on any machine.
-            its_options = replace(options, confirm=options.confirm and target.name == "trt-rtx")
+            its_options = replace(options, confirm=options.confirm and target.is_rtx)
             if (options.opset or 0) <= target.opset:
                 reports.append(_report(source, Resolved(target, None), its_options, findings, observer))
     valid = not _has_error(findings)
@@ -54,7 +55,15 @@ def check_targets(
     if fp16_switch and state.ok:
         half = check_switch(state)
         ok = ok and half.survives
-    return CheckResult(ok=ok, path=source.path, valid=valid, findings=findings, targets=reports, half=half)
+    return CheckResult(
+        ok=ok,
+        path=source.path,
+        valid=valid,
+        findings=findings,
+        targets=reports,
+        half=half,
+        notes=notes_on_unused(options.inputs),
+    )
 
 
 def obstacles_by_release(source: Source, options: FitOptions) -> dict[str, Counter[str]]:
@@ -114,7 +123,7 @@ def _breaches(consumer: str, graph: Graph, target: Target | None) -> list[Diagno
     advice = f"`onnxfit adapt --for {consumer}` writes a model that it takes as it is"
     return [
         Diagnostic(rule=consumer, severity=level, message=text, fixed=False, evidence="source", advice=advice)
-        for level, text in contracts.breaches(contracts.consumer_named(consumer), graph, target)
+        for text, level in consumer_named(consumer).breaches(graph, target)
     ]
 
 

@@ -5,25 +5,26 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from onnxfit.api.box_checks import BoxReport, compare_detectors
 from onnxfit.arguments import ShapeLike
 from onnxfit.backends.layers import arrays_beside, compare_layers, plot_of, reduce_to_piece
 from onnxfit.backends.outputs import as_an_output, saved_outputs, thin_spots, usual_tolerance
 from onnxfit.backends.subject import Subject
+from onnxfit.data.preprocessing import Preparation
+from onnxfit.data.samples import InputsLike, Sample, notes_on_unused
 from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder, write_atomically
 from onnxfit.files.facts import operator_counts
 from onnxfit.files.guard import Role, protect, reserve
 from onnxfit.files.read import ModelLike
+from onnxfit.pipeline.detect import compare_detectors
 from onnxfit.pipeline.given_files import protect_inputs
 from onnxfit.runtimes.engine_file import engine_path
 from onnxfit.verdicts import Status
 from onnxfit.verify.compare import flattened
-from onnxfit.verify.images import Preparation
 from onnxfit.verify.metrics import Agreement, Tolerance, agreement
-from onnxfit.verify.samples import Sample
-from onnxfit.verify.user_inputs import InputsLike
+from onnxfit.vision.agreement import BoxReport
+from onnxfit.vision.detector import preparation_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +35,7 @@ class CompareOptions:
     expected: Path | None
     inputs: InputsLike | None
     input_shapes: Mapping[str, ShapeLike]
-    images: Preparation
+    images: Preparation | None
     atol: float | None
     rtol: float | None
     detections: bool | None
@@ -144,7 +145,8 @@ def _in_numbers(
     """The result, and the first sample on which they differ, or else the first of all."""
     usual = second.engine.usual_shapes if second.engine and not options.inputs else {}
     runner = first.runner()
-    samples = first.samples(runner, options.inputs, options.input_shapes or usual, options.images)
+    preparation = preparation_for(first.source, options.inputs, options.images)
+    samples = first.samples(runner, options.inputs, options.input_shapes or usual, preparation)
     right = [flattened(first.run(runner, sample)) for sample in samples]
     if options.expected:
         right, got = saved_outputs(options.expected, right, inputs_given=bool(options.inputs)), right
@@ -162,6 +164,7 @@ def _in_numbers(
     label = options.expected.name if options.expected else first.label
     result = _result(Status.MISMATCH if failing else status, label, second.label, tolerance)
     result.outputs, result.notes = [as_an_output(row) for row in rows], thin_spots(rows, tolerance)
+    result.notes += notes_on_unused(options.inputs)
     result.samples, result.elements = len(samples), sum(row.elements - row.nans for row in rows)
     return result, (failing or samples)[0]
 

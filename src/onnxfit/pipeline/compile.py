@@ -17,6 +17,7 @@ from onnxfit.runtimes import tensorrt
 from onnxfit.runtimes.cuda import NO_GPU
 from onnxfit.runtimes.engine import Engine
 from onnxfit.targets.names import resolve_target
+from onnxfit.targets.releases import rtx
 from onnxfit.verify.compare import HALF_TOLERANCE, Verdict, compare_outputs
 
 ListedShapes: TypeAlias = Sequence[ShapeLike] | Mapping[str, ShapeLike] | None
@@ -34,7 +35,7 @@ def compile_module(
     from onnxfit.exporters.subject import as_feeds
 
     library, module = tensorrt.installed_library(prefer_rtx=False), copies.unwrapped(module)
-    target = "trt-rtx" if library == tensorrt.RTX else f"trt-{optional(library).__version__.split('.post')[0]}"
+    target = rtx().name if library == tensorrt.RTX else f"trt-{optional(library).__version__.split('.post')[0]}"
     arguments = Arguments.of(example_inputs, module)
     inputs = arguments.paths(module)
     usual = {name: list(tensor.shape) for name, tensor in zip(inputs.values(), arguments.tensors)}

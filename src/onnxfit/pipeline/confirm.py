@@ -3,20 +3,21 @@
 from contextlib import suppress
 from pathlib import Path
 
+from onnxfit.data.samples import Sample
 from onnxfit.errors import UsageError
 from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Unknown
 from onnxfit.pipeline.results import Confirmation
 from onnxfit.runtimes import tensorrt
 from onnxfit.targets.names import resolve_target
-from onnxfit.targets.releases import Target, releases
-from onnxfit.verify.samples import Generator, Sample
+from onnxfit.targets.releases import Target, rtx
+from onnxfit.verify.samples import Generator
 
 
 def library_for(target: Target) -> str:
     if not target.is_tensorrt:
         raise UsageError("--confirm needs a TensorRT target")
-    return tensorrt.installed_library(prefer_rtx=releases()["trt-rtx"] in target.members)
+    return tensorrt.installed_library(prefer_rtx=rtx() in target.members)
 
 
 def confirm(path: Path, graph: Graph, samples: list[Sample], target: Target) -> Confirmation:
@@ -30,7 +31,9 @@ def confirm(path: Path, graph: Graph, samples: list[Sample], target: Target) -> 
     if report.stage == "start":
         raise UsageError(f"{library} cannot start; classic TensorRT needs a GPU. {' '.join(report.errors)}")
     installed = resolve_target(
-        "trt-rtx" if library == tensorrt.RTX else f"trt-{report.version.split('.post')[0]}"
+        rtx().name if library == tensorrt.RTX else f"trt-{report.version.split('.post')[0]}"
     ).target
     built = report.stage == "done"
-    return Confirmation(library, report.version, installed in target.members, built, [] if built else report.errors)
+    return Confirmation(
+        library, report.version, installed.members[0] in target.members, built, [] if built else report.errors
+    )

@@ -3,7 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from onnxfit.detectors.layout import METADATA_KEY
+from onnxfit.data.pixel_units import is_for_unit_pixels
+from onnxfit.data.preprocessing import Preparation
+from onnxfit.data.samples import InputsLike, Sample, load_samples, notes_on_unused
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
@@ -26,13 +28,11 @@ from onnxfit.targets.names import Resolved
 from onnxfit.targets.releases import no_target
 from onnxfit.verdicts import NOT_ASKED, Status, is_acceptable
 from onnxfit.verify.baseline import REPAIRED
-from onnxfit.verify.images import Preparation
 from onnxfit.verify.job_baseline import baseline_of
-from onnxfit.verify.pixel_units import is_for_unit_pixels
-from onnxfit.verify.samples import Sample
-from onnxfit.verify.user_inputs import InputsLike, load_samples
 from onnxfit.verify.verifier import Verification
 from onnxfit.verify.verifier import verify as run_verification
+from onnxfit.vision.detector import preparation_for
+from onnxfit.vision.recognition import RECORD_KEY
 
 _FROZEN = "the graph holds the old sizes in its constants; export it again at the new size, or with --dynamic"
 
@@ -79,8 +79,8 @@ def edit_model(source: Source, edits: Edits, options: FitOptions, output: Path |
 
 def _edit_metadata(edited: Source, edits: Edits) -> None:
     dropped, may_be_stale = list(edits.drop_metadata), edits.cuts or edits.interface.image or edits.interface.names
-    if may_be_stale and METADATA_KEY in metadata_of(edited.skeleton):
-        dropped.append(METADATA_KEY)
+    if may_be_stale and RECORD_KEY in metadata_of(edited.skeleton):
+        dropped.append(RECORD_KEY)
     texts.change(edited.skeleton, edits.metadata, dropped, edits.strip_metadata)
 
 
@@ -90,7 +90,9 @@ def _samples(given: InputsLike | None, source: Source, log: EditLog) -> list[Sam
         feeding.normalises and not is_for_unit_pixels(feeding.mean, feeding.std)
         for feeding in log.changes.feedings.values()
     )
-    return load_samples(given, inputs, frozenset(log.pinned), Preparation(std=(1.0 if as_pixels else 255.0,)))
+    preparation = preparation_for(source, given, Preparation(std=(1.0,)) if as_pixels else None)
+    log.remarks += notes_on_unused(given)
+    return load_samples(given, inputs, frozenset(log.pinned), preparation)
 
 
 def _worst(checks: list[Verification]) -> Verification:

@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import ModelProto
 
+from onnxfit.data.arrays import read_arrays
+from onnxfit.data.pictures import is_image
+from onnxfit.data.samples import InputsLike, each_input
 from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.exporters.options import EXPORTERS, ExportOptions
@@ -21,10 +24,7 @@ from onnxfit.pipeline.given_files import protect_export_source, protect_imported
 from onnxfit.pipeline.options import FitOptions
 from onnxfit.pipeline.results import FixResult
 from onnxfit.targets.names import Resolved
-from onnxfit.verify.array_files import read_arrays
 from onnxfit.verify.baseline import Oracle
-from onnxfit.verify.images import is_image
-from onnxfit.verify.user_inputs import InputsLike, each_input
 
 if TYPE_CHECKING:
     from onnxfit.exporters.plan import Plan

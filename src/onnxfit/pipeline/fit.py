@@ -10,6 +10,7 @@ import numpy
 import onnx
 
 from onnxfit.arguments import PathLike
+from onnxfit.data.samples import notes_on_unused
 from onnxfit.files.atomic import staging_folder, write_atomically
 from onnxfit.files.facts import facts_of
 from onnxfit.files.read import Source
@@ -120,3 +121,4 @@ def _record(state: Fitting, result: FixResult) -> None:
     result.assumptions = list(journal.assumptions)
     result.remarks = list(dict.fromkeys(text for _, text in journal.remarks))
     result.remarks += [f"input '{name}' is now a constant" for name in state.job.context.pinned]
+    result.remarks += notes_on_unused(state.options.inputs)

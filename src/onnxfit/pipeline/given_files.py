@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TypeAlias
 
 from onnxfit.arguments import PathLike
+from onnxfit.data.pictures import image_files
+from onnxfit.data.samples import InputsLike, each_input
 from onnxfit.files.guard import Role, protect
 from onnxfit.rewrite.user_rules import UserRule, load_rules
-from onnxfit.verify.images import image_files
-from onnxfit.verify.user_inputs import InputsLike, each_input
 
 RulesLike: TypeAlias = UserRule | PathLike | Iterable[UserRule | PathLike]
 

@@ -4,18 +4,16 @@ import math
 from collections import Counter
 from pathlib import Path
 
-from onnxfit.api.vision import ImageModel
-from onnxfit.detectors.layout import FAMILIES, Layout
-from onnxfit.detectors.recognise import recognise
-from onnxfit.errors import ModelFileError, OnnxfitError
+from onnxfit.errors import ModelFileError
 from onnxfit.files.facts import Binding, facts_of, operator_counts, type_name
 from onnxfit.files.protos import tensors_in
 from onnxfit.files.read import Source
 from onnxfit.files.texts import metadata_of
-from onnxfit.graph.value import Unknown
 from onnxfit.pipeline.results import InspectResult
 from onnxfit.runtimes.engine_record import read_record, record_path
 from onnxfit.runtimes.tensorrt import title_of
+from onnxfit.vision.detector import detector_layout
+from onnxfit.vision.heads import heads
 
 
 def inspect_model(source: Source) -> InspectResult:
@@ -55,17 +53,6 @@ def inspect_engine(path: Path) -> InspectResult:
         producer=title_of(record.library, record.library_version),
         bytes=path.stat().st_size,
         metadata=record.metadata,
-        detector=FAMILIES[record.detector].title if record.detector in FAMILIES else None,
+        detector=heads()[record.detector].title if record.detector in heads() else None,
         engine=record,
     )
-
-
-def detector_layout(source: Source) -> Layout | None:
-    facts = facts_of(source)
-    if not any(len(x.shape or ()) == 4 for x in facts.inputs) or {len(x.shape or ()) for x in facts.outputs} <= {1, 4}:
-        return None
-    try:
-        model = ImageModel(source, (640, 640))
-        return recognise(model.graph, model.size, model.metadata)
-    except (OnnxfitError, Unknown):
-        return None

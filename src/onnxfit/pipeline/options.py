@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from onnxfit.arguments import PathLike, ShapeLike, names
+from onnxfit.data.preprocessing import Preparation
+from onnxfit.data.samples import InputsLike
 from onnxfit.errors import UsageError
 from onnxfit.files.guard import Role, protect, reserve
 from onnxfit.files.read import Source
@@ -20,8 +22,6 @@ from onnxfit.rewrite.rule import RULES, Effect
 from onnxfit.rewrite.user_rules import UserRule
 from onnxfit.targets.releases import Target
 from onnxfit.text import nearest_names
-from onnxfit.verify.images import Preparation
-from onnxfit.verify.user_inputs import InputsLike
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,7 @@ class FitOptions:
     outputs: Sequence[str] = ()
     drop_outputs: Sequence[str] = ()
     inputs: InputsLike | None = None
-    images: Preparation = field(default_factory=Preparation)
+    images: Preparation | None = None  # None leaves it to a recognised detector.
     opset: int | None = None
     skip: frozenset[str] = frozenset()
     apply: frozenset[str] = frozenset()

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from onnxfit.data.samples import Kind, Sample
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
@@ -18,7 +19,6 @@ from onnxfit.precision.scheme import DEFAULT_TOLERANCE, Scheme
 from onnxfit.rewrite.rule import RULES
 from onnxfit.verdicts import NOT_ASKED, Status, is_acceptable
 from onnxfit.verify.baseline import Baseline, expect
-from onnxfit.verify.samples import Kind, Sample
 from onnxfit.verify.workshop import Workshop
 
 
@@ -91,4 +91,4 @@ def _origin(state: Fitting) -> str:
     if not state.given:
         return "generated inputs, which say little about real ones; give --inputs"
     from_images = any(sample.is_image for sample in state.given)
-    return f"{len(state.given)} given {f'images ({state.options.images})' if from_images else 'inputs'} and all zeros"
+    return f"{len(state.given)} given {f'images ({state.preparation})' if from_images else 'inputs'} and all zeros"

@@ -70,6 +70,7 @@ class CheckResult(Document):
     findings: list[Diagnostic]  # About validity and the consumer, whatever the target.
     targets: list[TargetReport]
     half: SwitchReport | None = None
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self, TypeAlias
 
+from onnxfit.data.preprocessing import Preparation
+from onnxfit.data.samples import Sample
 from onnxfit.files.read import Source
 from onnxfit.files.write import Written, write_model
 from onnxfit.passes import diagnostics
@@ -18,7 +20,6 @@ from onnxfit.rewrite.journal import Observation
 from onnxfit.targets.releases import Target
 from onnxfit.verdicts import Status
 from onnxfit.verify.baseline import Baseline, Oracle
-from onnxfit.verify.samples import Sample
 from onnxfit.verify.verifier import Verification
 
 
@@ -31,6 +32,7 @@ class Fitting:
 
     gone_inputs: frozenset[str] = frozenset()  # Pinned or cut away. The user's files may still hold them.
     given: list[Sample] = field(default_factory=list)  # The user's inputs.
+    preparation: Preparation = field(default_factory=Preparation)  # Of the pictures among them.
     repaired: list[Observation] = field(default_factory=list)  # The faults of validity that are gone.
     obstacles: list[Observation] = field(default_factory=list)  # Those of the repaired model, before any rewrite.
     remaining: list[Observation] = field(default_factory=list)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from onnxfit.data.samples import load_samples
 from onnxfit.passes import diagnose, diagnostics, pins, repair
 from onnxfit.passes.job import Job
 from onnxfit.pipeline.confirm import confirm as build_for_real
@@ -10,8 +11,8 @@ from onnxfit.pipeline.state import Fitting, Step
 from onnxfit.verdicts import NOT_ASKED, Status, is_acceptable
 from onnxfit.verify import verifier
 from onnxfit.verify.job_baseline import baseline_of
-from onnxfit.verify.user_inputs import load_samples
 from onnxfit.verify.verifier import Verification
+from onnxfit.vision.detector import preparation_for
 
 
 def rewrite(apply: Callable[[Job], None]) -> Step:
@@ -33,7 +34,8 @@ def read_samples(state: Fitting) -> None:
     """Before validity is repaired, since they may show that two axes of one name differ."""
     job, inputs = state.job, state.job.model.graph.inputs
     state.gone_inputs |= {declared.name for declared in job.source.skeleton.graph.input} - {x.name for x in inputs}
-    state.given = load_samples(state.options.inputs, inputs, state.gone_inputs, state.options.images)
+    state.preparation = preparation_for(job.source, state.options.inputs, state.options.images)
+    state.given = load_samples(state.options.inputs, inputs, state.gone_inputs, state.preparation)
     job.context.given = [sample.feeds for sample in state.given]
     job.context.seen_shapes = [{name: array.shape for name, array in feeds.items()} for feeds in job.context.given]
 

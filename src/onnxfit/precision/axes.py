@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from onnxfit.analysis.infer import is_placeholder
+from onnxfit.data.samples import Sample
 from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Value
-from onnxfit.verify.samples import Sample
 
 
 @dataclass(frozen=True)

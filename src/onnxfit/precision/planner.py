@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from fnmatch import fnmatchcase
 
+from onnxfit.data.samples import Sample
 from onnxfit.errors import UsageError
 from onnxfit.files.encode import encode_model
 from onnxfit.files.read import Source
@@ -19,7 +20,6 @@ from onnxfit.rewrite.finalize import finalize
 from onnxfit.targets.releases import Target
 from onnxfit.text import nearest_names
 from onnxfit.verdicts import Status
-from onnxfit.verify.samples import Sample
 from onnxfit.verify.stand_ins import infer_all
 from onnxfit.verify.workshop import Workshop
 

@@ -8,13 +8,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
+from onnxfit.data.samples import Sample
 from onnxfit.files.read import Source
 from onnxfit.graph.model import Model
 from onnxfit.graph.node import Graph, Node
 from onnxfit.precision.nodes import Hazard
 from onnxfit.runtimes.base import Feeds
 from onnxfit.targets.releases import Target
-from onnxfit.verify.samples import Sample
 from onnxfit.verify.workshop import Workshop
 
 DEFAULT_TOLERANCE = 0.01

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onnxfit.analysis.cuts import tensors_before
+from onnxfit.data.samples import Sample
 from onnxfit.files.read import Source
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.model import Model
@@ -15,7 +16,6 @@ from onnxfit.targets.releases import Target
 from onnxfit.verify import stand_ins
 from onnxfit.verify.compare import distance, envelope, flattened
 from onnxfit.verify.noise import run_all
-from onnxfit.verify.samples import Sample
 from onnxfit.verify.workshop import Workshop
 
 _LARGEST_BORROWED_SCALE = 16.0

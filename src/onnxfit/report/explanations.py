@@ -8,9 +8,10 @@ from onnxfit.deploy.logs import Entry, causes, causes_in
 from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.rewrite.rule import RULES, Effect, Rule
+from onnxfit.targets.boards import jetpacks
 from onnxfit.targets.limits import limits_of
 from onnxfit.targets.names import resolve_target, target_names
-from onnxfit.targets.releases import Target, releases, table
+from onnxfit.targets.releases import Target, classic_releases
 from onnxfit.text import nearest_names
 
 _EFFECTS = {
@@ -70,11 +71,14 @@ def _target(target: Target, note: str | None) -> Entry:
         f"Results have opset {target.opset} at most. Operators: from {target.read_from} (evidence: {target.evidence})."
     )
     paragraphs += target.notes
-    if jetpacks := [version for version, (number, _) in table()["jetpack"].items() if f"trt-{number}" == target.name]:
-        paragraphs.append(f"It ships in JetPack {', '.join(jetpacks)}.")
+    if target.device:
+        paragraphs.append(f"Its GPU is {target.device.gpu}, of compute capability {target.device.compute_capability}.")
+    if shipped := [j.version for j in jetpacks().values() if j.tensorrt == target.members[0].tensorrt]:
+        paragraphs.append(f"It ships in JetPack {', '.join(shipped)}.")
     if target.is_tensorrt:
-        if absent := sorted(releases()["trt-11.1"].operators - target.operators):
-            paragraphs.append(f"Operators that TensorRT 11.1 has and this lacks: {', '.join(absent)}.")
+        *_, newest = classic_releases().values()
+        if absent := sorted(newest.operators - target.operators):
+            paragraphs.append(f"Operators that {newest.title} has and this lacks: {', '.join(absent)}.")
         misread = [
             f"{key} ({limit.summary})" for key, limit in limits_of(target).items() if target.name in limit.silent
         ]

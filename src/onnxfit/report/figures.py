@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 from onnxfit.backends.layers import compare_layers, plot_of
 from onnxfit.backends.outputs import usual_tolerance
 from onnxfit.backends.subject import Subject
+from onnxfit.data.samples import Sample
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.facts import operator_counts
@@ -19,7 +20,6 @@ from onnxfit.pipeline.options import FitOptions
 from onnxfit.pipeline.state import Fitting
 from onnxfit.report.drawing import neighbourhood
 from onnxfit.rewrite.rule import Severity
-from onnxfit.verify.samples import Sample
 from onnxfit.verify.stand_ins import infer_all
 
 MOST_DRAWN = 40

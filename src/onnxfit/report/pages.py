@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element
 
-from onnxfit.api.box_checks import BoxReport
 from onnxfit.files.facts import Binding
 from onnxfit.passes.diagnostics import Diagnostic, grouped
 from onnxfit.pipeline.compare import CompareResult
@@ -18,9 +17,10 @@ from onnxfit.rewrite.rule import Severity
 from onnxfit.targets.releases import describe_releases
 from onnxfit.text import as_option, commonest, counted, number_text, size_text
 from onnxfit.verdicts import Status
+from onnxfit.vision.agreement import BoxReport
 
 if TYPE_CHECKING:
-    from onnxfit.api.adapting import AdaptResult
+    from onnxfit.pipeline.adapt import AdaptResult
 
 _TONES = {"verified": "good", "equal": "good", "fixed": "good", "mismatch": "bad", "different": "bad", "error": "bad"}
 _MOST_ROWS, _MOST_OPEN, _MOST_NAMES = 100, 6, 6

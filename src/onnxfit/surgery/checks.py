@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from onnxfit.data.samples import Sample
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
@@ -23,7 +24,7 @@ from onnxfit.verify.baseline import ORIGINAL, Baseline, expect
 from onnxfit.verify.compare import compare_outputs, tolerance_for, worst_of
 from onnxfit.verify.expectations import Expectation
 from onnxfit.verify.runnable import why_it_never_runs
-from onnxfit.verify.samples import Generator, Sample, Sizes
+from onnxfit.verify.samples import Generator, Sizes
 from onnxfit.verify.verifier import SampleResult, Verification, require_every_output, sample_result
 from onnxfit.verify.workshop import Workshop
 

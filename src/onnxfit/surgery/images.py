@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
+from onnxfit.data.pixel_units import is_for_unit_pixels, require_byte_units, require_one_unit
 from onnxfit.errors import UsageError
 from onnxfit.graph import dtypes
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.table import Table
 from onnxfit.surgery import bindings
 from onnxfit.surgery.bindings import Feeding
-from onnxfit.verify.pixel_units import is_for_unit_pixels, require_byte_units, require_one_unit
 
 
 def image_feeding(

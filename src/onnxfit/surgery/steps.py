@@ -144,7 +144,8 @@ def _without_assignments(source: Source, log: EditLog) -> Source:
     """A traced `x[..., :2] = y` holds the index of every row. As slices and a Concat it holds none."""
     if not any(node.op_type == "ScatterND" for node in source.skeleton.graph.node):
         return source
-    job = Job(source, releases()["trt-7.2"])
+    *_, without_scatter = (release for release in releases().values() if "ScatterND" not in release.operators)
+    job = Job(source, without_scatter)
     repair(job)
     job.driver.run(Stage.LOWER, only=lambda node: node.op == "ScatterND")
     job.driver.run(Stage.SIMPLIFY)

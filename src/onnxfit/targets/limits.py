@@ -6,7 +6,8 @@ from functools import cache
 from typing import Any
 
 from onnxfit.targets.forms import Form, read_form
-from onnxfit.targets.releases import DATA, Target, releases
+from onnxfit.targets.releases import Target, releases
+from onnxfit.targets.tables import DATA
 
 EVERY_OPERATOR = "*"
 

@@ -2,14 +2,17 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from onnxfit.errors import UsageError
-from onnxfit.targets.releases import Target, intersection, onnxruntime, releases, table
+from onnxfit.targets.boards import Board, JetPack, boards, jetpacks
+from onnxfit.targets.releases import Target, classic_releases, intersection, onnxruntime, releases, rtx
+from onnxfit.targets.tables import parse_version
 
 _VERSIONED = re.compile(r"(trt|tensorrt|jetpack|jp|l4t)-?[vr]?(\d+(?:\.\d+)*)")
-_MAJOR_RELEASES = range(5, 12)
 
 
 class Resolved(NamedTuple):
@@ -18,21 +21,21 @@ class Resolved(NamedTuple):
 
 
 def target_names() -> list[str]:
-    return [*releases(), "onnxruntime", *(f"jetpack-{version}" for version in table()["jetpack"]), *table()["board"]]
+    return [*releases(), "onnxruntime", *(f"jetpack-{version}" for version in jetpacks()), *boards()]
 
 
+@cache
 def resolve_target(given: str) -> Resolved:
-    name = _normalised(given)
+    name = re.sub(r"[\s_]+", "-", given.strip().lower())
     if name in ("onnxruntime", "onnx-runtime", "ort"):
         return Resolved(onnxruntime(), None)
     if re.fullmatch(r"(trt-?|tensorrt-?)?rtx(-?[\d.]+)?", name):
-        return Resolved(releases()["trt-rtx"], None)
-    board = name if name.startswith("jetson-") else f"jetson-{name}"
-    if board in table()["board"]:
-        jetpack = table()["board"][board]
-        target = _of_jetpack(jetpack)
-        return Resolved(target, f"{board} means its last JetPack, {jetpack}, which has {target.title}")
-    if (match := _VERSIONED.fullmatch(name)) and (resolved := _by_version(*match.groups())):
+        return Resolved(rtx(), None)
+    if board := boards().get(name) or boards().get(f"jetson-{name}"):
+        jetpack = board.last_jetpack
+        target = _of_jetpack(jetpack, board)
+        return Resolved(target, f"{board.name} means its last JetPack, {jetpack.version}, which has {target.title}")
+    if (match := _VERSIONED.fullmatch(name)) and (resolved := _SERIES[match[1]](match[2])):
         return resolved
     nearest = difflib.get_close_matches(name.replace("tensorrt", "trt"), target_names(), n=3, cutoff=0.5)
     hint = f"did you mean {' or '.join(nearest)}?" if nearest else "try trt-8.2, jetpack-4.6.1 or jetson-nano."
@@ -48,52 +51,47 @@ def resolve_targets(given: Sequence[str]) -> Resolved:
     return Resolved(intersection(frozenset(resolved.target for resolved in each)), "; ".join(notes) or None)
 
 
-def release_number(given: str) -> str | None:
-    """The TensorRT that a target's name asks for, such as 10.7, which its tables may only approximate."""
-    match, target = _VERSIONED.fullmatch(_normalised(given)), resolve_target(given).target
-    if match and match[1] in ("trt", "tensorrt"):
-        return ".".join(str(int(part)) for part in match[2].split(".")[:2])
-    return target.name.removeprefix("trt-") if is_jetson(given) else None
-
-
-def is_jetson(given: str) -> bool:
-    name = _normalised(given)
-    return resolve_target(given).target.is_tensorrt and not name.startswith(("trt", "tensorrt", "rtx"))
-
-
-def _normalised(given: str) -> str:
-    return re.sub(r"[\s_]+", "-", given.strip().lower())
-
-
-def _by_version(kind: str, version: str) -> Resolved | None:
-    if kind in ("trt", "tensorrt"):
-        known = _at_or_below(version, (name.removeprefix("trt-") for name in releases() if name != "trt-rtx"))
-        if known is None or _numbers(version)[0] not in _MAJOR_RELEASES:
-            return None
-        note = f"TensorRT {version} is treated as {known}, the nearest known release at or below it"
-        return Resolved(releases()[f"trt-{known}"], None if known == version else note)
-    if kind == "l4t":
-        jetpacks = {l4t: jetpack for jetpack, (_, l4t) in table()["jetpack"].items()}
-        l4t = _at_or_below(version, jetpacks)
-        if l4t is None or _numbers(l4t)[0] != _numbers(version)[0]:
-            return None
-        target = _of_jetpack(jetpacks[l4t])
-        return Resolved(target, f"L4T {version} is JetPack {jetpacks[l4t]}, which has {target.title}")
-    known = _at_or_below(version, table()["jetpack"])
-    if known is None or _numbers(version)[0] > _numbers(list(table()["jetpack"])[-1])[0]:
+def _by_tensorrt(version: str) -> Resolved | None:
+    known = _at_or_below(version, classic_releases())
+    if known is None:
         return None
-    target = _of_jetpack(known)
+    release = classic_releases()[known]
+    if known == version:
+        return Resolved(release, None)
+    named = ".".join(str(int(part)) for part in version.split(".")[:2])
+    note = f"TensorRT {version} is treated as {known}, the nearest known release at or below it"
+    return Resolved(replace(release, parts=(release,), tensorrt=named), note)
+
+
+def _by_jetpack(version: str) -> Resolved | None:
+    known = _at_or_below(version, jetpacks())
+    if known is None:
+        return None
+    target = _of_jetpack(jetpacks()[known])
     mapped = "" if known == version else f"{version} is treated as {known}, the nearest known at or below it; "
     return Resolved(target, f"JetPack {mapped}{known} has {target.title}")
 
 
-def _of_jetpack(version: str) -> Target:
-    return releases()[f"trt-{table()['jetpack'][version][0]}"]
+def _by_l4t(version: str) -> Resolved | None:
+    series = {j.l4t: j for j in jetpacks().values() if parse_version(j.l4t)[0] == parse_version(version)[0]}
+    known = _at_or_below(version, series)
+    if known is None:
+        return None
+    target = _of_jetpack(series[known])
+    return Resolved(target, f"L4T {version} is JetPack {series[known].version}, which has {target.title}")
 
 
-def _numbers(version: str) -> tuple[int, ...]:
-    return (*map(int, version.split(".")), 0, 0, 0)[:4]
+_SERIES = {"trt": _by_tensorrt, "tensorrt": _by_tensorrt, "jetpack": _by_jetpack, "jp": _by_jetpack, "l4t": _by_l4t}
 
 
-def _at_or_below(version: str, known: Iterable[str]) -> str | None:
-    return max((entry for entry in known if _numbers(entry) <= _numbers(version)), key=_numbers, default=None)
+def _of_jetpack(jetpack: JetPack, board: Board | None = None) -> Target:
+    release = classic_releases()[jetpack.tensorrt]
+    return replace(release, parts=(release,), jetpack=jetpack, board=board)
+
+
+def _at_or_below(version: str, known: Collection[str]) -> str | None:
+    """None also for a major version beyond all that are known."""
+    asked = parse_version(version)
+    if all(parse_version(entry)[0] < asked[0] for entry in known):
+        return None
+    return max((entry for entry in known if parse_version(entry) <= asked), key=parse_version, default=None)

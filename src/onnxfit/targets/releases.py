@@ -1,25 +1,27 @@
 """The targets, built from the data files."""
 
 import json
-import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 
 from onnxfit.graph import dtypes
 from onnxfit.graph.schema import NEWEST_OPSET
+from onnxfit.targets.boards import Board, Device, JetPack
+from onnxfit.targets.tables import DATA, Version, parse_version, table
 
-DATA = Path(__file__).parent / "data"
+_RTX = "rtx"  # Its key among the releases.
 ROLES = ("input", "output", "weight")
 _SUPPORT = ("no", "quantized_only", "cast_only", "as_int32", "as_float32", "yes")  # From the least to the most.
 ONNXRUNTIME_IR_VERSION = 14
 _ONNXRUNTIME_OPSET = 28
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Target:
+    """What a model is fitted to: one release or several, and as much of the machine as its name told."""
+
     name: str
     title: str
     opset: int
@@ -33,7 +35,11 @@ class Target:
     fetches_shapes: bool = False  # Its builder can take a shape from a tensor on the GPU.
     takes_empty: bool = True  # Tensors without elements.
     ties_names: bool = False  # Input axes of one name have to be equal at run time.
-    parts: tuple["Target", ...] = ()  # Of several targets at once.
+    implicit_batch: bool = False  # Axis 0 is not part of the network.
+    parts: tuple["Target", ...] = ()  # The releases behind it, unless it is a release itself.
+    tensorrt: str | None = None  # The classic TensorRT that was named, such as 10.7; `parts` may only approximate it.
+    jetpack: JetPack | None = None
+    board: Board | None = None
 
     @property
     def members(self) -> tuple["Target", ...]:
@@ -44,8 +50,16 @@ class Target:
         return any(member.name.startswith("trt-") for member in self.members)
 
     @property
-    def implicit_batch(self) -> bool:
-        return any(member.name in ("trt-5.1", "trt-6.0") for member in self.members)
+    def is_rtx(self) -> bool:
+        return self.members == (rtx(),)
+
+    @property
+    def version(self) -> Version | None:
+        return parse_version(self.tensorrt)[:2] if self.tensorrt else None
+
+    @property
+    def device(self) -> Device | None:
+        return self.board.device if self.board else None
 
     @property
     def loads_plugins(self) -> bool:
@@ -57,23 +71,18 @@ class Target:
 
 
 @cache
-def table() -> dict[str, Any]:
-    return tomllib.loads((DATA / "releases.toml").read_text(encoding="utf-8"))
-
-
-@cache
 def releases() -> dict[str, Target]:
     """Every TensorRT release by target name, oldest first and TensorRT-RTX last."""
     found: dict[str, Target] = {}
     operators, plugins = frozenset[str](), frozenset[str]()
     types: dict[int, dict[str, str]] = {}
-    traits = {"fetches_shapes": False, "takes_empty": False, "ties_names": False}
+    traits = {"implicit_batch": False, "fetches_shapes": False, "takes_empty": False, "ties_names": False}
     for number, row in table()["release"].items():
         operators = operators.union(row.get("adds", "").split()).difference(row.get("drops", "").split())
         plugins = plugins.union(row.get("adds_plugins", "").split()).difference(row.get("drops_plugins", "").split())
         types = types | {dtypes.BY_NAME[k]: dict(zip(ROLES, v.split())) for k, v in row.get("types", {}).items()}
         traits = {name: row.get(name, before) for name, before in traits.items()}
-        title = "TensorRT-RTX" if number == "rtx" else f"TensorRT {number}"
+        title = "TensorRT-RTX" if number == _RTX else f"TensorRT {number}"
         found[f"trt-{number}"] = Target(
             name=f"trt-{number}",
             title=title,
@@ -85,6 +94,8 @@ def releases() -> dict[str, Target]:
             types=types,
             notes=tuple(row.get("notes", ())),
             keeps_weights=frozenset(row.get("keeps_weights", "").split()),
+            tensorrt=None if number == _RTX else number,
+            implicit_batch=traits["implicit_batch"],
             fetches_shapes=traits["fetches_shapes"],
             takes_empty=traits["takes_empty"],
             ties_names=traits["ties_names"],
@@ -92,10 +103,22 @@ def releases() -> dict[str, Target]:
     return found
 
 
+def rtx() -> Target:
+    return releases()[f"trt-{_RTX}"]
+
+
+def classic_releases() -> dict[str, Target]:
+    """By their numbers, oldest first."""
+    return {release.tensorrt: release for release in releases().values() if release.tensorrt}
+
+
 @cache
 def intersection(targets: frozenset[Target]) -> Target:
     """The target that accepts what all of these do."""
-    members = tuple(target for target in (*releases().values(), onnxruntime()) if target in targets)
+    if len(targets) == 1:
+        return next(iter(targets))
+    chosen = {member for target in targets for member in target.members}
+    members = tuple(release for release in (*releases().values(), onnxruntime()) if release in chosen)
     if len(members) == 1:
         return members[0]
     parsers = [member for member in members if member.is_tensorrt]
@@ -115,6 +138,7 @@ def intersection(targets: frozenset[Target]) -> Target:
         fetches_shapes=all(parser.fetches_shapes for parser in parsers),
         takes_empty=all(parser.takes_empty for parser in parsers),
         ties_names=any(parser.ties_names for parser in parsers),
+        implicit_batch=any(parser.implicit_batch for parser in parsers),
         parts=members,
     )
 
@@ -133,13 +157,27 @@ def onnxruntime() -> Target:
     record = _onnxruntime_record()
     source = f"the CPU provider of ONNX Runtime {record['version']}"
     operators = frozenset(record["kernels"]) | {"Constant"}
-    return Target("onnxruntime", "ONNX Runtime", _ONNXRUNTIME_OPSET, "run", source, operators)
+    return Target(
+        name="onnxruntime",
+        title="ONNX Runtime",
+        opset=_ONNXRUNTIME_OPSET,
+        evidence="run",
+        read_from=source,
+        operators=operators,
+    )
 
 
 @cache
 def no_target() -> Target:
     """What `simplify` works towards: it makes no demands, and brings in nothing that ONNX Runtime cannot run."""
-    return Target("onnx", "ONNX", NEWEST_OPSET, "docs", "the ONNX standard", onnxruntime().operators)
+    return Target(
+        name="onnx",
+        title="ONNX",
+        opset=NEWEST_OPSET,
+        evidence="docs",
+        read_from="the ONNX standard",
+        operators=onnxruntime().operators,
+    )
 
 
 @cache
@@ -163,7 +201,7 @@ def describe_releases(names: Iterable[str]) -> str:
     chosen = set(names)
     runs: list[list[str]] = [[]]
     for name in releases():
-        if name not in chosen or name == "trt-rtx":
+        if name not in chosen or name == rtx().name:
             runs.append([])
         if name in chosen:
             runs[-1].append(name.removeprefix("trt-").upper())

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from onnxfit.analysis.assumptions import Assumption
+from onnxfit.data.samples import Kind, Sample
 from onnxfit.errors import UsageError
 from onnxfit.files.read import Source
 from onnxfit.graph import dtypes
@@ -20,7 +21,7 @@ from onnxfit.runtimes.reference import ReferenceRunner
 from onnxfit.verify import stand_ins
 from onnxfit.verify.edges import EdgeSampler
 from onnxfit.verify.expectations import Expectations, Reference, collect
-from onnxfit.verify.samples import Generator, Kind, Sample
+from onnxfit.verify.samples import Generator
 from onnxfit.verify.workshop import Workshop
 
 ORIGINAL = "the original"

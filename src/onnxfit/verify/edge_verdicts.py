@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from onnxfit.analysis.assumptions import Assumption, Need
+from onnxfit.data.samples import Kind
 from onnxfit.files.read import Source
 from onnxfit.graph.dtypes import Array
 from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
@@ -17,7 +18,6 @@ from onnxfit.verify.compare import Difference, Verdict, compare_outputs, distanc
 from onnxfit.verify.edges import runner_for
 from onnxfit.verify.expectations import Expectation
 from onnxfit.verify.noise import author_of, noise_of
-from onnxfit.verify.samples import Kind
 from onnxfit.verify.workshop import Workshop
 
 _MOST_EVALUATED_BYTES = 1 << 24  # Of a model's file. The reference evaluator is slow.

@@ -11,6 +11,7 @@ import numpy as np
 from onnxfit.analysis.assumptions import Assumption, Need
 from onnxfit.analysis.demands import Demand, lengths_around
 from onnxfit.analysis.emptiness import positive_lengths
+from onnxfit.data.samples import Kind, Sample
 from onnxfit.graph import dim, dtypes
 from onnxfit.graph.dim import Sym
 from onnxfit.graph.value import Unknown, Value
@@ -20,7 +21,7 @@ from onnxfit.runtimes.isolation import IsolatedRunner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.verify import flow
 from onnxfit.verify.memory import work_of
-from onnxfit.verify.samples import Axis, Generator, Kind, Sample, is_mask
+from onnxfit.verify.samples import Axis, Generator, is_mask
 from onnxfit.verify.sizes import Sizes, axis_name, by_symbol
 
 _LARGE = 2**24 + 1001  # FLOAT holds no odd number from 2**24 on.

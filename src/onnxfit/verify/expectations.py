@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from onnxfit.data.samples import Kind, Sample
 from onnxfit.graph import dtypes
 from onnxfit.graph.value import Unknown
 from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
 from onnxfit.verify.edges import EdgeSampler
-from onnxfit.verify.samples import Generator, Kind, Sample
+from onnxfit.verify.samples import Generator
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,13 @@
 
 from onnx import NodeProto
 
+from onnxfit.data.samples import Sample
 from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Value
 from onnxfit.passes.job import Job
 from onnxfit.rewrite.rule import Effect
 from onnxfit.targets.releases import onnxruntime
 from onnxfit.verify.baseline import ORIGINAL, REPAIRED, Baseline, Oracle
-from onnxfit.verify.samples import Sample
 
 
 def baseline_of(job: Job, given: list[Sample], oracle: Oracle | None = None) -> Baseline:

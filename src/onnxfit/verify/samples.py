@@ -3,8 +3,6 @@
 import math
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -24,34 +22,9 @@ _PASSING_ON = frozenset(
 )
 
 
-class Kind(Enum):
-    GIVEN = auto()
-    ORDINARY = auto()
-    ZEROS = auto()
-    SECOND_SIZE = auto()
-    ORIGINAL_SIZE = auto()  # One that the original takes, where its repair takes more.
-    # The edges:
-    EMPTY = auto()
-    SHORT = auto()
-    UNEQUAL = auto()
-    BRANCH = auto()
-    INFINITE = auto()
-    NAN = auto()
-    LARGE = auto()
-
-
 class Axis(NamedTuple):
     input: str
     position: int
-
-
-@dataclass(frozen=True)
-class Sample:
-    label: str
-    feeds: Feeds
-    is_image: bool = False
-    kind: Kind = Kind.GIVEN
-    may_abort: bool = False  # A tensor may be empty, which ONNX Runtime does not always survive.
 
 
 class Generator:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from onnxfit.data.samples import Kind, Sample
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
 from onnxfit.rewrite.journal import Journal
@@ -19,7 +20,6 @@ from onnxfit.verify.edge_verdicts import EdgeJudge, forgiving, is_open, run_edge
 from onnxfit.verify.expectations import Expectation, Expectations
 from onnxfit.verify.noise import author_of, noise_of
 from onnxfit.verify.runnable import why_it_never_runs
-from onnxfit.verify.samples import Kind, Sample
 from onnxfit.verify.workshop import Workshop
 
 

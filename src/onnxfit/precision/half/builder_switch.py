@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from onnxfit.data.samples import Sample
 from onnxfit.files.read import Source
 from onnxfit.graph.model import Model
 from onnxfit.graph.node import Node
@@ -16,7 +17,6 @@ from onnxfit.precision.plan import KeptNode
 from onnxfit.precision.scheme import Choice
 from onnxfit.precision.trial import Trial
 from onnxfit.targets.releases import no_target
-from onnxfit.verify.samples import Sample
 from onnxfit.verify.workshop import Workshop
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
+from onnxfit.data.samples import Sample
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
 from onnxfit.precision.half.growth import degree_along, degree_of_terms, find_growth, has_weights
 from onnxfit.precision.half.hazards import float_makers
 from onnxfit.precision.nodes import Hazard, walk
-from onnxfit.verify.samples import Sample
 
 _PERIODIC = ("Cos", "Mod", "Sin", "Tan")
 _REDUCING = ("ReduceLogSum", "ReduceLogSumExp", "ReduceMean", "ReduceProd")

@@ -1,5 +1,6 @@
 """Half precision as a `Scheme`."""
 
+from onnxfit.data.samples import Sample
 from onnxfit.files.read import Source
 from onnxfit.graph.model import Model
 from onnxfit.graph.node import Graph, Node
@@ -10,7 +11,6 @@ from onnxfit.precision.half.emulate import emulate_half
 from onnxfit.precision.scheme import Calibration, Choice, Scheme
 from onnxfit.runtimes.base import Feeds
 from onnxfit.targets.releases import Target
-from onnxfit.verify.samples import Sample
 from onnxfit.verify.workshop import Workshop
 
 

@@ -7,15 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxfit.graph.dtypes import Array
+from onnxfit.vision.labels import name_of
 
 
 def colour_of(index: int) -> tuple[int, int, int]:
     red, green, blue = colorsys.hsv_to_rgb(index * 0.618034 % 1, 0.8, 0.9)
     return round(red * 255), round(green * 255), round(blue * 255)
-
-
-def name_of(index: int, names: Sequence[str] | None) -> str:
-    return names[index] if names and 0 <= index < len(names) else f"class {index}"
 
 
 def draw(picture: Array, rows: Array, names: Sequence[str] | None, caption: str = "") -> Array:

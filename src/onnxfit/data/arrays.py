@@ -7,7 +7,7 @@ import math
 import zipfile
 import zlib
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
@@ -15,10 +15,11 @@ from onnxfit.errors import UsageError
 from onnxfit.files.atomic import write_atomically
 from onnxfit.graph.dtypes import Array
 from onnxfit.limits import MOST_ARRAY_BYTES
-from onnxfit.runtimes.base import Feeds
+
+Arrays: TypeAlias = dict[str, Array]
 
 
-def read_arrays(path: Path) -> list[Feeds]:
+def read_arrays(path: Path) -> list[Arrays]:
     """The sets of arrays in a file. The one array of an .npy file has an empty name."""
     try:
         if path.suffix.lower() == ".json":
@@ -47,7 +48,7 @@ def read_arrays(path: Path) -> list[Feeds]:
         raise UsageError(f"{path} is not {formats} (pickles are never loaded)") from error
 
 
-def _read_all(origin: object, streams: dict[str, IO[bytes]]) -> Feeds:
+def _read_all(origin: object, streams: dict[str, IO[bytes]]) -> Arrays:
     """A header can promise any size, and a small archive can hold it."""
     total = 0
     for stream in streams.values():
@@ -62,7 +63,7 @@ def _read_all(origin: object, streams: dict[str, IO[bytes]]) -> Feeds:
     return {name: np.lib.format.read_array(stream, allow_pickle=False) for name, stream in streams.items()}
 
 
-def write_arrays(path: Path, arrays: Feeds) -> None:
+def write_arrays(path: Path, arrays: Arrays) -> None:
     """An .npz file. `np.savez` would trip over a tensor that is named like one of its parameters."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
@@ -74,7 +75,7 @@ def write_arrays(path: Path, arrays: Feeds) -> None:
     write_atomically(path, buffer.getvalue())
 
 
-def _from_polygraphy(document: Any) -> list[Feeds]:
+def _from_polygraphy(document: Any) -> list[Arrays]:
     """`--save-inputs` is a list of feeds. `--save-outputs` holds iterations by runner, of which the first is read."""
     iterations = document if isinstance(document, list) else [run["outputs"] for run in document["lst"][0][1]]
     if not iterations:

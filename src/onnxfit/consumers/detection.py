@@ -1,0 +1,65 @@
+"""What the consumers of detectors share: opening one, and checking that its wrapping finds the same boxes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from onnxfit.consumers.consumer import Request, Wrapped
+from onnxfit.consumers.wrapping import notes_on_defaults
+from onnxfit.data.preprocessing import Placement, Preparation, Size
+from onnxfit.files.read import Source
+from onnxfit.graph.dtypes import Array
+from onnxfit.verdicts import Status
+from onnxfit.vision.agreement import BoxReport, Sides, check_decoding, check_on_pictures, finder
+from onnxfit.vision.detector import USUAL_SIZE, Detector
+from onnxfit.vision.image_model import ImageModel
+
+
+class Original:
+    """The user's detector, with the thresholds that apply to it."""
+
+    def __init__(self, request: Request, usual_size: Size = USUAL_SIZE) -> None:
+        self._request, self._pictures = request, request.pictures
+        self.detector = Detector(request.image_model(usual_size), request.options.vision)
+        self.layout, self.labels = self.detector.layout, self.detector.labels
+        self.nms = request.options.nms.for_layout(self.layout)
+
+    def wrapped_as(
+        self, source: Source, preparation: Preparation, *, check: Callable[[Source], BoxReport], notes: list[str]
+    ) -> Wrapped:
+        return Wrapped(
+            source=source,
+            recognised=str(self.layout),
+            labels=self.labels,
+            preparation=preparation,
+            nms=self.nms,
+            check=check,
+            notes=[*self.layout.warnings, *notes_on_defaults(self.detector.names, self.layout.preparation), *notes],
+        )
+
+    def check(
+        self,
+        fitted: Source,
+        *,
+        half: bool,
+        stretched_to: Placement | None = None,
+        cluster: Callable[[Array, float], Array] | None = None,
+    ) -> BoxReport:
+        """`stretched_to` is how the consumer resizes, and `cluster` its own step on the boxes above a score."""
+        original, result = self.detector, Detector(ImageModel(fitted, self.layout.size))
+        decoding = check_decoding(original, result, stretched_to)
+        if decoding.status is Status.MISMATCH or not self._pictures:
+            return decoding
+        remaining = replace(self.nms, iou=result.layout.iou)
+        sides = Sides(
+            original=finder(original, self.nms, stretched_to=stretched_to, cluster=cluster),
+            result=finder(result, remaining, cluster=cluster),
+            half=finder(result, remaining, half=True, cluster=cluster) if half else None,
+            own_resize=finder(original, self.nms) if stretched_to else None,
+        )
+        return check_on_pictures(
+            self._pictures,
+            sides,
+            confidence=self.nms.confidence,
+            least_share=self._request.options.min_match,
+            names=result.names,
+        )

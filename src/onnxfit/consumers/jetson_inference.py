@@ -1,0 +1,182 @@
+"""What the programs of jetson-inference share."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from onnxfit.consumers import contracts
+from onnxfit.consumers.consumer import LABELS_FILE, MODEL_FILE, Breach, Consumer, Content, Request, Wrapped
+from onnxfit.consumers.wrapping import Wrapper, notes_on_defaults
+from onnxfit.data.pictures import noise_picture, read_picture
+from onnxfit.data.preprocessing import IMAGENET, Fit, Preparation, Size, preprocess
+from onnxfit.errors import UsageError
+from onnxfit.files.read import Source
+from onnxfit.graph import dtypes
+from onnxfit.graph.dtypes import Array
+from onnxfit.graph.node import Graph
+from onnxfit.graph.value import Value
+from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.rule import Severity
+from onnxfit.targets.releases import Target
+from onnxfit.text import counted
+from onnxfit.verdicts import Status
+from onnxfit.verify.compare import HALF_TOLERANCE, Verdict, compare
+from onnxfit.vision.agreement import BoxReport
+from onnxfit.vision.image_model import ImageModel, open_runner
+from onnxfit.vision.labels import class_names, numbered_names
+
+_LONGEST_LABEL = 500
+
+
+class JetsonProgram(Consumer):
+    builds_in_half = True
+    python_class: str
+    input_name = "data"
+    output_flags: ClassVar[dict[str, str]]  # For each output that it looks for, the flag that names another.
+    output_shapes: str  # In words.
+    output_rank: int  # Without the batch axis.
+
+    def breaches(self, graph: Graph, target: Target | None) -> Iterator[Breach]:
+        yield from contracts.one_float_image(graph)
+        yield from contracts.float_outputs(graph)
+        yield from self._misnamed(graph)
+        values, rank = list(graph.named_outputs.values()), self.output_rank
+        ranks = {len(value.shape or ()) for value in values}
+        if not self.go_together(values) or not ranks <= {rank, rank + 1}:
+            yield Breach(f"it reads {self.output_shapes}, and the model gives {values}")
+        elif target is not None and not self._has_right_batch_axis(ranks, target):
+            wanted = "without" if drops_batch_axis(target) else "with"
+            message = (
+                f"on {target.title} its source reads outputs {wanted} a batch axis; that is unconfirmed on a board"
+            )
+            yield Breach(message, Severity.WARNING)
+
+    def go_together(self, outputs: list[Value]) -> bool:
+        return True
+
+    def launch_flags(self, request: Request) -> list[str]:
+        return []
+
+    def commands(self, request: Request, fitted: Source) -> list[str]:
+        """For the shell and for Python. `argv` works in every release of the bindings."""
+        flags = [f"--model={MODEL_FILE}", f"--labels={LABELS_FILE}", *self.launch_flags(request)]
+        return [f"{self.name} {' '.join(flags)} csi://0", f"net = jetson.inference.{self.python_class}(argv={flags})"]
+
+    def _has_right_batch_axis(self, ranks: set[int], target: Target) -> bool:
+        if drops_batch_axis(target):
+            return ranks == {self.output_rank}
+        return ranks == {self.output_rank + 1} or self.output_rank == 1  # A vector is read either way.
+
+    def _misnamed(self, graph: Graph) -> Iterator[Breach]:
+        expected, outputs = self.output_flags, graph.named_outputs
+        if len(graph.inputs) == 1 and (name := graph.inputs[0].name) != self.input_name:
+            yield Breach(f"it looks for an input '{self.input_name}', so '{name}' has to be named with --input-blob")
+        if not expected.keys() <= outputs.keys():
+            yield Breach(
+                f"it looks for {' and '.join(expected)}, so of {', '.join(outputs)} the right ones have to "
+                f"be named with {' and '.join(expected.values())}"
+            )
+        if len(outputs) > len(expected):
+            yield Breach(
+                f"it gives memory to {len(expected)} of the {len(outputs)} outputs; the others cause an "
+                "illegal memory access"
+            )
+
+
+class JetsonClassifier(JetsonProgram):
+    """A program that reads one output of class scores, be it for the picture or for each pixel."""
+
+    kind: str  # What its models are called.
+    usual_size: Size
+    wanted_scores: str  # In words.
+
+    @abstractmethod
+    def score_outputs(self, outputs: Mapping[str, Value]) -> list[str]:
+        """Those that could hold the class scores."""
+
+    def emit_scores(self, op: Builder, scores: Value) -> Value:
+        """The scores as the program reads them."""
+        return op.cast(scores, dtypes.FLOAT)
+
+    def expected_scores(self, scores: Value, computed: Array) -> Array:
+        """What `emit_scores` makes of them, in NumPy."""
+        return computed
+
+    def wrap(self, request: Request) -> Wrapped:
+        pictures, model, vision = request.pictures, request.image_model(self.usual_size), request.options.vision
+        name, (batch_axis, notes) = self._scores_name(model.graph), choose_batch_axis(request)
+        classes, wanted = model.graph.named_outputs[name].size(1), vision.preparation(IMAGENET, model.image)
+        names = class_names(vision.labels, model.metadata, classes)
+        wrapper, (output_name,) = Wrapper(model), self.output_flags
+        wrapper.feed(self.input_name, given=IMAGENET, wanted=wanted)
+        output = self.emit_scores(wrapper.op, wrapper.outputs[name])
+        return Wrapped(
+            source=wrapper.finish({output_name: output if batch_axis else wrapper.op.squeeze(output, [0])}),
+            recognised=f"{self.kind}, {classes} classes",
+            labels=names or numbered_names(classes),
+            preparation=IMAGENET,
+            check=partial(self._check, original=model, wanted=wanted, pictures=pictures),
+            notes=notes + notes_on_defaults(names, wanted),
+        )
+
+    def files(self, request: Request, wrapped: Wrapped) -> dict[str, Content]:
+        return {LABELS_FILE: jetson_labels_file(wrapped.labels)}
+
+    def _scores_name(self, graph: Graph) -> str:
+        outputs = graph.named_outputs
+        fitting = [name for name in self.score_outputs(outputs) if outputs[name].dtype in dtypes.FLOATS]
+        if len(fitting) != 1:
+            raise UsageError(
+                f"{self.name} needs one float output {self.wanted_scores}, and the model has "
+                f"{list(outputs.values())}; choose with --outputs"
+            )
+        return fitting[0]
+
+    def _check(self, fitted: Source, *, original: ImageModel, wanted: Preparation, pictures: list[Path]) -> BoxReport:
+        name, (output_name,) = self._scores_name(original.graph), self.output_flags
+        before, after, through = original.runner(), open_runner(fitted), f"through {self.name}'s pre-processing"
+        for picture in map(read_picture, pictures) if pictures else [noise_picture(*original.size)]:
+            own, fed = (preprocess(picture, original.size, replace(p, fit=Fit.NEAREST)) for p in (wanted, IMAGENET))
+            right, got = original.run(before, own)[name].astype(np.float32), after.run({self.input_name: fed})
+            if not np.isfinite(right).any():
+                reason = "the original's scores are all NaN or infinite, so nothing was proved"
+                return BoxReport(Status.INCONCLUSIVE, reason)
+            right = self.expected_scores(original.graph.named_outputs[name], right)
+            difference = compare(output_name, right, got[output_name].reshape(right.shape), HALF_TOLERANCE, [])
+            if difference.verdict is not Verdict.EQUAL:
+                return BoxReport(Status.MISMATCH, f"{through}, '{output_name}' {difference.detail}")
+        basis = counted(len(pictures), "picture") if pictures else "one generated picture"
+        return BoxReport(reason=f"the scores agree with the original's {through}, on {basis}", pictures=len(pictures))
+
+
+def drops_batch_axis(target: Target) -> bool:
+    """On TensorRT 10 jetson-inference no longer strips the batch axis from outputs, and reads them as if it had."""
+    return target.is_tensorrt and target.opset >= 20
+
+
+def choose_batch_axis(request: Request) -> tuple[bool, list[str]]:
+    """Whether the outputs keep theirs, and a note wherever that is in doubt."""
+    asked, drops = request.options.batch_axis, drops_batch_axis(request.target)
+    keeps = not drops if asked is None else asked
+    if keeps and not drops:
+        return True, []
+    return keeps, [
+        f"the outputs have {'a' if keeps else 'no'} batch axis; on TensorRT 10 they should have none: that is read "
+        "from jetson-inference's source and unconfirmed on a board; --batch-axis and --no-batch-axis switch it"
+    ]
+
+
+def jetson_labels_file(labels: list[str]) -> bytes:
+    return b"".join(_label(name) + b"\n" for name in labels)
+
+
+def _label(name: str) -> bytes:
+    label = name.encode()[:_LONGEST_LABEL].decode(errors="ignore").encode()
+    # Such a line would be split as a WordNet id and a name.
+    is_misread = label.startswith(b"n") and label[9:10] == b" " and not label[1:9].isdigit()
+    return label[:9] + b"_" + label[10:] if is_misread else label

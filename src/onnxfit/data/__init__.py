@@ -1,0 +1,1 @@
+"""Samples and pictures: the one way of reading them, and the one pre-processing."""

@@ -1,1 +1,0 @@
-"""Object detectors: what they emit, and how that becomes boxes."""

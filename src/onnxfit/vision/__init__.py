@@ -1,0 +1,1 @@
+"""Models that look at pictures: what their outputs mean, and how that becomes detections."""

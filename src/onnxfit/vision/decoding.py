@@ -1,0 +1,65 @@
+"""The steps that heads share in decoding: first in NumPy, then in the graph."""
+
+import numpy as np
+
+from onnxfit.graph import dtypes
+from onnxfit.graph.dtypes import Array
+from onnxfit.graph.value import Value
+from onnxfit.rewrite.builder import Builder
+from onnxfit.vision.head import Candidates, Layout
+
+_TO_THE_END = 1 << 30
+
+
+def cell_grid(height: int, width: int) -> Array:
+    """Column and row of each cell, row by row."""
+    return np.indices((height, width))[::-1].reshape(2, -1).T.astype(np.float32)
+
+
+def extent(layout: Layout) -> Array:
+    """What turns a box in fractions into pixels."""
+    return np.array([layout.size.width, layout.size.height] * 2)
+
+
+def as_matrix(output: Array) -> Array:
+    return output.reshape(-1, output.shape[-1])
+
+
+def corners(centred: Array) -> Array:
+    return np.concatenate([centred[:, :2] - centred[:, 2:] / 2, centred[:, :2] + centred[:, 2:] / 2], 1)
+
+
+def with_best_class(boxes: Array, scores: Array) -> Array:
+    return np.column_stack([boxes, scores.max(1), scores.argmax(1)])
+
+
+def by_objectness(rows: Array) -> Array:
+    """For rows of a centre, a size, an objectness and a score for each class."""
+    return with_best_class(corners(rows[:, :4]), rows[:, 5:] * rows[:, 4:5])
+
+
+def emit_matrices(op: Builder, outputs: list[Value]) -> list[Value]:
+    return [op.reshape(op.cast(value, dtypes.FLOAT), [-1, value.size(-1)]) for value in outputs]
+
+
+def emit_columns(op: Builder, matrix: Value, start: int, end: int = _TO_THE_END) -> Value:
+    return op.slice(matrix, 1, start, end)
+
+
+def emit_centre_and_size(op: Builder, matrix: Value) -> tuple[Value, Value]:
+    return emit_columns(op, matrix, 0, 2), emit_columns(op, matrix, 2, 4)
+
+
+def emit_scores_by_objectness(op: Builder, matrix: Value) -> Value:
+    return op.Mul(emit_columns(op, matrix, 5), emit_columns(op, matrix, 4, 5))
+
+
+def emit_corners(op: Builder, centre: Value, size: Value) -> Value:
+    half = op.Mul(size, 0.5)
+    return op.concat([op.Sub(centre, half), op.Add(centre, half)], 1)
+
+
+def emit_rows(op: Builder, found: Candidates) -> Value:
+    """[N, 6]: corners, score and class."""
+    score = op.ReduceMax(found.scores, [1])
+    return op.concat([found.boxes, score, op.cast(op.ArgMax(found.scores, axis=1), dtypes.FLOAT)], 1)

@@ -1,0 +1,83 @@
+"""A model whose head is recognised: from a picture to its detections."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from onnxfit.data.preprocessing import Fit, Placement, Preparation, Size, place, preprocess
+from onnxfit.data.samples import InputsLike, picture_paths
+from onnxfit.errors import OnnxfitError, UsageError
+from onnxfit.files.read import Source
+from onnxfit.graph.dtypes import Array
+from onnxfit.graph.value import Unknown
+from onnxfit.runtimes.base import Runner
+from onnxfit.vision.head import Layout
+from onnxfit.vision.image_model import ImageModel
+from onnxfit.vision.labels import class_names, numbered_names
+from onnxfit.vision.options import VisionOptions
+from onnxfit.vision.recognition import recognise
+
+USUAL_SIZE = Size(640, 640)  # For a detector that leaves its size open.
+Postprocess: TypeAlias = Callable[[Array], Array]  # From candidates to detections, as NMS does.
+
+
+class Detector:
+    def __init__(self, model: ImageModel, options: VisionOptions | None = None) -> None:
+        options = options or VisionOptions()
+        layout = recognise(model.facts, options.layout)
+        layout = layout.head.with_anchors(layout, model.facts, options.anchors)
+        self.model = model
+        self.layout = replace(layout, preparation=options.preparation(layout.preparation, model.image))
+        self.names = class_names(options.labels, model.metadata, layout.classes)
+
+    @property
+    def labels(self) -> list[str]:
+        """A name for each class, or else its number."""
+        if self.names is None and self.layout.classes is None:
+            raise UsageError("the model does not say how many classes it has; give --labels")
+        return self.names or numbered_names(self.layout.classes or 0)
+
+    def candidates(
+        self, runner: Runner, picture: Array, stretched_to: Placement | None = None
+    ) -> tuple[Array, Placement]:
+        """Every candidate in the input's pixels, and where the picture lies there.
+
+        `stretched_to` shows the picture as a consumer does that stretches every frame by nearest neighbour.
+        """
+        layout = self.layout
+        preparation = replace(layout.preparation, fit=Fit.NEAREST) if stretched_to else layout.preparation
+        where = stretched_to or place(picture.shape, layout.size, preparation.fit)
+        outputs = self.model.run(runner, preprocess(picture, layout.size, preparation, where))
+        return layout.head.decode(layout, [np.asarray(outputs[name], np.float32) for name in layout.outputs]), where
+
+    def detect(
+        self, runner: Runner, picture: Array, postprocess: Postprocess, stretched_to: Placement | None = None
+    ) -> Array:
+        """Detections in the picture's pixels."""
+        rows, where = self.candidates(runner, picture, stretched_to)
+        return where.in_picture(postprocess(rows), picture)
+
+
+def detector_layout(source: Source) -> Layout | None:
+    """None unless the model is recognised without help."""
+    graph = source.skeleton.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    input_ranks = {len(x.type.tensor_type.shape.dim) for x in graph.input if x.name not in weights}
+    if 4 not in input_ranks or {len(x.type.tensor_type.shape.dim) for x in graph.output} <= {1, 4}:
+        return None
+    try:
+        return recognise(ImageModel(source, USUAL_SIZE).facts)
+    except (OnnxfitError, Unknown):
+        return None
+
+
+def preparation_for(source: Source, inputs: InputsLike | None, given: Preparation | None) -> Preparation:
+    """How pictures are fed to any model. A recognised detector has its own fit, and its own numbers unless given."""
+    layout = detector_layout(source) if picture_paths(inputs) else None
+    if layout is None:
+        return given or Preparation()
+    if given is None:
+        return layout.preparation
+    return replace(given, fit=layout.preparation.fit) if given.fit == Fit.STRETCH else given

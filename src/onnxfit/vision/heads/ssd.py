@@ -1,0 +1,34 @@
+"""SSD and its like, with the priors applied in the graph."""
+
+from onnxfit.data.preprocessing import Preparation
+from onnxfit.graph.dtypes import Array
+from onnxfit.graph.value import Value
+from onnxfit.rewrite.builder import Builder
+from onnxfit.vision import decoding, structure
+from onnxfit.vision.head import Candidates, Head, Layout, ModelFacts
+
+
+class Ssd(Head):
+    """probabilities with the background first, and corners as fractions"""
+
+    name = "ssd"
+    title = "SSD-style scores and boxes"
+    preparation = Preparation(mean=(127.0,), std=(128.0,))
+
+    def match(self, facts: ModelFacts) -> Layout | None:
+        if (found := structure.scores_and_boxes(facts)) is None:
+            return None
+        scores, boxes = found
+        return self.layout(facts, [scores.name, boxes.name], classes=scores.columns - 1)
+
+    def is_confirmed(self, layout: Layout, facts: ModelFacts) -> bool:
+        scores, boxes = (structure.last_ops(facts.outputs[name]) for name in layout.outputs)
+        return "Softmax" in scores and "Exp" in boxes
+
+    def decode(self, layout: Layout, outputs: list[Array]) -> Array:
+        scores, boxes = map(decoding.as_matrix, outputs)
+        return decoding.with_best_class(boxes * decoding.extent(layout), scores[:, 1:])
+
+    def decode_in_graph(self, op: Builder, layout: Layout, outputs: list[Value]) -> Candidates:
+        scores, boxes = decoding.emit_matrices(op, outputs)
+        return Candidates(op.Mul(boxes, decoding.extent(layout)), decoding.emit_columns(op, scores, 1))
