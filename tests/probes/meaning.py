@@ -101,6 +101,8 @@ _LENIENT = {
     "GatherND": _rows_exist,
     "GlobalMaxPool": _has_no_stand_in,
     "Reshape": _shape_is_clear,
+    # Its kernel broadcasts the data to the slope too.
+    "PRelu": lambda operands, attributes, result: result.shape == operands[0].shape,
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _windows_fit),
     # Its kernel leaves out the standard's epsilon.
     "MeanVarianceNormalization": lambda operands, attributes, result: _is_finite(result),

@@ -174,3 +174,13 @@ def test_a_branch_that_gives_nothing_becomes_a_slice_of_the_other():
 def test_a_dynamic_axis_that_is_unbound_is_read_from_the_tensor(reader, keep):
     proto = model("float[2,N,4] x", f"s = SplitToSequence<axis=1, keepdims={keep}>(x) y = {reader}", last=-1)
     assert "SplitToSequence" not in ops(fitted(proto, "trt-8.2", "sequence"))
+
+
+def test_rtx_gets_no_if_among_dynamic_shapes():
+    def chosen(length):
+        body = f"""y = If(c) <then_branch = t () => (float[{length}] a) {{ a = Neg(x) }},
+                              else_branch = e () => (float[{length}] b) {{ b = Tanh(x) }}>"""
+        return model(f"float[{length}] x, bool c", body)
+
+    assert ops(fitted(chosen("N"), "trt-rtx", "dynamic-branches")) == {"Neg": 1, "Tanh": 1, "Where": 1}
+    untouched(chosen(3), "trt-rtx")

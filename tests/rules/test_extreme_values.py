@@ -161,3 +161,9 @@ def test_a_narrow_or_small_scatter_is_not(nodes, edges):
 def test_a_long_fourier_transform_by_a_table_is_warned_of():
     long, short = (model(f"float[1,{length},1] x", "y = DFT<axis=1>(x)", 17) for length in (1024, 64))
     assert warned(long, "trt-8.5") == [("dft", "DFT")] and warned(short, "trt-8.5") == []
+
+
+def test_a_resize_that_keeps_a_dynamic_length_keeps_an_infinity_in_its_place():
+    body = 'y = Resize<mode="linear", coordinate_transformation_mode="asymmetric">(x, , , sizes)'
+    proto = model("float[1,1,1,W] x", body, sizes=[1, 1, 1, 4])
+    assert_same(proto, fitted(proto, "trt-7.1", "resize"), {"x": [[[[1, 2, -np.inf, 4]]]]})

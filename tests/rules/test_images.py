@@ -153,3 +153,8 @@ def test_convolution_limits():
 def test_an_average_that_counts_its_padding_counts_the_corners_too():
     body = "y = AveragePool<ceil_mode=1, count_include_pad=1, kernel_shape=[2,2], pads=[1,1,0,0], strides=[2,2]>(x)"
     assert "AveragePool" not in ops(fitted(model("float[1,1,2,5] x", body, 11), "trt-7.1", "pool"))
+
+
+def test_the_indices_of_a_pool_over_a_dynamic_picture():
+    proto = model("float[N,2,H,W] x", "y, i = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)", outputs="y, i")
+    assert_same(proto, fitted(proto, "trt-8.5", "pool-indices"), N=2, H=5, W=6)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from support import assert_same, constant, errors, fitted, model, nodes, ops, refusal, untouched
 
+import onnxfit
+
 HEAD = "s = Shape(x) n = Gather(s, one) f = Cast<to=1>(n) "
 TAIL = " end = Cast<to=7>(g) y = Slice(x, zero, end, one)"
 CONSTANTS = {"zero": [0], "one": [1], "half": 0.5, "three": 3.0, "most": 0.75, "tenth": 0.1, "two": 2.0, "odd": 0.61803}
@@ -132,3 +134,9 @@ def test_the_least_end_of_a_backward_slice_is_known_only_as_a_constant():
     result = fitted(model("float[N,5] x", body, 11, zero=[0], least=[-(2**31)], **given), "trt-7.1", "slice-bounds")
     assert ops(result)["Slice"] > 1
     assert ops(fitted(model("float[N,5] x", cut, 11, ends=[2**31 - 1, -(2**31)], **given), "trt-7.1"))["Slice"] == 1
+
+
+def test_a_product_of_lengths_and_a_matrix_becomes_a_sum():
+    proto = model("float[N,M] x", "s = Shape(x) t = MatMul(s, m) y = ConstantOfShape(t)", m=[[1, 0, 2], [1, 1, 0]])
+    assert "MatMul" not in ops(fitted(proto, "trt-8.2", "shape-product"))
+    assert "shape-product" not in onnxfit.fix(model("int32[2] x", "y = MatMul(x, x)"), "trt-8.2").rewrites

@@ -16,11 +16,16 @@ _POOLS = frozenset({"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPoo
 _NOT_KNOWN = (Unknown, ValueError, IndexError, TypeError)  # A malformed node is reported elsewhere.
 
 
-def positive_lengths(node: Node) -> list[Dim]:
-    """The lengths that have to be at least 1, and are not known to be."""
+def positive_lengths(node: Node, always: bool = False) -> list[Dim]:
+    """The lengths that have to be at least 1, and are not known to be.
+
+    With `always`, not those that may be 0 where the result is empty in any case.
+    """
     found: list[Dim] = []
     with suppress(*_NOT_KNOWN):
         found += _positive(node)
+        if not always or _is_filled(node.output.dims[:1] if node.op in _POOLS else node.output.dims):
+            found += _positive_for_a_result(node)
     for left, right, broadcasts in open_demands(node):
         least = 2 if broadcasts else 1  # A length of 1 is broadcast to one of 0.
         if dim.at_least(left, least) or dim.at_least(right, least):
@@ -43,11 +48,9 @@ def _positive(node: Node) -> Iterator[Dim]:
         yield from (size for size, entry in zip(node.output.dims, entries) if entry != -1)
     elif op == "Reshape" and not node.attr("allowzero"):
         yield from node.output.dims[x.rank :]  # A 0 would copy an axis that is not there.
-    elif op == "Conv":
+    elif op in ("AveragePool", "Conv", "MaxPool"):
         yield from node.output.dims[2:]
-    elif op in _POOLS:
-        yield from (*x.dims[1:], *node.output.dims[2:])
-    elif op in ("ArgMax", "ArgMin") or (op in ("Gather", "TopK") and _is_filled(node.output.dims)):
+    elif (op == "Gather" and _is_filled(node.inputs[1].dims)) or (op == "TopK" and _is_positive(node.output.dims[node.attr("axis")])):
         yield x.dims[node.attr("axis")]
     elif op == "Squeeze":
         yield from (x.dims[axis] for axis in squeezed_axes(node))
@@ -59,6 +62,12 @@ def _positive(node: Node) -> Iterator[Dim]:
         yield node.inputs[-node.attr("num_scan_inputs")].dims[(node.ints("scan_input_axes") or [0])[0]]
     elif op in ("Div", "Mod") and x.dtype in dtypes.INTEGERS and _is_filled(node.output.dims):
         yield from (size for size in elements_of(node.inputs[1]) if size is not None and dim.at_least(size, 0))
+
+
+def _positive_for_a_result(node: Node) -> Shape:
+    if node.op in ("ArgMax", "ArgMin"):
+        return (node.inputs[0].dims[node.attr("axis")],)
+    return node.inputs[0].dims[1:] if node.op in _POOLS else ()
 
 
 def _is_positive(size: Dim | None) -> bool:

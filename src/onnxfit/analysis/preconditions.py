@@ -31,7 +31,7 @@ class Preconditions:
             for demand in open_demands(node):
                 if not demand.broadcasts:
                     self._join(demand.left - demand.right)
-            for size in positive_lengths(node):
+            for size in positive_lengths(node, always=True):
                 self._filled |= {name for name in emptying_symbols(size) if name in self._names}
         self._filled |= {self._first(name) for name in self._filled}
         return before != (len(self._same_as), len(self._filled))

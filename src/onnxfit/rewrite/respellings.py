@@ -216,6 +216,7 @@ def _cast_down(call: Call, opset: int) -> None:
 
 
 def _quantize_down(call: Call, opset: int) -> None:
+    _require(opset >= 19 or call.inputs[1].dtype == dtypes.FLOAT, "it takes only FLOAT there")
     if opset < 13:
         _require(call.inputs[1].count == 1, "it has only one scale there")
         call.attrs.pop("axis", None)

@@ -234,3 +234,9 @@ def has_alike_directions(node: Node) -> bool:
     """If it is bidirectional, both directions list the same activations."""
     names = node.attrs.get("activations", [])
     return node.attr("direction") != "bidirectional" or names[: len(names) // 2] == names[len(names) // 2 :]
+
+
+@predicate
+def ranks_by_a_fixed_k(node: Node) -> bool:
+    """Each TopK in its body has a constant K."""
+    return all(inner.input(1).is_constant for inner in node.nested() if inner.op == "TopK" and inner.input(1))

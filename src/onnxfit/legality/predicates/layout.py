@@ -130,3 +130,9 @@ def _may_be_infinite(value: Value, depth: int) -> bool:
 def reads_finite_data(node: Node) -> bool:
     """Its data provably holds no infinity."""
     return all(map(math.isfinite, bounds_of(node.inputs[0])))
+
+
+@predicate
+def has_constant_axes(node: Node) -> bool:
+    """Its axes are known before run time."""
+    return not node.operand("axes") or node.operand("axes").is_constant

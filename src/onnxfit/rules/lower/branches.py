@@ -1,5 +1,7 @@
 """If, where a release does not take its condition or its branches."""
 
+from functools import partial
+
 from onnxfit.analysis.assumptions import Need
 from onnxfit.analysis.demands import open_demands
 from onnxfit.analysis.emptiness import positive_lengths
@@ -12,7 +14,7 @@ from onnxfit.graph.value import Value
 from onnxfit.ops.generate import is_random
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Refusal, Results, lowering
+from onnxfit.rewrite.rule import Finding, Refusal, Results, Severity, lowering, rule
 from onnxfit.rules.lower.padding import padded_with
 
 
@@ -33,6 +35,18 @@ def branches(node: Node, op: Builder) -> Results:
         raise Refusal("its branches are not known to give the same shape")
     condition = op.reshape(node.inputs[0], [])
     return [op.Where(condition, a, b) for a, b in zip(_in_any_case(op, then), _in_any_case(op, otherwise))]
+
+
+@rule("dynamic-branches", "If", rank=2)
+def dynamic_branches(node: Node, context: Context) -> Finding | None:
+    """TensorRT-RTX fails to build some Ifs among dynamic shapes, by no rule that is known.
+
+    Where the branches give the same shape, both are computed and a Where chooses.
+    """
+    limit = context.limit("branch-dynamic")
+    if limit is None or all(value.is_static for value in context.model.graph.inputs):
+        return None
+    return Finding(limit.summary, partial(branches, node), limit, Severity.WARNING, "try it with --confirm")
 
 
 def _in_any_case(op: Builder, branch: Graph) -> list[Value]:

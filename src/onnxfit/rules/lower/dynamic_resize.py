@@ -68,7 +68,10 @@ def _source(op: Builder, node: Node, targets: Value, scale: Value, old: Value, n
 
 def _taps(op: Builder, node: Node, source: Value) -> list[Tap]:
     if node.attr("mode") != "nearest":
-        return neighbours(op, source, node.attr("mode"), node.attr("cubic_coeff_a", -0.75))
+        taps = neighbours(op, source, node.attr("mode"), node.attr("cubic_coeff_a", -0.75))
+        # Right on a pixel, all taps share it: a weight of 0 would turn an infinite neighbour into NaN.
+        hits = op.Equal(op.Floor(source), source)
+        return [(op.Where(hits, source, index), op.Where(hits, 1 / len(taps), weight)) for index, weight in taps]
     rounding = resize.nearest_mode(node)
     if rounding == "round_prefer_floor":
         return [(op.Ceil(op.Sub(source, 0.5)), None)]

@@ -1,7 +1,7 @@
 """Shapes for the releases that compute them only on vectors of integers, with few kinds of layer."""
 
 import math
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.rule import ANY, Effect, Refusal, Results, lowering
 from onnxfit.rules.lower.ratios import COMPARISONS, MOVING, Ratios
 
+_MOST_TERMS = 8  # As many as a shape has lengths.
 _ON_EACH_ELEMENT = frozenset({*BROADCASTING.split(), "Abs", "Cast", "Ceil", "Floor", "Neg", "Not"})
 
 
@@ -60,6 +61,23 @@ def shape_layers(node: Node, op: Builder) -> Results:
     axes = reduced_axes(node)
     total = op.ReduceSum(op.Abs(x) if node.op == "ReduceL1" else x, axes, keepdims=node.attr("keepdims"))
     return total if node.op == "ReduceL1" else op.Div(total, math.prod(map(x.size, axes)))
+
+
+def _multiplies_a_short_vector(node: Node, context: Context) -> bool:
+    return node.output in context.shape_tensors and node.output.rank <= 1 and 0 < node.inputs[1].size(0) <= _MOST_TERMS
+
+
+@lowering(
+    "shape-product",
+    "MatMul",
+    "type matrix-shape shape-layer shape-operator",
+    rank=-4,
+    applies=_multiplies_a_short_vector,
+)
+def shape_product(node: Node, op: Builder) -> Results:
+    """A MatMul cannot take part in computing a shape. With a vector, it is a sum of a few products."""
+    a, b = node.inputs
+    return reduce(op.Add, (op.Mul(op.Gather(a, k, axis=-1), op.Gather(b, k)) for k in range(b.size(0))))
 
 
 @lowering("shape-reciprocal", "Reciprocal", "shape-layer shape-unary", Effect.ROUNDING)

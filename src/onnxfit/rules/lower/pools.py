@@ -148,8 +148,9 @@ def pool_indices(node: Node, op: Builder) -> Results:
     """No release returns MaxPool's indices. They are found by comparing each window's places; the first wins a tie."""
     x, windows = node.inputs[0], windows_of(node)
     op.afford(nodes=4 * math.prod(window.kernel for window in windows))
-    sizes = [x.size(axis) for axis in range(2, x.rank)]
-    strides = [math.prod(sizes[:k] if node.attr("storage_order") else sizes[k + 1 :]) for k in range(len(sizes))]
+    sizes = op.lengths(x)[2:]
+    spans = [sizes[:k] if node.attr("storage_order") else sizes[k + 1 :] for k in range(len(sizes))]
+    strides = [op.number(op.times(*span), dtypes.INT64) for span in spans]
     taps = [x]
     for axis, window in enumerate(windows, start=2):
         taps = [tap for part in taps for tap in _taps(op, node, part, axis, window, _lowest(x), _lowest(x))]
@@ -157,13 +158,14 @@ def pool_indices(node: Node, op: Builder) -> Results:
     best, offset = taps[0], op.constant(0)
     for tap, place in list(zip(taps, places))[1:]:
         better = op.Greater(tap, best)
-        best, offset = op.Where(better, tap, best), op.Where(better, int(np.dot(place, strides)), offset)
+        distance = reduce(op.Add, map(op.Mul, strides, place))
+        best, offset = op.Where(better, tap, best), op.Where(better, distance, offset)
     corners = [
         op.Mul(op.Sub(op.Mul(op.positions(best, axis), window.stride), window.before), stride)
         for axis, (window, stride) in enumerate(zip(windows, strides), start=2)
     ]
     planes = op.Add(op.Mul(op.positions(x, 0), op.number(op.length(x, 1), dtypes.INT64)), op.positions(x, 1))
-    return [best, op.Add(reduce(op.Add, corners, op.Mul(planes, math.prod(sizes))), offset)]
+    return [best, op.Add(reduce(op.Add, corners, op.Mul(planes, op.number(op.times(*sizes), dtypes.INT64))), offset)]
 
 
 @decomposition("unpool", "MaxUnpool")
