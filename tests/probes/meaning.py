@@ -93,7 +93,7 @@ def _windows_fit(operands, attributes, result):
 
 
 def _has_no_stand_in(operands, attributes, result):
-    return result.dtype.kind != "f" or not (result == np.finfo(result.dtype).min).any()
+    return result.dtype.kind != "f" or not (result <= np.finfo(result.dtype).min).any()
 
 
 _LENIENT = {

@@ -50,7 +50,9 @@ def _positive(node: Node) -> Iterator[Dim]:
         yield from node.output.dims[x.rank :]  # A 0 would copy an axis that is not there.
     elif op in ("AveragePool", "Conv", "MaxPool"):
         yield from node.output.dims[2:]
-    elif (op == "Gather" and _is_filled(node.inputs[1].dims)) or (op == "TopK" and _is_positive(node.output.dims[node.attr("axis")])):
+    elif (op == "Gather" and _is_filled(node.inputs[1].dims)) or (
+        op == "TopK" and _is_positive(node.output.dims[node.attr("axis")])
+    ):
         yield x.dims[node.attr("axis")]
     elif op == "Squeeze":
         yield from (x.dims[axis] for axis in squeezed_axes(node))

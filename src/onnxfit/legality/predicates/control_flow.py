@@ -240,3 +240,16 @@ def has_alike_directions(node: Node) -> bool:
 def ranks_by_a_fixed_k(node: Node) -> bool:
     """Each TopK in its body has a constant K."""
     return all(inner.input(1).is_constant for inner in node.nested() if inner.op == "TopK" and inner.input(1))
+
+
+@predicate
+def holds_one_elu_at_most(node: Node) -> bool:
+    """Its body has no more than one Elu."""
+    return sum(inner.op == "Elu" for inner in node.nested()) <= 1
+
+
+@predicate
+def keeps_another_loops_result_outside(node: Node) -> bool:
+    """Its body reads no value that it starts from and that a loop has made."""
+    read = {value for inner in node.nested() if inner is not node for value in inner.inputs}
+    return not any(value in read and value.made_by("Loop", "Scan") for value in node.inputs)

@@ -46,6 +46,13 @@ def dynamic_branches(node: Node, context: Context) -> Finding | None:
     limit = context.limit("branch-dynamic")
     if limit is None or all(value.is_static for value in context.model.graph.inputs):
         return None
+    pairs = [
+        pair
+        for a, b in zip(*(branch.outputs for branch in node.subgraphs))
+        for pair in zip(a.shape or (), b.shape or ())
+    ]
+    if any(a != b and (dim.at_least(a, b) or dim.at_least(b, a)) for a, b in pairs):
+        return Finding("among dynamic shapes, an If whose branches differ in shape does not build", limit=limit)
     return Finding(limit.summary, partial(branches, node), limit, Severity.WARNING, "try it with --confirm")
 
 
