@@ -44,12 +44,15 @@ def _draw(random, probe_id, for_edges):
     made, wanted = [], b.between(3, 12)
     for _ in range(8 * wanted):
         start, main = len(b.nodes), b.main
+        op = b.weighted(weights)
         try:
-            made.append(_step(b, b.weighted(weights), is_half))
+            made.append(_step(b, op, is_half))
         except FAILED_DRAW:
             b.nodes, b.main = b.nodes[:start], main
             continue
-        b.values += [y for y in made[-1] if y.rank <= 6 and min(y.least, default=1) > 0]
+        # A Blackman window ends in a rounding error of either sign, which no noise on the inputs shows.
+        if not (for_edges and op == "BlackmanWindow"):
+            b.values += [y for y in made[-1] if y.rank <= 6 and min(y.least, default=1) > 0]
         if len(made) == wanted:
             break
     require(len(made) >= 3)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import assert_same, errors, fitted, model, ops, refusal, simplified, untouched, weights
+from support import assert_same, errors, findings, fitted, model, ops, refusal, simplified, untouched, weights
 
 import onnxfit
 
@@ -174,6 +174,14 @@ def test_a_branch_that_gives_nothing_becomes_a_slice_of_the_other():
 def test_a_dynamic_axis_that_is_unbound_is_read_from_the_tensor(reader, keep):
     proto = model("float[2,N,4] x", f"s = SplitToSequence<axis=1, keepdims={keep}>(x) y = {reader}", last=-1)
     assert "SplitToSequence" not in ops(fitted(proto, "trt-8.2", "sequence"))
+
+
+def test_a_recurrent_layer_among_dynamic_shapes_is_warned_of_on_rtx():
+    def rules(length):
+        proto = model(f"float[{length},1,2] x", "y = RNN<hidden_size=2>(x, w, w)", w=weights(1, 2, 2))
+        return [finding.rule for finding in findings(proto, "trt-rtx") if finding.severity == "warning"]
+
+    assert rules("T") == ["dynamic-loop"] and rules(3) == []
 
 
 def test_rtx_gets_no_if_among_dynamic_shapes():

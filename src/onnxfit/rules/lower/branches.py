@@ -16,6 +16,7 @@ from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.rule import Finding, Refusal, Results, Severity, lowering, rule
 from onnxfit.rules.lower.padding import padded_with
+from onnxfit.targets.limits import Limit
 
 
 @lowering(
@@ -37,14 +38,18 @@ def branches(node: Node, op: Builder) -> Results:
     return [op.Where(condition, a, b) for a, b in zip(_in_any_case(op, then), _in_any_case(op, otherwise))]
 
 
+def dynamic_control_flow(context: Context) -> Limit | None:
+    is_static = all(value.is_static for value in context.model.graph.inputs)
+    return None if is_static else context.limit("control-flow-dynamic")
+
+
 @rule("dynamic-branches", "If", rank=2)
 def dynamic_branches(node: Node, context: Context) -> Finding | None:
     """TensorRT-RTX fails to build some Ifs among dynamic shapes, by no rule that is known.
 
     Where the branches give the same shape, both are computed and a Where chooses.
     """
-    limit = context.limit("branch-dynamic")
-    if limit is None or all(value.is_static for value in context.model.graph.inputs):
+    if (limit := dynamic_control_flow(context)) is None:
         return None
     pairs = [
         pair
@@ -53,7 +58,7 @@ def dynamic_branches(node: Node, context: Context) -> Finding | None:
     ]
     if any(a != b and (dim.at_least(a, b) or dim.at_least(b, a)) for a, b in pairs):
         return Finding("among dynamic shapes, an If whose branches differ in shape does not build", limit=limit)
-    return Finding(limit.summary, partial(branches, node), limit, Severity.WARNING, "try it with --confirm")
+    return Finding(limit.summary, partial(branches, node), limit, Severity.WARNING, limit.advice)
 
 
 def _in_any_case(op: Builder, branch: Graph) -> list[Value]:

@@ -5,7 +5,9 @@ from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
 from onnxfit.legality.predicates.control_flow import carries_values_of_fixed_shape, collects_results, state_count
 from onnxfit.rewrite.builder import Builder
-from onnxfit.rewrite.rule import Refusal, Results, lowering
+from onnxfit.rewrite.context import Context
+from onnxfit.rewrite.rule import Finding, Refusal, Results, Severity, lowering, rule
+from onnxfit.rules.lower.branches import dynamic_control_flow
 
 _MOST_IDLE_TRIPS = 100_000
 
@@ -74,3 +76,10 @@ def scan_axes(node: Node, op: Builder) -> Results:
     tensors = {"scan_input_axes": node.inputs[states:], "scan_output_axes": node.outputs[states:]}
     axes = {name: [x.axis(axis) for x, axis in zip(tensors[name], node.ints(name))] or None for name in tensors}
     return op.like(node, **axes)
+
+
+@rule("dynamic-loop", "GRU LSTM Loop RNN Scan", rank=9)
+def dynamic_loop(node: Node, context: Context) -> Finding | None:
+    """TensorRT-RTX fails to build some loops and recurrent layers among dynamic shapes, by no rule that is known."""
+    limit = dynamic_control_flow(context)
+    return limit and Finding(limit.summary, None, limit, Severity.WARNING, limit.advice)
