@@ -82,4 +82,4 @@ def scan_axes(node: Node, op: Builder) -> Results:
 def dynamic_loop(node: Node, context: Context) -> Finding | None:
     """TensorRT-RTX fails to build some loops and recurrent layers among dynamic shapes, by no rule that is known."""
     limit = dynamic_control_flow(context)
-    return limit and Finding(limit.summary, None, limit, Severity.WARNING, limit.advice)
+    return None if limit is None else Finding(limit.summary, None, limit, Severity.WARNING, limit.advice)
