@@ -102,7 +102,7 @@ def _checked(result, original, feeds, reference, tolerance):
     if result.verification.status != "verified":
         raise AssertionError(f"{result.verification.reason} {[f.message for f in result.findings if not f.fixed]}")
     assert result.ok
-    assert not any("internal error" in remark for remark in result.remarks), result.remarks
+    assert not result.failed_rules, result.remarks
     proto = result.model
     onnx.checker.check_model(proto, full_check=True)
     assert_same(reference or original, proto, feeds, tolerance)
@@ -158,5 +158,5 @@ def refusal(proto, target, **options):
     result = onnxfit.fix(proto, target, **options)
     assert not result.ok and result.after is None
     left = [f for f in result.findings if f.severity == "error" and not f.fixed]
-    assert left and not any("internal error" in f.message for f in left), (left, result.verification)
+    assert left and not any(f.hindrance == "internal-error" for f in left), (left, result.verification)
     return " ".join(f"{f.node} {f.op_type} {f.message} {f.advice}" for f in left)

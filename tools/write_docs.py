@@ -4,6 +4,8 @@ import inspect
 import sys
 from pathlib import Path
 
+from reference_page import reference_page
+
 import onnxfit.rules  # noqa: F401
 from onnxfit.consumers import consumers
 from onnxfit.legality.predicates import PREDICATES
@@ -174,6 +176,7 @@ def forms_section() -> list[str]:
 
 def main() -> str | None:
     pages = {
+        "reference.md": reference_page(),
         "rules.md": rules_page(),
         "targets.md": targets_page(),
         "heads.md": heads_page(),

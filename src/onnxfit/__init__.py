@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from onnxfit.api.compare import compare
     from onnxfit.api.compile import compile
     from onnxfit.api.detect import detect
-    from onnxfit.api.doctor import DoctorResult, doctor
+    from onnxfit.api.doctor import doctor
     from onnxfit.api.edit import edit
     from onnxfit.api.explain import explain
     from onnxfit.api.export import export
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from onnxfit.report.explanations import Explanation
     from onnxfit.report.viewer import ViewResult
     from onnxfit.rewrite.user_rules import Builder, Finding, Node, Value, rule
+    from onnxfit.runtimes.environment import DoctorResult
 
 __version__ = VERSION
 __all__ = [
@@ -94,7 +95,7 @@ _HOMES = {
     "api.compile": ["compile"],
     "api.detect": ["detect"],
     "pipeline.detect": ["DetectResult"],
-    "api.doctor": ["DoctorResult", "doctor"],
+    "api.doctor": ["doctor"],
     "api.edit": ["edit"],
     "api.explain": ["explain"],
     "api.export": ["export"],
@@ -112,6 +113,7 @@ _HOMES = {
     "pipeline.results": ["CheckResult", "FixResult", "InspectResult"],
     "report.explanations": ["Explanation"],
     "report.viewer": ["ViewResult"],
+    "runtimes.environment": ["DoctorResult"],
     "rewrite.user_rules": ["Builder", "Finding", "Node", "Value", "rule"],
     "data.preprocessing": ["Preparation"],
 }

@@ -21,6 +21,15 @@ class Evidence(StrEnum):
     INFERRED = "inferred"
 
 
+class Hindrance(StrEnum):
+    """Why a rule did not rewrite a node."""
+
+    NO_EQUIVALENT = "no-equivalent"
+    UNKNOWN_SHAPE = "unknown-shape"
+    SKIPPED = "skipped"
+    INTERNAL_ERROR = "internal-error"
+
+
 class Status(StrEnum):
     """How a comparison came out, from the best to the worst."""
 
@@ -29,6 +38,21 @@ class Status(StrEnum):
     SKIPPED = "skipped"
     UNVERIFIED = "unverified"  # It could not be run.
     MISMATCH = "mismatch"  # So is a result that cannot load or run.
+
+
+class SampleVerdict(StrEnum):
+    """The worst of the outputs on one input."""
+
+    EQUAL = "equal"
+    UNDECIDED = "undecided"
+    DIFFERENT = "different"
+
+
+class Compared(StrEnum):
+    """What a verdict is about."""
+
+    NUMBERS = "numbers"
+    DETECTIONS = "detections"
 
 
 def is_acceptable(status: str, strict: bool) -> bool:

@@ -71,7 +71,7 @@ def graphs(draw):
 @given(graphs(), st.sampled_from([None, "trt-7.1", "trt-8.2"]))
 def test_random_graphs_keep_their_outputs_at_every_size(proto, target):
     result = onnxfit.fix(proto, target, verify=False) if target else onnxfit.simplify(proto, verify=False)
-    assert result.ok and not any("internal error" in remark for remark in result.remarks)
+    assert result.ok and not result.failed_rules
     for sizes in SIZES:
         assert_same(proto, result.model, **sizes)
     if target is None:

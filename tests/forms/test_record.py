@@ -72,7 +72,5 @@ def test_fix_keeps_the_numbers_of_what_the_parsers_get_wrong(operator):
             continue
         probe = single.probe(name)
         result = onnxfit.fix(probe.model, f"trt-{wrong[index // 2 % len(wrong)]}", verify=False)
-        assert not any("internal error" in text for text in [*result.remarks, *(f.message for f in result.findings)]), (
-            name
-        )
+        assert not result.failed_rules, name
         assert not result.ok or probe.difference(result.model) is None, name

@@ -38,7 +38,7 @@ GAPS = {
 
 def assert_right_if_accepted(probe):
     result = onnxfit.fix(probe.model, "trt-rtx", verify=False)
-    assert not any("internal error" in text for text in [*result.remarks, *(f.message for f in result.findings)])
+    assert not result.failed_rules
     if result.ok:
         assert probe.difference(result.model) is None
         assert rtx.judge("rtx", result.model.SerializeToString(), probe.samples_for(result.model)) == ("right", "")

@@ -8,7 +8,7 @@ import pytest
 from support import model, random_feeds, run, weights
 
 import onnxfit
-from onnxfit.cli.half import show_half
+from onnxfit.report.terminal.precision import show_precision
 
 CONSTANTS = {
     "w": weights(4, 4) / 2,
@@ -150,7 +150,7 @@ def test_the_verdict_states_its_lengths(capsys):
     result = onnxfit.fix(proto, "trt-10.3", fp16=True, inputs=given)
     expected = [{"input": "x", "axis": 0, "name": "T", "shortest": 5, "longest": 12}]
     assert result.to_dict()["half"]["lengths"] == expected
-    show_half(result.half)
+    show_precision(result.half)
     assert any("T" in line and " 12" in line for line in capsys.readouterr().out.splitlines())
     switch = onnxfit.check(proto, fp16=True, inputs=given).to_dict()["half"]
     assert switch["lengths"] == expected and {"angle", "wave"} <= {node["tensor"] for node in switch["growing"]}

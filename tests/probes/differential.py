@@ -34,8 +34,8 @@ def _outcome(probe, edges, target, build, verify):
     except Exception as error:
         return "crash", f"{type(error).__name__}: {error}"
     left = [f"{f.op_type}: {f.message}" for f in result.findings if f.severity == "error" and not f.fixed]
-    if faults := [text for text in (*left, *result.remarks) if "internal error" in text]:
-        return "crash", faults[0]
+    if result.failed_rules:
+        return "crash", "; ".join([*result.failed_rules, *left, *result.remarks])
     if not result.ok:
         return "refused", left[0] if left else f"verification: {result.verification.reason}"
     model = result.model

@@ -1,19 +1,7 @@
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnxfit.arguments import PathLike
-from onnxfit.documents import Document
-from onnxfit.runtimes.environment import Problem, differences, read_facts, survey
-
-
-@dataclass(frozen=True)
-class DoctorResult(Document):
-    """`differences` maps a fact to its value here and on the other machine."""
-
-    ok: bool
-    facts: dict[str, str]
-    problems: list[Problem]
-    differences: dict[str, list[str | None]] | None = field(default=None)
+from onnxfit.runtimes.environment import DoctorResult, differences, read_facts, survey
 
 
 def doctor(compare: PathLike | None = None) -> DoctorResult:

@@ -3,13 +3,11 @@ from typing import Any
 import click
 
 import onnxfit
-from onnxfit.cli.boxes import show_box_report
-from onnxfit.cli.bundle import show_bundle
-from onnxfit.cli.findings import show_fix
 from onnxfit.cli.options import detector_options, fitting_options, one_target, output_options, report_option
+from onnxfit.cli.output import finish, progress
 from onnxfit.cli.registries import NamesOption, consumer_names
 from onnxfit.cli.spellings import ListingCommand
-from onnxfit.cli.terminal import print_json, progress, say, show_notes
+from onnxfit.report.terminal.adapt import show_adapt
 
 
 @click.command(cls=ListingCommand)
@@ -39,29 +37,4 @@ def adapt(model: str, consumer: str, target: str, output: str, as_json: bool, **
     """
     with progress() as step:
         result = onnxfit.adapt(model, consumer, target, output, progress=step, **options)
-    if as_json:
-        print_json(result.to_dict())
-        return int(not result.ok)
-    if result.recognised:
-        say(result.recognised, lead="Recognised ")
-    show_notes(result.notes)
-    show_fix(result.fix, closing=False)
-    if result.check:
-        show_box_report(result.check)
-    if result.bundle:
-        show_bundle(result.bundle)
-    if result.written:
-        say(
-            ", ".join(str(path) for path in result.written if path.suffix != ".bin"),
-            lead="Wrote ",
-            colour="green" if result.ok else None,
-        )
-    if result.ok:
-        say(f"No known obstacle on {result.fix.title}. It was not run in {result.consumer}. In that folder, use:")
-        if result.bundle:
-            say("  python3 board.py")
-        for command in result.commands:
-            say(f"  {command}")
-    elif result.fix.ok:
-        say(lead="No model written.", colour="red")
-    return int(not result.ok)
+    return finish(result, as_json, show_adapt)

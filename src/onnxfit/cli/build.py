@@ -3,7 +3,6 @@ from typing import Any
 import click
 
 import onnxfit
-from onnxfit.cli.findings import show_entry, show_findings, show_fix
 from onnxfit.cli.options import (
     engine_options,
     fitting_options,
@@ -12,11 +11,9 @@ from onnxfit.cli.options import (
     plugin_libraries_option,
     with_images,
 )
+from onnxfit.cli.output import finish, progress
 from onnxfit.cli.spellings import ListingCommand
-from onnxfit.cli.terminal import print_json, progress, say, show_notes, table
-from onnxfit.text import size_text
-
-_MOST_ERRORS = 4
+from onnxfit.report.terminal.build import show_build
 
 
 @click.command(cls=ListingCommand)
@@ -48,34 +45,4 @@ def build(model: str, target: str, output: str, as_json: bool, **options: Any) -
     """
     with progress() as step:
         result = onnxfit.build(model, target, output, progress=step, **with_images(options))
-    if as_json:
-        print_json(result.to_dict())
-        return int(not result.ok)
-    if result.conversion:
-        show_fix(result.conversion, closing=False)
-    show_notes(result.notes)
-    if result.record:
-        show_profile(result.record.profile)
-        facts = (
-            f"{size_text(result.bytes)}, {result.record.precision}, built by version {result.record.library_version}"
-        )
-        say(f"{result.engine} and its record: {facts}. It was not run.", lead="Wrote ", colour="green")
-        return 0
-    for error in result.errors[:_MOST_ERRORS]:
-        say(error, lead=f"{'refused':<8}", colour="red")
-    for node in result.nodes:
-        say(node, lead=f"{'node':<8}", colour="red")
-    show_findings(result.findings, after_fix=False)
-    for entry in result.causes:
-        show_entry(entry)
-    if result.errors or result.findings:
-        advice = f" `onnxfit fix --target {result.target}` repairs what it can." * (not result.causes)
-        say(advice, lead="No engine written.", colour="red")
-    return 1
-
-
-def show_profile(profile: dict[str, list[list[int]]]) -> None:
-    if profile:
-        say(lead="Profile")
-        rows = [[name, *("x".join(map(str, sizes)) for sizes in span)] for name, span in profile.items()]
-        table([["", "min", "opt", "max"], *rows])
+    return finish(result, as_json, show_build)

@@ -1,11 +1,9 @@
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import click
 
 import onnxfit
-from onnxfit.cli.findings import show_fix
 from onnxfit.cli.options import (
     engine_options,
     fitting_options,
@@ -13,12 +11,9 @@ from onnxfit.cli.options import (
     output_options,
     with_images,
 )
+from onnxfit.cli.output import finish, progress
 from onnxfit.cli.spellings import ListingCommand
-from onnxfit.cli.terminal import print_json, progress, say, show_notes
-from onnxfit.text import counted
-
-if TYPE_CHECKING:
-    from onnxfit.pipeline.bundle import BundleResult
+from onnxfit.report.terminal.bundle import show_bundled
 
 
 @click.command(cls=ListingCommand)
@@ -38,24 +33,4 @@ def bundle(model: str, target: str, output: str, as_json: bool, **options: Any) 
     """
     with progress() as step:
         result = onnxfit.bundle(model, target, output, progress=step, **with_images(options))
-    if as_json:
-        print_json(result.to_dict())
-        return int(not result.ok)
-    assert result.fix
-    show_fix(result.fix, closing=False)
-    if result.fix.ok:
-        show_bundle(result)
-    if result.ok:
-        say(f"{output}. Copy it to the board, and run there: python3 board.py", lead="Wrote ", colour="green")
-    elif result.fix.ok:
-        say(lead="Nothing written.", colour="red")
-    return int(not result.ok)
-
-
-def show_bundle(result: BundleResult) -> None:
-    show_notes(result.notes)
-    if not result.ok:
-        return say(result.reason, lead="No bundle: ", colour="red")
-    bound = f", to within {result.loosest:.2%} of their range at the loosest" * (result.compares == "numbers")
-    facts = f"TensorRT {result.tensorrt}, {result.precision}; {result.compares} on"
-    return say(f"{facts} {counted(len(result.samples), 'sample')}{bound}", lead="The board will check: ")
+    return finish(result, as_json, partial(show_bundled, folder=output))

@@ -1,24 +1,18 @@
-from __future__ import annotations
-
 import glob
 import os
-from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import onnxfit
-from onnxfit.cli.annotations import annotate, annotate_check
-from onnxfit.cli.findings import show_confirmation, show_cut, show_findings
-from onnxfit.cli.half import show_switch
 from onnxfit.cli.options import fitting_options, output_options, report_option, with_images
+from onnxfit.cli.output import print_json, progress, report_error
 from onnxfit.cli.spellings import ListingCommand
-from onnxfit.cli.terminal import print_json, progress, report_error, say, show_notes, show_report, table
-from onnxfit.text import commonest, counted
+from onnxfit.report.annotations import annotate, annotate_check
+from onnxfit.report.terminal.check import show_check
+from onnxfit.report.terminal.lines import say, show_report
+from onnxfit.text import counted
 from onnxfit.version import SCHEMA_VERSION
-
-if TYPE_CHECKING:
-    from onnxfit.pipeline.results import CheckResult, TargetReport
 
 
 @click.command(cls=ListingCommand)
@@ -61,7 +55,7 @@ def check(models: tuple[str, ...], target: tuple[str, ...], style: str, as_json:
         if style == "github":
             annotate_check(file, result, bool(target))
         elif not as_json:
-            _show(result, bool(target), options["consumer"])
+            show_check(result, bool(target), options["consumer"])
             show_report(options["report"])
     if as_json:
         several = {"schema_version": SCHEMA_VERSION, "ok": not any(statuses), "models": documents}
@@ -76,50 +70,3 @@ def _matching(pattern: str) -> list[str]:
     """Windows' shells leave wildcards to the program."""
     found = [] if os.path.lexists(pattern) else sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
     return found or [pattern]
-
-
-def _show(result: CheckResult, targeted: bool, consumer: str | None) -> None:
-    show_findings(result.findings, after_fix=False)
-    for report in result.targets if targeted else ():
-        _show_target(report)
-    show_notes(result.notes)
-    if consumer and result.ok:
-        say("no known obstacle.", lead=f"{consumer}: ", colour="green")
-    if result.half:
-        show_switch(result.half)
-    if result.targets and not targeted:
-        _show_table(result)
-
-
-def _show_target(report: TargetReport) -> None:
-    if report.note:
-        say(report.note, dim=True)
-    show_findings(report.findings, after_fix=False)
-    show_cut(report.cut_at)
-    show_confirmation(report.confirmation)
-    if report.fits:
-        say("no known obstacle.", lead=f"{report.title}: ", colour="green")
-    else:
-        outlook = (
-            f"`onnxfit fix --target {report.target}` makes it fit"
-            if report.fixable
-            else "`onnxfit fix` cannot make it fit"
-        )
-        say(f"does not fit as it is; {outlook}.", lead=f"{report.title}: ", colour="red")
-
-
-def _show_table(result: CheckResult) -> None:
-    say(
-        lead="The model is valid ONNX." if result.valid else "The model is not valid ONNX.",
-        colour="green" if result.valid else "red",
-    )
-    rows = [["target", "as it is", "after fix", "obstacles"]]
-    for report in result.targets:
-        kinds = Counter(finding.op_type or finding.rule for finding in report.findings if finding.severity == "error")
-        rows.append(
-            [report.target, "fits" if report.fits else "no", "fits" if report.fixable else "no", commonest(kinds)]
-        )
-    table(rows)
-    for report in result.targets:
-        show_confirmation(report.confirmation)
-    say('"fits" means no known obstacle. Add --target for the details.', dim=True)

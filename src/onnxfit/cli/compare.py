@@ -3,11 +3,10 @@ from typing import Any
 import click
 
 import onnxfit
-from onnxfit.cli.boxes import show_box_report
 from onnxfit.cli.options import feeding_options, output_options, plugin_libraries_option, report_option, with_images
+from onnxfit.cli.output import finish, progress
 from onnxfit.cli.spellings import ListingCommand
-from onnxfit.cli.terminal import print_json, progress, say, show_notes, table
-from onnxfit.text import counted, number_text
+from onnxfit.report.terminal.compare import show_compare
 
 
 @click.command(cls=ListingCommand)
@@ -37,41 +36,4 @@ def compare(model: str, other: str | None, as_json: bool, **options: Any) -> int
     with progress() as step:
         step("comparing")
         result = onnxfit.compare(model, other, **with_images(options))
-    if as_json:
-        print_json(result.to_dict())
-        return int(not result.ok)
-    say(f"{result.second} with {result.first}", lead="Compared ")
-    if result.detections:
-        show_box_report(result.detections)
-        for path in result.written:
-            say(str(path), lead="Wrote ")
-        return int(not result.ok)
-    rows = [
-        [
-            r.sample,
-            r.name,
-            *map(number_text, (r.max_absolute, r.max_relative)),
-            number_text(r.cosine, 7),
-            number_text(r.top_k),
-            r.problem or "match",
-        ]
-        for r in result.outputs
-    ]
-    table([["input", "output", "absolute", "relative", "cosine", "top 5", ""], *rows])
-    if result.first_difference:
-        index = [row.name for row in result.layers].index(result.first_difference)
-        say(
-            f"{result.first_difference}, tensor {index + 1} of {len(result.layers)}: {result.layers[index].problem}",
-            lead="First difference: ",
-        )
-    elif result.layers:
-        nans = sum(row.is_only_nan for row in result.layers)
-        caveat = f", but {nans:,} hold only NaN" if nans else ""
-        say(f"All {len(result.layers)} tensors that both have agree{caveat}.")
-    for path in result.written:
-        say(str(path), lead="Wrote ")
-    show_notes(result.notes)
-    basis = f"{counted(result.elements, 'element')} compared on {counted(result.samples, 'input')}"
-    colour = {"verified": "green", "inconclusive": "yellow", "mismatch": "red"}[result.status]
-    say(f" (atol {result.atol:g}, rtol {result.rtol:g}): {basis}", lead=result.verdict, colour=colour)
-    return int(not result.ok)
+    return finish(result, as_json, show_compare)

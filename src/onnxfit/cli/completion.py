@@ -7,8 +7,8 @@ import click
 from click.shell_completion import CompletionItem, get_completion_class
 
 from onnxfit.cli.options import output_options
+from onnxfit.cli.output import print_json
 from onnxfit.cli.registries import consumer_names, emulator_names, head_names
-from onnxfit.cli.terminal import print_json
 from onnxfit.version import SCHEMA_VERSION
 
 _FILES = """model models other out output source weights repository inputs samples labels anchors expected rules report

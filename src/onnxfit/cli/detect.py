@@ -5,9 +5,10 @@ import click
 
 import onnxfit
 from onnxfit.cli.options import detector_options, image_size_option, one_target, output_options
+from onnxfit.cli.output import print_json, progress
 from onnxfit.cli.registries import NamesOption, emulator_names
 from onnxfit.cli.spellings import ListingCommand
-from onnxfit.cli.terminal import print_json, progress, say
+from onnxfit.report.terminal.lines import say
 
 
 @click.command(cls=ListingCommand)

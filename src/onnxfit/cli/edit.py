@@ -4,10 +4,10 @@ from typing import Any
 import click
 
 import onnxfit
-from onnxfit.cli.findings import show_fix
 from onnxfit.cli.options import output_options, set_input_option, shape_option, verifying_options
+from onnxfit.cli.output import finish, progress
 from onnxfit.cli.spellings import ListingCommand, assignments, by_name, numbers
-from onnxfit.cli.terminal import print_json, progress, show_bindings
+from onnxfit.report.terminal.findings import show_with_bindings
 
 
 def _entries(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -57,10 +57,4 @@ def edit(model: str, output: str, as_json: bool, **options: Any) -> int:
             raise click.UsageError("here --inputs names tensors to cut at; give sample inputs with --load-inputs")
     with progress() as step:
         result = onnxfit.edit(model, output, progress=step, **options)
-    if as_json:
-        print_json(result.to_dict())
-        return int(not result.ok)
-    show_fix(result)
-    if result.after:
-        show_bindings(result.after.inputs, result.after.outputs)
-    return int(not result.ok)
+    return finish(result, as_json, show_with_bindings)

@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 
 import onnxfit
-from onnxfit.cli.findings import show_entry
 from onnxfit.cli.options import output_options
-from onnxfit.cli.terminal import print_json, say
+from onnxfit.cli.output import finish
 from onnxfit.files.text_files import decode_text
+from onnxfit.report.terminal.explain import show_explain
 
 
 @click.command()
@@ -27,14 +27,4 @@ def explain(topic: tuple[str, ...], as_json: bool) -> int:
         result = onnxfit.explain(log=decode_text(Path(topic[0]).read_bytes(), "replace"))
     else:
         result = onnxfit.explain(" ".join(topic))
-    if as_json:
-        print_json(result.to_dict())
-        return int(not result.ok)
-    for entry in result.entries:
-        if result.kind == "list":
-            say(f"  {entry.text}", lead=f"{entry.title:<26}")
-        else:
-            show_entry(entry)
-    if not result.ok:
-        say("No known error text is in this log. `onnxfit check MODEL --target T` looks at the model itself.")
-    return int(not result.ok)
+    return finish(result, as_json, show_explain)

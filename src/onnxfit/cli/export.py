@@ -1,14 +1,13 @@
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 import onnxfit
-from onnxfit.cli.findings import show_fix
 from onnxfit.cli.options import fitting_options, image_size_option, output_options, with_images
+from onnxfit.cli.output import finish, progress
 from onnxfit.cli.spellings import ListingCommand, by_name
-from onnxfit.cli.terminal import print_json, progress, say, show_bindings, show_notes
+from onnxfit.report.terminal.export import show_export
 
 
 @click.command(cls=ListingCommand)
@@ -45,18 +44,4 @@ def export(source: str | None, target: tuple[str, ...], output: str | None, as_j
     options["half"], options["half_io"] = options.pop("fp16"), options.pop("fp16_io")
     with progress() as step:
         result = onnxfit.export(source, None, target, output, progress=step, **with_images(options))
-    if as_json:
-        print_json(result.to_dict())
-        return int(not result.ok)
-    show_notes(result.notes)
-    for attempt in result.failures:
-        say(f"the {attempt.exporter} exporter: {attempt.error}", lead=f"{'failed':<8}", colour="yellow")
-    if result.fix is None:
-        say(" No exporter can handle this model.", lead="Nothing written.", colour="red")
-        return 1
-    say(f"with the {result.exporter} exporter", lead="Exported ")
-    # What was repaired on the way is about a file that the user never saw.
-    show_fix(replace(result.fix, findings=[finding for finding in result.fix.findings if not finding.fixed]))
-    if result.fix.after:
-        show_bindings(result.fix.after.inputs, result.fix.after.outputs)
-    return int(not result.ok)
+    return finish(result, as_json, show_export)

@@ -3,10 +3,11 @@ from typing import Any
 import click
 
 import onnxfit
-from onnxfit.cli.findings import show_fix
 from onnxfit.cli.options import fitting_options, output_options, report_option, with_images
+from onnxfit.cli.output import finish, progress
 from onnxfit.cli.spellings import ListingCommand
-from onnxfit.cli.terminal import print_json, progress, show_report
+from onnxfit.report.terminal.findings import show_fix
+from onnxfit.report.terminal.lines import show_report
 
 
 @click.command(cls=ListingCommand)
@@ -29,9 +30,7 @@ def fix(model: str, target: tuple[str, ...], output: str, as_json: bool, **optio
     """
     with progress() as step:
         result = onnxfit.fix(model, target, output, progress=step, **with_images(options))
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        show_fix(result)
+    status = finish(result, as_json, show_fix)
+    if not as_json:
         show_report(options["report"])
-    return int(not result.ok)
+    return status

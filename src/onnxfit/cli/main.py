@@ -24,11 +24,10 @@ from onnxfit.cli.explain import explain
 from onnxfit.cli.export import export
 from onnxfit.cli.fix import fix
 from onnxfit.cli.inspect import inspect
+from onnxfit.cli.output import report_error, warn
 from onnxfit.cli.run import run as run_command
 from onnxfit.cli.simplify import simplify
-from onnxfit.cli.streams import Sink, about_written, shield_streams
-from onnxfit.cli.supervisor import INTERRUPTED
-from onnxfit.cli.terminal import report_error, warn
+from onnxfit.cli.streams import INTERRUPTED, Sink, about_written, shield_streams
 from onnxfit.cli.view import view
 from onnxfit.errors import OnnxfitError
 from onnxfit.files.atomic import recording_published

@@ -4,9 +4,9 @@ import click
 
 import onnxfit
 from onnxfit.cli.options import feeding_options, output_options, plugin_libraries_option, with_images
+from onnxfit.cli.output import finish, progress
 from onnxfit.cli.spellings import ListingCommand
-from onnxfit.cli.terminal import print_json, progress, say, show_notes, table
-from onnxfit.text import number_text
+from onnxfit.report.terminal.run import show_run
 
 
 @click.command(cls=ListingCommand)
@@ -28,28 +28,4 @@ def run(model: str, as_json: bool, **options: Any) -> int:
     with progress() as step:
         step("running")
         result = onnxfit.run(model, **with_images(options))
-    if as_json:
-        print_json(result.to_dict())
-        return int(not result.ok)
-    say(lead="Ran ", text=result.ran)
-    show_notes(result.notes)
-    rows = [
-        [
-            s.sample,
-            s.name,
-            f"{s.type}{s.shape}",
-            *map(number_text, (s.min, s.max, s.mean, s.std)),
-            str(s.nans),
-            str(s.infinities),
-        ]
-        for s in result.statistics
-    ]
-    table([["input", "output", "type", "min", "max", "mean", "std", "NaN", "inf"], *rows])
-    if result.latency_ms:
-        say(
-            ", ".join(f"{name} {ms:.2f} ms" for name, ms in result.latency_ms.items()) + f" over {result.runs} runs",
-            lead="Latency ",
-        )
-    if any(s.nans or s.infinities for s in result.statistics):
-        say(lead="An output holds NaN or infinity.", colour="yellow" if result.ok else "red")
-    return int(not result.ok)
+    return finish(result, as_json, show_run)

@@ -3,10 +3,10 @@ from typing import Any
 import click
 
 import onnxfit
-from onnxfit.cli.findings import show_fix
 from onnxfit.cli.options import fitting_options, output_options, with_images
+from onnxfit.cli.output import finish, progress
 from onnxfit.cli.spellings import ListingCommand
-from onnxfit.cli.terminal import print_json, progress
+from onnxfit.report.terminal.findings import show_fix
 
 
 @click.command(cls=ListingCommand)
@@ -24,8 +24,4 @@ def simplify(model: str, out: str | None, output: str | None, as_json: bool, **o
         raise click.UsageError("name the output once: `simplify IN OUT` or `simplify IN -o OUT`")
     with progress() as step:
         result = onnxfit.simplify(model, out or output, progress=step, **with_images(options))
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        show_fix(result)
-    return int(not result.ok)
+    return finish(result, as_json, show_fix)

@@ -10,6 +10,8 @@ from typing import Any
 
 _MOST_NAMED = 5
 
+INTERRUPTED = 130
+
 
 class Sink(io.RawIOBase):
     """Passes bytes on until that fails. Then it keeps the error, and drops the rest."""

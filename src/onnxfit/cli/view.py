@@ -5,7 +5,8 @@ import click
 
 import onnxfit
 from onnxfit.cli.options import output_options
-from onnxfit.cli.terminal import print_json, say
+from onnxfit.cli.output import print_json
+from onnxfit.report.terminal.lines import say
 
 
 @click.command()

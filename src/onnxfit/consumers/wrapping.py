@@ -12,14 +12,14 @@ from onnxfit.files.read import Source
 from onnxfit.files.texts import metadata_of
 from onnxfit.graph import dtypes, edit
 from onnxfit.graph.value import Value
-from onnxfit.rewrite.table import Table
+from onnxfit.rewrite.editor import Editor
 from onnxfit.vision.detector import Detector
 from onnxfit.vision.head import Candidates
 from onnxfit.vision.image_model import ImageModel
 from onnxfit.vision.recognition import RECORD_KEY
 
 
-class Wrapper(Table):
+class Wrapper(Editor):
     def __init__(self, model: ImageModel) -> None:
         super().__init__(model.for_wrapping())
         self.size, self.outputs = model.size, self.graph.named_outputs

@@ -21,6 +21,10 @@ class Unknown(Exception):
     """A fact that was asked for is not known before run time. The message says which."""
 
 
+class UnknownShape(Unknown):
+    """It is a rank or a length, which pinning the inputs may make known."""
+
+
 class Value:
     """Identity is the object, not the name: broken files use one name twice."""
 
@@ -83,7 +87,7 @@ class Value:
     @property
     def dims(self) -> Shape:
         if self.shape is None:
-            raise Unknown(f"the rank of '{self.name}' is not known")
+            raise UnknownShape(f"the rank of '{self.name}' is not known")
         return self.shape
 
     @property
@@ -105,7 +109,7 @@ class Value:
     def size(self, axis: int) -> int:
         dim = self.dims[axis]
         if not isinstance(dim, int):
-            raise Unknown(f"axis {axis % self.rank} of '{self.name}' is dynamic")
+            raise UnknownShape(f"axis {axis % self.rank} of '{self.name}' is dynamic")
         return dim
 
     def axis(self, axis: int) -> int:

@@ -1,5 +1,6 @@
 """How a node differs from the form that a target accepts."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -29,6 +30,7 @@ class Aspect(StrEnum):
     UNCHECKED = "unchecked"
 
 
+_OF_TYPES = (Aspect.TYPE, Aspect.RESULT_TYPE, Aspect.KERNEL)
 _SENTENCES = {
     Aspect.OPERATOR: "no form of {subject} is known to be accepted",
     Aspect.OPSET: "it is spelled for opset {found}",
@@ -65,8 +67,15 @@ class Mismatch:
         """Whether the node cannot stay as it is."""
         return self.severity is Severity.ERROR or self.aspect is Aspect.UNSPELLABLE
 
+    @property
+    def identity(self) -> Hashable:
+        """A limit counts once, however many operands break it, unless they differ in their types."""
+        if self.limit:
+            return self.limit.key, str(self.found) if self.aspect in _OF_TYPES else None
+        return self.aspect, self.subject, str(self.found)
+
     def message(self) -> str:
-        if self.aspect not in (Aspect.TYPE, Aspect.RESULT_TYPE, Aspect.KERNEL) or not isinstance(self.found, int):
+        if self.aspect not in _OF_TYPES or not isinstance(self.found, int):
             return self.limit.summary if self.limit else self._sentence(self.found)
         name = dtypes.name_of(self.found)
         return f"{self.limit.summary} ({name})" if self.limit else self._sentence(name)

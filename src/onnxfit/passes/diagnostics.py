@@ -1,6 +1,7 @@
-"""From the driver's observations to findings that teach."""
+"""From the driver's observations to the findings that a caller sees."""
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from onnx import NodeProto
@@ -9,14 +10,14 @@ from onnxfit.analysis.cuts import tensors_before
 from onnxfit.analysis.dependence import reads_data
 from onnxfit.files.texts import metadata_of
 from onnxfit.graph.node import node_label
-from onnxfit.legality.mismatch import Aspect
+from onnxfit.legality.mismatch import Aspect, Mismatch
 from onnxfit.passes.job import Job
 from onnxfit.rewrite.journal import Observation
 from onnxfit.rewrite.rule import Finding
 from onnxfit.targets.limits import Limit, limits
 from onnxfit.targets.releases import Target, releases
 from onnxfit.text import as_option
-from onnxfit.verdicts import Severity
+from onnxfit.verdicts import Evidence, Hindrance, Severity
 
 _DATA_DEPENDENT = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
 _FRAMES = (re.compile(r'File "([^"]+)", line (\d+)'), re.compile(r"^(\S+\.py)\((\d+)\)", re.MULTILINE))
@@ -36,8 +37,11 @@ class Diagnostic:
     silent: bool = False  # The model loads and computes something else.
     affected_releases: list[str] = field(default_factory=list)
     accepted_by: list[str] = field(default_factory=list)
-    evidence: str | None = None  # run, source, docs or inferred
+    evidence: Evidence | None = None
     advice: str = ""
+    limit: str | None = None  # The key of the target's limit that the node is outside of.
+    aspect: Aspect | None = None  # How the node differs from the nearest accepted form.
+    hindrance: Hindrance | None = None  # Why no rule rewrote it.
 
     @property
     def is_obstacle(self) -> bool:
@@ -74,27 +78,12 @@ def cut_points(job: Job, remaining: list[Observation]) -> list[str]:
 
 def diagnostic(job: Job, seen: Observation, fixed: bool) -> Diagnostic:
     finding, limit, origin, target = seen.finding, seen.finding.limit, _origin(seen), job.target
-    message = finding.message
     silent = limit is not None and any(member.name in limit.silent for member in target.members)
-    if silent:
-        message = f"it loads and computes something else: {message}"
-    if origin is not None and seen.node and seen.node.op_type != origin.op_type:
-        message = f"it becomes a {seen.node.op_type}, and {message}"
-    if (
-        not fixed
-        and seen.node
-        and seen.node.op in _DATA_DEPENDENT
-        and limit
-        and limit.key in ("operator", "suppression")
-    ):
-        message += "; the length of its output depends on the data, so no equivalent exists"
-    elif seen.refusal:
-        message += f"; it cannot be rewritten, because {seen.refusal}"
     on_tensorrt = limit is not None and target.is_tensorrt
     return Diagnostic(
         rule=seen.rule.name,
         severity=finding.severity,
-        message=message,
+        message=_message(seen, fixed, silent),
         fixed=fixed,
         node=None if origin is None else node_label(origin),
         op_type=None if origin is None else origin.op_type,
@@ -102,8 +91,11 @@ def diagnostic(job: Job, seen: Observation, fixed: bool) -> Diagnostic:
         silent=silent,
         affected_releases=list(limit.releases) if limit and on_tensorrt else [],
         accepted_by=_accepted_by(limit, seen) if limit and on_tensorrt else [],
-        evidence=limit.evidence_for(target) if limit else None,
+        evidence=Evidence(limit.evidence_for(target)) if limit else None,
         advice="" if fixed else _advice(seen, target),
+        limit=limit.key if limit else None,
+        aspect=mismatch.aspect if (mismatch := _mismatch(seen)) else None,
+        hindrance=_hindrance(seen),
     )
 
 
@@ -111,8 +103,18 @@ def _origin(seen: Observation) -> NodeProto | None:
     return seen.node.origin if seen.node else None
 
 
-def _place(seen: Observation) -> tuple[object, str]:
-    return id(_origin(seen)), seen.finding.message
+def _mismatch(seen: Observation) -> Mismatch | None:
+    return seen.finding.mismatch if isinstance(seen.finding, Finding) else None
+
+
+def _hindrance(seen: Observation) -> Hindrance | None:
+    if isinstance(seen.finding, Finding) and seen.finding.is_internal_error:
+        return Hindrance.INTERNAL_ERROR
+    return seen.refusal.hindrance if seen.refusal else None
+
+
+def _place(seen: Observation) -> tuple[int, Hashable]:
+    return id(_origin(seen)), seen.finding.identity if isinstance(seen.finding, Finding) else seen.finding.message
 
 
 def _accepted_by(limit: Limit, seen: Observation) -> list[str]:
@@ -123,14 +125,25 @@ def _accepted_by(limit: Limit, seen: Observation) -> list[str]:
     ]
 
 
+def _message(seen: Observation, fixed: bool, silent: bool) -> str:
+    message, node, limit = seen.finding.message, seen.node, seen.finding.limit
+    if silent:
+        message = f"it loads and computes something else: {message}"
+    if node and node.origin is not None and node.op_type != node.origin.op_type:
+        message = f"it becomes a {node.op_type}, and {message}"
+    if not fixed and node and node.op in _DATA_DEPENDENT and limit and limit.key in ("operator", "suppression"):
+        return f"{message}; the length of its output depends on the data, so no equivalent exists"
+    return f"{message}; it cannot be rewritten, because {seen.refusal.reason}" if seen.refusal else message
+
+
 def _advice(seen: Observation, target: Target) -> str:
     if seen.finding.advice or seen.finding.severity is not Severity.ERROR:
         return seen.finding.advice
-    mismatch = seen.finding.mismatch if isinstance(seen.finding, Finding) else None
+    mismatch = _mismatch(seen)
     needs_a_weight = mismatch is not None and mismatch.aspect is Aspect.WEIGHT
     if mismatch and needs_a_weight and seen.node and not reads_data([seen.node.inputs[mismatch.position]]):
         return "it follows from the inputs: pin them with --input-shape or --set-input"
-    if re.search(r"is dynamic|rank of .* is not known", seen.refusal):
+    if _hindrance(seen) is Hindrance.UNKNOWN_SHAPE:
         return "pin the model's input sizes with --input-shape"
     if seen.node and seen.node.schema is None and not seen.node.domain.startswith("ai.onnx"):
         if target.loads_plugins:

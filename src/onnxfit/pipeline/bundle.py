@@ -1,7 +1,6 @@
 """A folder that builds, checks and times a model on the board, for `bundle` and `adapt`."""
 
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 from pathlib import Path
 
 from onnxfit.backends.outputs import saved_outputs
@@ -28,6 +27,7 @@ from onnxfit.precision.half.builder_switch import run_in_half
 from onnxfit.runtimes.base import Feeds, RunFailure
 from onnxfit.runtimes.engine_record import EnginePrecision
 from onnxfit.targets.names import Resolved
+from onnxfit.verdicts import Compared
 from onnxfit.verify.baseline import Baseline, expect
 from onnxfit.verify.compare import flattened
 from onnxfit.verify.noise import run_all, sensitivity
@@ -38,11 +38,6 @@ from onnxfit.vision.head import Layout
 from onnxfit.vision.recognition import RECORD_KEY
 
 _MOST_SAMPLES = 4
-
-
-class Compared(StrEnum):
-    NUMBERS = "numbers"
-    DETECTIONS = "detections"
 
 
 @dataclass

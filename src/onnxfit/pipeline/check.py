@@ -23,7 +23,7 @@ from onnxfit.pipeline.state import Fitting, Observer
 from onnxfit.progress import quiet
 from onnxfit.targets.names import Resolved
 from onnxfit.targets.releases import Target, no_target, onnxruntime, releases
-from onnxfit.verdicts import Severity
+from onnxfit.verdicts import Evidence, Severity
 
 
 def check_targets(
@@ -122,7 +122,7 @@ def _confirm_as_it_is(state: Fitting) -> Confirmation:
 def _breaches(consumer: str, graph: Graph, target: Target | None) -> list[Diagnostic]:
     advice = f"`onnxfit adapt --for {consumer}` writes a model that it takes as it is"
     return [
-        Diagnostic(rule=consumer, severity=level, message=text, fixed=False, evidence="source", advice=advice)
+        Diagnostic(rule=consumer, severity=level, message=text, fixed=False, evidence=Evidence.SOURCE, advice=advice)
         for text, level in consumer_named(consumer).breaches(graph, target)
     ]
 

@@ -19,8 +19,8 @@ from onnxfit.passes.repair import repair
 from onnxfit.pipeline.fit import deliver, new_result
 from onnxfit.pipeline.options import FitOptions
 from onnxfit.pipeline.results import FixResult
+from onnxfit.rewrite.editor import Editor
 from onnxfit.rewrite.rule import Stage
-from onnxfit.rewrite.table import Table
 from onnxfit.surgery import metadata as texts
 from onnxfit.surgery.checks import check_bindings, check_cut
 from onnxfit.surgery.steps import EditLog, Edits, apply_cut, apply_interface
@@ -85,7 +85,7 @@ def _edit_metadata(edited: Source, edits: Edits) -> None:
 
 
 def _samples(given: InputsLike | None, source: Source, log: EditLog) -> list[Sample]:
-    inputs = [value for value in Table(source).graph.inputs if value.name not in log.pinned]
+    inputs = [value for value in Editor(source).graph.inputs if value.name not in log.pinned]
     as_pixels = any(
         feeding.normalises and not is_for_unit_pixels(feeding.mean, feeding.std)
         for feeding in log.changes.feedings.values()
@@ -96,13 +96,13 @@ def _samples(given: InputsLike | None, source: Source, log: EditLog) -> list[Sam
 
 
 def _worst(checks: list[Verification]) -> Verification:
-    worst = max(checks, key=lambda check: list(Status).index(Status(check.status)))
+    worst = max(checks, key=lambda check: list(Status).index(check.status))
     return replace(worst, samples=[sample for check in checks for sample in check.samples])
 
 
 def _with_repairs(edits: Verification, repairs: Verification) -> Verification:
     """The edits were compared with the repaired model, so they are only as right as that is."""
-    if repairs.status == Status.MISMATCH:
+    if repairs.status is Status.MISMATCH:
         return repairs
     reference = repairs.samples[0].compared_with if repairs.samples else REPAIRED
     return replace(edits, samples=[replace(sample, compared_with=reference) for sample in edits.samples])

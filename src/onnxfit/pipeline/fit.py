@@ -27,6 +27,7 @@ from onnxfit.pipeline.state import Fitting, Observer
 from onnxfit.runtimes import ort
 from onnxfit.targets.names import Resolved
 from onnxfit.targets.releases import no_target
+from onnxfit.verdicts import Hindrance
 from onnxfit.verify.baseline import Oracle
 from onnxfit.version import VERSION
 
@@ -118,6 +119,8 @@ def _record(state: Fitting, result: FixResult) -> None:
     result.verification, result.confirmation = state.verification, state.confirmation
     result.half, result._plan, result._gone_inputs = state.precision, state.plan, state.gone_inputs
     result.rewrites = dict(Counter(rule.name for rule, _ in journal.applied).most_common())
+    at_fault = {finding.rule for finding in result.findings if finding.hindrance is Hindrance.INTERNAL_ERROR}
+    result.failed_rules = sorted(journal.failed or at_fault)
     result.assumptions = list(journal.assumptions)
     result.remarks = list(dict.fromkeys(text for _, text in journal.remarks))
     result.remarks += [f"input '{name}' is now a constant" for name in state.job.context.pinned]

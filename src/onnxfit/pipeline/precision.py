@@ -13,7 +13,7 @@ from onnxfit.passes.spell import spell
 from onnxfit.pipeline.options import FitOptions
 from onnxfit.pipeline.state import Fitting
 from onnxfit.precision.half.builder_switch import SwitchReport, try_switch
-from onnxfit.precision.half.scheme import SCHEME
+from onnxfit.precision.half.scheme import Half
 from onnxfit.precision.planner import Planner, PrecisionReport, PrecisionRequest
 from onnxfit.precision.scheme import DEFAULT_TOLERANCE, Scheme
 from onnxfit.rewrite.rule import RULES
@@ -51,7 +51,7 @@ def convert_precision(state: Fitting) -> None:
 
 def left_to_the_builder(options: FitOptions) -> FitOptions:
     """For a builder with an FP16 switch, which serves a bare `--fp16`. Any other request needs a converted file."""
-    is_bare = options.precision == PrecisionRequest(SCHEME) and options.save_plan is None
+    is_bare = options.precision == PrecisionRequest(Half()) and options.save_plan is None
     return replace(options, precision=None) if is_bare else options
 
 
@@ -59,7 +59,7 @@ def check_switch(state: Fitting) -> SwitchReport:
     source = state.job.snapshot()
     with staging_folder(None) as folder:
         workshop = Workshop(folder, source)
-        samples = _samples(workshop, source, state.given, SCHEME)
+        samples = _samples(workshop, source, state.given, Half())
         return try_switch(workshop, source, samples, _origin(state), DEFAULT_TOLERANCE)
 
 

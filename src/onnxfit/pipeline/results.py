@@ -92,6 +92,7 @@ class FixResult(Document):
     confirmation: Confirmation | None = None
     half: PrecisionReport | None = None  # Of whichever lower precision was asked for.
     assumptions: list[Assumption] = field(default_factory=list)  # What the result needs and the original did not.
+    failed_rules: list[str] = field(default_factory=list)  # Those that raised an exception.
     _gone_inputs: frozenset[str] = field(default=frozenset(), repr=False)
     _plan: Plan | None = field(default=None, repr=False)
     _source: Source | None = field(default=None, repr=False)

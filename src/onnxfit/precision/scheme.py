@@ -1,14 +1,12 @@
-"""What a precision has to provide. Each folder here is one, with a `SCHEME` in its `scheme.py`."""
+"""What a precision has to provide. Each folder here exports one `Scheme`, which is found on import."""
 
-import pkgutil
+from abc import ABC, abstractmethod
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from importlib import import_module
-from pathlib import Path
-from typing import Protocol
 
 from onnxfit.data.samples import Sample
+from onnxfit.discovery import discover
 from onnxfit.files.read import Source
 from onnxfit.graph.model import Model
 from onnxfit.graph.node import Graph, Node
@@ -35,28 +33,31 @@ class Choice:
     scales: Mapping[str, float] = field(default_factory=dict)
 
 
-class Scheme(Protocol):
+class Scheme(ABC):
     name: str  # In plans and reports, as in "half precision".
     flag: str  # The argument that asks for it. With `_io` appended, it asks for the inputs and outputs too.
 
+    @abstractmethod
     def is_candidate(self, node: Node, target: Target) -> bool:
         """Whether the target can run the node in this precision."""
 
+    @abstractmethod
     def calibrate(self, graph: Graph, samples: list[Sample], workshop: Workshop, source: Source) -> Calibration:
         """What runs of `source`, whose inferred graph is `graph`, show before the search starts."""
 
+    @abstractmethod
     def convert(self, model: Model, target: Target, choice: Choice) -> None:
         """Change an inferred float32 model in place."""
 
+    @abstractmethod
     def emulate(self, model: Model) -> None:
         """Change a converted model so that a CPU computes what a GPU would."""
 
+    @abstractmethod
     def shares(self, graph: Graph, feeds: Feeds) -> tuple[float, float]:
         """How much of a converted graph's weights, and of its arithmetic, is in this precision."""
 
 
 @cache
 def schemes() -> dict[str, Scheme]:
-    folders = (entry.name for entry in pkgutil.iter_modules([str(Path(__file__).parent)]) if entry.ispkg)
-    found: list[Scheme] = [import_module(f"{__package__}.{folder}.scheme").SCHEME for folder in folders]
-    return {scheme.name: scheme for scheme in found}
+    return discover("onnxfit.precision", Scheme)

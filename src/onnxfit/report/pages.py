@@ -93,7 +93,7 @@ def _fix_verdict(result: FixResult) -> tuple[str, str]:
     if not result.ok:
         fits = not any(finding.is_obstacle for finding in result.findings)
         return f"Nothing written: {'the result failed its check' if fits else f'it does not fit {result.title}'}", "bad"
-    if result.verification.status == Status.VERIFIED and (result.half is None or result.half.status == Status.VERIFIED):
+    if result.verification.status is Status.VERIFIED and (result.half is None or result.half.status is Status.VERIFIED):
         return f"Verified, with no known obstacle on {result.title}", "good"
     return f"Not verified; no known obstacle on {result.title}", "doubt"
 

@@ -1,6 +1,6 @@
 """Applies rules until none has anything to propose."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,13 +9,14 @@ from onnxfit.analysis.roles import shape_tensors
 from onnxfit.errors import OnnxfitError
 from onnxfit.graph import edit
 from onnxfit.graph.node import Graph, Node, node_label
-from onnxfit.graph.value import Unknown, Value
+from onnxfit.graph.value import Unknown, UnknownShape, Value
 from onnxfit.rewrite.available import Available
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.journal import Journal, Observation
+from onnxfit.rewrite.journal import Journal, Observation, Refused
 from onnxfit.rewrite.rule import RULES, Effect, Finding, Refusal, Rule, Severity, Stage
 from onnxfit.rewrite.rule_set import FITTING, INTERNAL_ERROR, RuleSet
+from onnxfit.verdicts import Hindrance
 
 _MOST_SWEEPS = 25
 _MOST_NESTED_REWRITES = 200
@@ -82,9 +83,9 @@ class Driver:
                 findings = () if rule.cures else rule.function(self.context)
                 found += [Observation(rule, finding, finding.node) for finding in findings]
         for node in graph.walk():
-            causes: dict[str, Observation] = {}
+            causes: dict[Hashable, Observation] = {}
             for rule, finding in self._rules.findings(node, stages):
-                cause = finding.limit.key if finding.limit else finding.message
+                cause = finding.limit.key if finding.limit else finding.identity
                 # Several rules may see one obstacle. The first that has a way around it speaks for them.
                 if cause not in causes or (finding.fix and not causes[cause].finding.fix):  # type: ignore[union-attr]
                     causes[cause] = Observation(rule, finding, node, self._refusal(rule, node))
@@ -93,10 +94,10 @@ class Driver:
             found += causes.values()
         return found
 
-    def _refusal(self, rule: Rule, node: Node) -> str:
+    def _refusal(self, rule: Rule, node: Node) -> Refused | None:
         if rule.name in self._disabled and rule.effect is not Effect.GUESS:
-            return f"the rule {rule.name} was skipped"
-        return self.journal.refusals.get((rule, node), "")
+            return Refused(Hindrance.SKIPPED, f"the rule {rule.name} was skipped")
+        return self.journal.refusals.get((rule, node))
 
     def _sweep(self, graph: Graph, stages: tuple[Stage, ...], outer: Available | None) -> None:
         """Visit the nodes in order. What a rule emits is visited next, so it is checked and lowered in its turn."""
@@ -147,11 +148,13 @@ class Driver:
                     return builder.nodes
             except (Unknown, Refusal) as reason:
                 if rule.stage is not Stage.SIMPLIFY:
-                    self.journal.refusals[rule, node] = str(reason)
+                    self.journal.refusals[rule, node] = Refused(_hindrance(reason), str(reason))
             except OnnxfitError:
                 raise
             except Exception as error:  # A malformed node must not cost the user the rest of the report.
-                self.journal.refusals[rule, node] = text = f"{INTERNAL_ERROR}: {type(error).__name__}: {error}"
+                text = f"{INTERNAL_ERROR}: {type(error).__name__}: {error}"
+                self.journal.failed.add(rule.name)
+                self.journal.refusals[rule, node] = Refused(Hindrance.INTERNAL_ERROR, text)
                 self.journal.remarks[rule.name, f"not applied to a {node.op} node after an {text}"] = None
         return None
 
@@ -220,6 +223,11 @@ class Driver:
             assumptions += newly_filled([node], kept, [*self.context.model.graph.inputs, *node.inputs])
         label = node_label(node.origin) if assumptions and node.origin else None
         journal.assumptions.update(dict.fromkeys(replace(one, rule=rule.name, node=label) for one in assumptions))
+
+
+def _hindrance(reason: Exception) -> Hindrance:
+    lacks_a_shape = isinstance(reason, UnknownShape) or isinstance(reason.__cause__, UnknownShape)
+    return Hindrance.UNKNOWN_SHAPE if lacks_a_shape else Hindrance.NO_EQUIVALENT
 
 
 def _require_agreement(old: Value, new: Value, failure: type[Exception]) -> None:

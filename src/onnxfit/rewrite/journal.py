@@ -1,12 +1,19 @@
 """The record of what the driver found and did."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from onnx import NodeProto
 
 from onnxfit.analysis.assumptions import Assumption
 from onnxfit.graph.node import Node
 from onnxfit.rewrite.rule import Finding, ModelFinding, Rule
+from onnxfit.verdicts import Hindrance
+
+
+class Refused(NamedTuple):
+    hindrance: Hindrance
+    reason: str
 
 
 @dataclass(slots=True)
@@ -14,7 +21,7 @@ class Observation:
     rule: Rule
     finding: Finding | ModelFinding
     node: Node | None
-    refusal: str = ""  # Why the rule's fix did not go through.
+    refusal: Refused | None = None  # Why the rule's fix did not go through.
 
 
 @dataclass
@@ -24,4 +31,5 @@ class Journal:
     remarks: dict[tuple[str, str], None] = field(default_factory=dict)  # Rule name and text, in order.
     warnings: list[Observation] = field(default_factory=list)  # About what rewrites cost.
     assumptions: dict[Assumption, None] = field(default_factory=dict)  # In order.
-    refusals: dict[tuple[Rule, Node], str] = field(default_factory=dict)
+    refusals: dict[tuple[Rule, Node], Refused] = field(default_factory=dict)
+    failed: set[str] = field(default_factory=set)  # The rules that raised an exception.

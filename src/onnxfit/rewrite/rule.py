@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -56,6 +56,12 @@ class Finding:
     severity: Severity = Severity.ERROR
     advice: str = ""
     mismatch: Mismatch | None = None
+    is_internal_error: bool = False
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for findings on one node that are the same. A rule's own check has only its words to tell them by."""
+        return self.mismatch.identity if self.mismatch else self.message
 
 
 @dataclass(slots=True)

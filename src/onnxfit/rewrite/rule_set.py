@@ -1,6 +1,6 @@
 """Which rules concern a node, and what they and the forms find in it. Nothing here changes the model."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 
@@ -48,11 +48,11 @@ class RuleSet:
         """Simplification never brings in what lowering would have to take out again."""
         if all(value.is_constant for value in node.outputs):
             return True
-        can_wait: dict[str, bool] = {}
+        can_wait: dict[Hashable, bool] = {}
         for rule, finding in self.findings(node, (Stage.USER, Stage.LOWER)):
             is_unchecked = finding.mismatch is not None and finding.mismatch.aspect is Aspect.UNCHECKED
             if finding.severity is not Severity.NOTE and not is_unchecked:
-                can_wait[finding.message] = can_wait.get(finding.message, False) or rule.in_place
+                can_wait[finding.identity] = can_wait.get(finding.identity, False) or rule.in_place
         return all(can_wait.values())
 
     def _curing(self, op: str, stages: tuple[Stage, ...]) -> list[Rule]:
@@ -82,7 +82,8 @@ def _guarded(rule: Rule, find: Callable[[], Iterator[Found]], if_unknown: Severi
     except OnnxfitError:
         raise
     except Exception as error:
-        return [(rule, Finding(f"it looks malformed ({INTERNAL_ERROR}: {type(error).__name__}: {error})"))]
+        message = f"it looks malformed ({INTERNAL_ERROR}: {type(error).__name__}: {error})"
+        return [(rule, Finding(message, is_internal_error=True))]
 
 
 def _rules_for(rules: list[Rule], op: str, stages: tuple[Stage, ...]) -> list[Rule]:

@@ -5,10 +5,11 @@ import platform
 import re
 import subprocess
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
+from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.runtimes.installs import RuntimeState, package_name, runtime_state
 from onnxfit.targets.names import resolve_target
@@ -22,6 +23,16 @@ _PACKAGES = re.compile(r"onnx|numpy|protobuf|ml-dtypes|torch|tensorrt(-rtx)?(-cu
 class Problem:
     message: str
     commands: list[str]
+
+
+@dataclass(frozen=True)
+class DoctorResult(Document):
+    """`differences` maps a fact to its value here and on the other machine."""
+
+    ok: bool
+    facts: dict[str, str]
+    problems: list[Problem]
+    differences: dict[str, list[str | None]] | None = field(default=None)
 
 
 def survey() -> tuple[dict[str, str], list[Problem]]:

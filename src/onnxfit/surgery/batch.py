@@ -14,31 +14,31 @@ from onnxfit.graph.dim import Dim, Shape
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Unknown, Value
 from onnxfit.ops.elementwise import BROADCASTING
-from onnxfit.rewrite.table import Table
+from onnxfit.rewrite.editor import Editor
 
 BATCH = "batch"
 _BROADCASTING = frozenset({*BROADCASTING.split(), "Concat", "Expand"})
 _STATES = ("initial_h", "initial_c")
 
 
-def frozen_inputs(table: Table) -> list[Value]:
+def frozen_inputs(editor: Editor) -> list[Value]:
     """The inputs that share the first one's fixed batch."""
-    ranked = [value for value in table.graph.inputs if value.shape]
+    ranked = [value for value in editor.graph.inputs if value.shape]
     batched = [value for value in ranked if value.rank > 1] or ranked
     fixed = [value for value in batched if isinstance(value.dims[0], int)]
     return [value for value in fixed if value.dims[0] == fixed[0].dims[0]]
 
 
 class Thaw:
-    def __init__(self, table: Table) -> None:
-        self.table, self.op = table, table.op
-        self.inputs = frozen_inputs(table)
+    def __init__(self, editor: Editor) -> None:
+        self.editor, self.op = editor, editor.op
+        self.inputs = frozen_inputs(editor)
         self.length = self.inputs[0].size(0)
-        self._before = {value: value.shape for node in table.graph.nodes for value in (*node.inputs, *node.outputs)}
+        self._before = {value: value.shape for node in editor.graph.nodes for value in (*node.inputs, *node.outputs)}
         self._leading: dict[Dim, int] = {}  # For an axis such as 49 * batch: how much of it varies more slowly.
 
     def run(self) -> None:
-        graph, inference = self.table.graph, self.table.context.inference
+        graph, inference = self.editor.graph, self.editor.context.inference
         for value in self.inputs:
             value.declared = editable(value.declared)
             value.declared.type.tensor_type.shape.dim[0].dim_param = BATCH
@@ -47,7 +47,7 @@ class Thaw:
         for node in nodes:
             with suppress(Unknown):
                 self._follow(node)
-            self.table.commit(at=len(graph.nodes))
+            self.editor.commit(at=len(graph.nodes))
             graph.nodes.append(node)
             inference.node(node)
 
@@ -81,7 +81,7 @@ class Thaw:
         elif (sizes := _numbers(old_out)) and (before := _numbers(old_in[:axis] or (1,))):
             position, leading = _carrier(sizes, math.prod(before) * self._leading.get(x.dims[axis], 1), self.length)
             edit.set_input(node, 1, self.op.constant([*sizes[:position], -1, *sizes[position + 1 :]]))
-            self.table.context.inference.node(node)
+            self.editor.context.inference.node(node)
             if leading > 1:
                 self._leading[node.output.dims[position]] = leading
         if node.attrs.pop("allowzero", None):

@@ -11,7 +11,7 @@ from onnxfit.files.encode import editable
 from onnxfit.graph import dtypes, edit
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
-from onnxfit.rewrite.table import Table
+from onnxfit.rewrite.editor import Editor
 from onnxfit.text import nearest_names
 
 _TYPE_ALIASES = {"FLOAT32": "FLOAT", "FP32": "FLOAT", "FLOAT64": "DOUBLE", "FP16": "FLOAT16", "HALF": "FLOAT16"}
@@ -51,8 +51,8 @@ def channel_axis(image: Value) -> int:
     return 3 if image.dims[3] in (1, 3, 4) and image.dims[1] not in (1, 3, 4) else 1
 
 
-def feed(table: Table, old: Value, feeding: Feeding) -> None:
-    op, new = table.op, Value(old.name)
+def feed(editor: Editor, old: Value, feeding: Feeding) -> None:
+    op, new = editor.op, Value(old.name)
     assert old.declared is not None
     if old.dtype not in dtypes.NATIVE:
         raise UsageError(f"input '{old.name}' is not a plain tensor of numbers, so it cannot be converted")
@@ -61,7 +61,7 @@ def feed(table: Table, old: Value, feeding: Feeding) -> None:
         stated = new.declared.type.tensor_type.shape.dim
         stated.append(stated[1])
         del stated[1]
-    table.graph.inputs[table.graph.inputs.index(old)] = new
+    editor.graph.inputs[editor.graph.inputs.index(old)] = new
     new.dtype, new.shape = (
         feeding.dtype,
         old.shape and ((old.dims[0], *old.dims[2:], old.dims[1]) if feeding.channels_last else old.shape),
@@ -73,21 +73,21 @@ def feed(table: Table, old: Value, feeding: Feeding) -> None:
     x = op.Sub(x, _along(feeding.mean, channel_axis(old))) if feeding.mean and any(feeding.mean) else x
     x = op.Div(x, _along(feeding.std, channel_axis(old))) if feeding.std else x
     edit.redirect(old, op.cast(x, old.dtype))
-    table.commit(at=0)
+    editor.commit(at=0)
 
 
-def retype_output(table: Table, index: int, dtype: int) -> None:
-    graph = table.graph
+def retype_output(editor: Editor, index: int, dtype: int) -> None:
+    graph = editor.graph
     if graph.outputs[index].container is not None:
         raise UsageError(f"output '{graph.declared_outputs[index].name}' is not a tensor, so it cannot be converted")
-    edit.set_input(graph.sink, index, table.op.cast(graph.outputs[index], dtype))
+    edit.set_input(graph.sink, index, editor.op.cast(graph.outputs[index], dtype))
     graph.declared_outputs[index] = editable(graph.declared_outputs[index], dtype)
-    table.commit(at=len(graph.nodes))
+    editor.commit(at=len(graph.nodes))
 
 
-def rename(table: Table, names: Mapping[str, str]) -> None:
+def rename(editor: Editor, names: Mapping[str, str]) -> None:
     """All at once, so that two can swap. An inner tensor that has one of the new names gives way."""
-    graph = table.graph
+    graph = editor.graph
     old = list(dict.fromkeys([*(value.name for value in graph.inputs), *graph.named_outputs]))
     for name in names:
         if name not in old:

@@ -13,7 +13,7 @@ from onnxfit.graph.dim import Sym
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
 from onnxfit.passes.cuts import tensor_named
-from onnxfit.rewrite.table import Table
+from onnxfit.rewrite.editor import Editor
 from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.surgery.batch import BATCH
@@ -41,7 +41,7 @@ class Changes:
 
 def check_cut(before: Source, piece: Source, given: list[Sample], pinned: Feeds) -> Verification:
     """Fed the original's own tensors at the cut, the piece has to give the original's."""
-    whole, part = Table(before), Table(piece)
+    whole, part = Editor(before), Editor(piece)
     for value in [value for value in whole.graph.inputs if value.name in pinned]:
         edit.redirect(value, whole.context.constant(pinned[value.name]))
         whole.graph.inputs.remove(value)
@@ -72,7 +72,7 @@ def check_cut(before: Source, piece: Source, given: list[Sample], pinned: Feeds)
 
 def check_bindings(before: Source, after: Source, changes: Changes, given: list[Sample]) -> Verification:
     """On the result's inputs, turned into the old ones in NumPy, the original has to give the same."""
-    old = Table(before)
+    old = Editor(before)
     with staging_folder(None) as first, staging_folder(None) as second:
         reference, workshop = Workshop(first, before), Workshop(second, after)
         if changes.batched and (workshop.has_plugins or workshop.is_random):
@@ -99,7 +99,7 @@ def check_bindings(before: Source, after: Source, changes: Changes, given: list[
 
 
 def _cases(
-    workshop: Workshop, after: Source, changes: Changes, old: Table, given: list[Sample]
+    workshop: Workshop, after: Source, changes: Changes, old: Editor, given: list[Sample]
 ) -> tuple[list[Expectation], str]:
     """What the result computes. An axis that was made dynamic has to run at its old length and at another."""
     graph = workshop.subject.graph
@@ -132,7 +132,7 @@ def _cases(
     return cases, ""
 
 
-def _freed_axes(inputs: list[Value], old: Table, changes: Changes) -> Sizes:
+def _freed_axes(inputs: list[Value], old: Editor, changes: Changes) -> Sizes:
     by_name, freed = {value.name: value for value in inputs}, Sizes()
     for value in old.graph.inputs:
         new, feeding = by_name.get(changes.names.get(value.name, value.name)), changes.feedings.get(value.name)
@@ -149,7 +149,7 @@ def _tried(runner: Runner, like: Expectation, label: str, feeds: Feeds) -> Expec
         return str(failure)
 
 
-def _expected(runner: Runner, old: Table, case: Expectation, changes: Changes) -> Outputs | None:
+def _expected(runner: Runner, old: Editor, case: Expectation, changes: Changes) -> Outputs | None:
     """None if the original takes no input of that shape."""
     feeds, back = {}, {new: name for name, new in changes.names.items()}
     inputs = {value.name: value for value in old.graph.inputs}
@@ -200,7 +200,7 @@ def _takes(value: Value, array: Array) -> bool:
     return all(not isinstance(size, int) or size == length for size, length in zip(value.shape or (), array.shape))
 
 
-def _suits(part: Table, case: Expectation) -> bool:
+def _suits(part: Editor, case: Expectation) -> bool:
     known = case.sample.feeds | case.outputs
     return all(_takes(value, known[value.name]) for value in part.graph.inputs if value.container is None)
 

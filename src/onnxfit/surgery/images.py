@@ -7,7 +7,7 @@ from onnxfit.data.pixel_units import is_for_unit_pixels, require_byte_units, req
 from onnxfit.errors import UsageError
 from onnxfit.graph import dtypes
 from onnxfit.graph.value import Value
-from onnxfit.rewrite.table import Table
+from onnxfit.rewrite.editor import Editor
 from onnxfit.surgery import bindings
 from onnxfit.surgery.bindings import Feeding
 
@@ -31,11 +31,11 @@ def image_feeding(
     return feeding if feeding != Feeding(dtypes.UNDEFINED) else None
 
 
-def image_input(table: Table, feeding: Feeding) -> Value:
-    images = [value for value in table.graph.inputs if len(value.shape or ()) == 4]
+def image_input(editor: Editor, feeding: Feeding) -> Value:
+    images = [value for value in editor.graph.inputs if len(value.shape or ()) == 4]
     images = [value for value in images if value.dims[bindings.channel_axis(value)] in (1, 3, 4)] or images
     if len(images) != 1:
-        raise UsageError(f"this needs one input of 4 axes for the image, and the model takes {table.graph.inputs}")
+        raise UsageError(f"this needs one input of 4 axes for the image, and the model takes {editor.graph.inputs}")
     (image,), axis = images, bindings.channel_axis(images[0])
     channels = image.dims[axis]
     if feeding.channels_last and axis == 3:

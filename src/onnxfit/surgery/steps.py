@@ -11,8 +11,8 @@ from onnxfit.passes import cuts, pins
 from onnxfit.passes.cuts import Point
 from onnxfit.passes.job import Job
 from onnxfit.passes.repair import repair
+from onnxfit.rewrite.editor import Editor
 from onnxfit.rewrite.rule import Stage
-from onnxfit.rewrite.table import Table
 from onnxfit.surgery import batch, bindings
 from onnxfit.surgery.bindings import Feeding
 from onnxfit.surgery.checks import Changes
@@ -71,12 +71,12 @@ class EditLog:
     pinned: dict[str, Any] = field(default_factory=dict)
 
 
-def _point(text: str, table: Table) -> Point:
+def _point(text: str, editor: Editor) -> Point:
     """Polygraphy's NAME:SHAPE:TYPE, where `auto` is the default and the name may hold colons itself."""
     name, shape, dtype = text, None, None
     while True:
         try:
-            cuts.tensor_named(table.graph, name)
+            cuts.tensor_named(editor.graph, name)
             return Point(name, shape, dtype)
         except UsageError as error:
             name, colon, last = name.rpartition(":")
@@ -89,55 +89,55 @@ def _point(text: str, table: Table) -> Point:
 
 
 def apply_cut(whole: Source, cut: Cut, log: EditLog) -> Source:
-    table = Table(whole)
-    used = {value for value in table.graph.inputs if value.uses}
+    editor = Editor(whole)
+    used = {value for value in editor.graph.inputs if value.uses}
     only, fed, ends, more = (
-        [_point(text, table) for text in texts] for texts in (cut.inputs, cut.add_inputs, cut.outputs, cut.add_outputs)
+        [_point(text, editor) for text in texts] for texts in (cut.inputs, cut.add_inputs, cut.outputs, cut.add_outputs)
     )
-    cuts.choose_outputs(table.graph, ends, more, cut.drop_outputs)
-    own = {value.name for value in table.graph.inputs}
-    pins.pin_shapes(table.graph, {point.name: point.shape for point in only if point.shape and point.name in own})
-    cuts.add_inputs(table.graph, only + fed)
-    log.pinned = pins.pin_values(table.context, cut.set_inputs)
+    cuts.choose_outputs(editor.graph, ends, more, cut.drop_outputs)
+    own = {value.name for value in editor.graph.inputs}
+    pins.pin_shapes(editor.graph, {point.name: point.shape for point in only if point.shape and point.name in own})
+    cuts.add_inputs(editor.graph, only + fed)
+    log.pinned = pins.pin_values(editor.context, cut.set_inputs)
     log.remarks += [f"input '{name}' is now a constant" for name in log.pinned]
-    log.remarks += cuts.settle_inputs(table.graph, used, only + fed, cut.drop_inputs, bool(only))
+    log.remarks += cuts.settle_inputs(editor.graph, used, only + fed, cut.drop_inputs, bool(only))
     if any(point.shape for point in only + fed):
-        table.infer()
-        pins.restate_outputs(table.graph, only_proved=True)
-    return table.snapshot()
+        editor.infer()
+        pins.restate_outputs(editor.graph, only_proved=True)
+    return editor.snapshot()
 
 
 def apply_interface(piece: Source, interface: Interface, log: EditLog) -> Source:
-    table, changes = Table(piece), log.changes
-    shapes = {pins.input_named(table.graph, name): parse_shape(shape) for name, shape in interface.shapes.items()}
+    editor, changes = Editor(piece), log.changes
+    shapes = {pins.input_named(editor.graph, name): parse_shape(shape) for name, shape in interface.shapes.items()}
     rebatched = [x for x, dims in shapes.items() if dims and len(x.shape or ()) > 1 and x.dims[0] != dims[0]]
-    if interface.dynamic_batch and not batch.frozen_inputs(table):
+    if interface.dynamic_batch and not batch.frozen_inputs(editor):
         log.remarks.append("no input has a fixed first axis, so the batch is left as it is")
     elif interface.dynamic_batch or any(isinstance(x.dims[0], int) for x in rebatched):
-        table = Table(_without_assignments(piece, log))
-        thaw = batch.Thaw(table)
+        editor = Editor(_without_assignments(piece, log))
+        thaw = batch.Thaw(editor)
         changes.batched = dict.fromkeys((value.name for value in thaw.inputs), thaw.length)
         thaw.run()
-    pins.pin_shapes(table.graph, interface.shapes)
+    pins.pin_shapes(editor.graph, interface.shapes)
     if changes.batched or shapes:
-        table.infer()
-        pins.restate_outputs(table.graph, only_proved=True)
-    types = {pins.input_named(table.graph, name): _type(text) for name, text in interface.input_types.items()}
+        editor.infer()
+        pins.restate_outputs(editor.graph, only_proved=True)
+    types = {pins.input_named(editor.graph, name): _type(text) for name, text in interface.input_types.items()}
     feedings = {value: Feeding(dtype) for value, dtype in types.items()}
     if interface.image:
-        image = image_input(table, interface.image)
+        image = image_input(editor, interface.image)
         feedings[image] = replace(interface.image, dtype=interface.image.dtype or types.get(image, image.dtype))
         log.remarks.append(described(image, feedings[image]))
     for value, feeding in feedings.items():
-        bindings.feed(table, value, feeding)
+        bindings.feed(editor, value, feeding)
         changes.feedings[value.name] = feeding
     for name, text in interface.output_types.items():
-        index = cuts.output_index(table.graph, name)
-        changes.output_types[table.graph.declared_outputs[index].name] = _type(text)
-        bindings.retype_output(table, index, _type(text))
-    bindings.rename(table, interface.names)
+        index = cuts.output_index(editor.graph, name)
+        changes.output_types[editor.graph.declared_outputs[index].name] = _type(text)
+        bindings.retype_output(editor, index, _type(text))
+    bindings.rename(editor, interface.names)
     changes.names = dict(interface.names)
-    return table.snapshot()
+    return editor.snapshot()
 
 
 def _without_assignments(source: Source, log: EditLog) -> Source:

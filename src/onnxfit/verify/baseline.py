@@ -123,10 +123,12 @@ def _references(workshop: Workshop, baseline: Baseline, generator: Generator | N
     repaired_file = cache(lambda: workshop.file_of(baseline.repaired))
     if original is not None and asks_the_original(workshop, baseline) and not baseline.changed_outputs:
         own_inputs = partial(inputs_of_the_original, baseline, generator)
-        yield Reference(ORIGINAL, cache(lambda: workshop.file_of(original)), opened, own_inputs=own_inputs)
+        yield Reference(
+            ORIGINAL, cache(lambda: workshop.file_of(original)), opened, is_original=True, own_inputs=own_inputs
+        )
     description = baseline.description if baseline.is_altered else ORIGINAL
     if baseline.is_altered or not loads:
-        yield Reference(description, repaired_file, opened)
+        yield Reference(description, repaired_file, opened, is_original=not baseline.is_altered)
     if not loads:
         yield Reference(
             f"{description}, in ONNX's reference evaluator", repaired_file, ReferenceRunner, is_evaluator=True

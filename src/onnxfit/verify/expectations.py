@@ -20,6 +20,7 @@ class Reference:
     description: str
     file: Callable[[], Path]
     runner: Callable[[Path], Runner]
+    is_original: bool = False  # The very model that the user gave, in ONNX Runtime.
     is_evaluator: bool = False  # ONNX's reference evaluator, because ONNX Runtime does not load the model.
     own_inputs: Callable[[], Iterable[Feeds]] = tuple  # To try if it runs on none of the usual ones.
 
@@ -48,7 +49,7 @@ class Expectation:
 class Expectations:
     found: dict[str, Expectation] = field(default_factory=dict)
     failures: dict[str, Failure] = field(default_factory=dict)  # By sample: why the last reference could not run it.
-    load_failures: dict[str, str] = field(default_factory=dict)  # By reference.
+    load_failures: dict[Reference, str] = field(default_factory=dict)
     edges: list[Expectation] = field(default_factory=list)
 
 
@@ -65,7 +66,7 @@ def collect(
         try:
             runner = reference.runner(reference.file())
         except RunFailure as failure:
-            result.load_failures[reference.description] = str(failure)
+            result.load_failures[reference] = str(failure)
             continue
         for trial in _plan(given, generator, result):
             if trial.label not in result.found:

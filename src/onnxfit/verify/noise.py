@@ -8,7 +8,7 @@ from onnxfit.files.read import Source
 from onnxfit.runtimes.base import Feeds, Outputs, RunFailure
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.verify import stand_ins
-from onnxfit.verify.baseline import ORIGINAL, Baseline
+from onnxfit.verify.baseline import Baseline
 from onnxfit.verify.expectations import Expectation
 from onnxfit.verify.workshop import Workshop
 
@@ -17,7 +17,7 @@ _NUDGES = (1, 1, 4)
 
 def author_of(baseline: Baseline, expectation: Expectation) -> Source:
     """The model that gave the expected outputs."""
-    is_original = baseline.is_altered and expectation.reference.description == ORIGINAL
+    is_original = baseline.is_altered and expectation.reference.is_original
     return baseline.original if baseline.original and is_original else baseline.repaired
 
 

@@ -13,7 +13,8 @@ from onnxfit.rewrite.journal import Journal
 from onnxfit.runtimes.base import Outputs, RunFailure, Runner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.runtimes.reference import ReferenceRunner
-from onnxfit.verify.baseline import ORIGINAL, Baseline, asks_the_original, expect
+from onnxfit.verdicts import SampleVerdict, Status
+from onnxfit.verify.baseline import Baseline, asks_the_original, expect
 from onnxfit.verify.blame import Parting, find_parting
 from onnxfit.verify.compare import Difference, Verdict, compare_outputs, flattened, tolerance_for, worst_of
 from onnxfit.verify.edge_verdicts import EdgeJudge, forgiving, is_open, run_edges
@@ -30,19 +31,14 @@ class SampleResult:
     label: str
     shapes: dict[str, list[int]]
     compared_with: str
-    verdict: str  # equal, undecided or different
+    verdict: SampleVerdict
     error: float  # As a share of the output's range.
     detail: str
 
 
 @dataclass
 class Verification:
-    """`status` is verified, inconclusive, unverified (it could not be run), skipped or mismatch.
-
-    A result that cannot load or run is a mismatch too.
-    """
-
-    status: str
+    status: Status
     reason: str = ""
     samples: list[SampleResult] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -66,13 +62,13 @@ def verify(baseline: Baseline, result: Source, journal: Journal) -> tuple[Verifi
         expectations, obstacle = expect(workshop, baseline, list(journal.assumptions))
         if not expectations.found:
             fault = why_it_never_runs(workshop, result, baseline.for_onnxruntime)
-            return Verification("mismatch", fault) if fault else Verification("unverified", obstacle), []
+            return Verification(Status.MISMATCH, fault) if fault else Verification(Status.UNVERIFIED, obstacle), []
         verification = _judge(workshop, baseline, result, expectations, journal)
-        if verification.status != "mismatch" and (change := _unasked_change(workshop, baseline, expectations)):
-            verification.status, verification.reason = "mismatch", change
+        if verification.status is not Status.MISMATCH and (change := _unasked_change(workshop, baseline, expectations)):
+            verification.status, verification.reason = Status.MISMATCH, change
         require_every_output(verification, [e.outputs for e in expectations.found.values()], workshop)
-        if unasked and verification.status == "verified":
-            verification.status = "inconclusive"
+        if unasked and verification.status is Status.VERIFIED:
+            verification.status = Status.INCONCLUSIVE
             verification.reason = f"with random or custom operators it cannot be compared with {unasked.description}"
         verification.notes += _notes(workshop, expectations)
         return verification, [expectation.sample for expectation in expectations.found.values()]
@@ -86,9 +82,9 @@ def require_every_output(verification: Verification, compared: list[Outputs], wo
     if len(silent) < len(names):  # Where the shape proves an output empty, there is nothing more to compare.
         silent = [name for name in silent if name not in outputs or 0 not in (outputs[name].shape or ())]
     verification.uncompared = [*unreachable, *silent]
-    if verification.status != "verified" or not verification.uncompared:
+    if verification.status is not Status.VERIFIED or not verification.uncompared:
         return
-    verification.status = "inconclusive"
+    verification.status = Status.INCONCLUSIVE
     if unreachable:
         verification.reason = "some outputs lie behind a plugin of unknown shape; the rest agree"
     elif len(silent) == len(names):
@@ -129,15 +125,15 @@ def _judge(
         actual, at_edges = _run(OrtRunner(workshop.file_of(result)), expectations)
     except RunFailure as failure:
         if baseline.for_onnxruntime or not any(e.reference.is_evaluator for e in found):
-            return Verification("mismatch", f"the result does not run in ONNX Runtime: {failure}")
+            return Verification(Status.MISMATCH, f"the result does not run in ONNX Runtime: {failure}")
         try:  # Nor did the original, for want of a kernel.
             actual, at_edges = _run(ReferenceRunner(workshop.file_of(result)), expectations)
         except RunFailure:
-            return Verification("mismatch", f"the result does not run: {failure}")
+            return Verification(Status.MISMATCH, f"the result does not run: {failure}")
     verification = _judge_usual(workshop, baseline, result, found, actual, journal)
     judge = EdgeJudge(workshop, baseline, result, journal.assumptions, found[0].outputs)
     for edge, got in zip(expectations.edges, at_edges):
-        if verification.status == "mismatch":
+        if verification.status is Status.MISMATCH:
             break
         difference, parting = judge.difference(edge, got), None
         if difference.verdict is Verdict.DIFFERENT and not isinstance(got, RunFailure):
@@ -163,7 +159,7 @@ def _parting(
 
 
 def _refuse(verification: Verification, where: str, parting: Parting | None) -> None:
-    verification.status, verification.reason = "mismatch", where
+    verification.status, verification.reason = Status.MISMATCH, where
     if parting:
         verification.reason += f"; the first tensor to differ is '{parting.difference.name}'"
         verification.blamed_rules = parting.rules
@@ -184,7 +180,7 @@ def _judge_usual(
     noise = noise_of(workshop, baseline, [found[index] for index in doubtful]) if doubtful else []
     for index, nudged in zip(doubtful, noise):
         worst[index] = worst_of(compare_outputs(found[index].outputs, actual[index], tolerance, nudged))
-    verification = Verification("verified", samples=[sample_result(e, d) for e, d in zip(found, worst)])
+    verification = Verification(Status.VERIFIED, samples=[sample_result(e, d) for e, d in zip(found, worst)])
     expectation, difference = max(zip(found, worst), key=lambda pair: pair[1].verdict)
     where = f"on {expectation.sample.label}, '{difference.name}' {difference.detail}"
     if difference.verdict is Verdict.EQUAL:
@@ -192,12 +188,12 @@ def _judge_usual(
     # A chaotic output must not hide a fault in the stable part before it.
     parting = _parting(workshop, baseline, result, expectation, journal)
     if parting and parting.is_a_tie:
-        verification.status = "inconclusive"
+        verification.status = Status.INCONCLUSIVE
         verification.reason = f"{where}, because rounding breaks a near tie differently at '{parting.difference.name}'"
     elif difference.verdict is Verdict.DIFFERENT or (parting and parting.is_a_fault):
         _refuse(verification, where, parting)
     else:
-        verification.status = "inconclusive"
+        verification.status = Status.INCONCLUSIVE
         verification.reason = f"{where}, but one float step on its inputs and weights moves the original about as far"
         if parting:
             verification.notes.append(
@@ -209,7 +205,7 @@ def _judge_usual(
 def sample_result(expectation: Expectation, worst: Difference) -> SampleResult:
     shapes = {name: list(array.shape) for name, array in expectation.sample.feeds.items()}
     detail = f"'{worst.name}' {worst.detail}" if worst.name and worst.detail else worst.detail
-    verdict = worst.verdict.name.lower()
+    verdict = SampleVerdict[worst.verdict.name]
     return SampleResult(
         expectation.sample.label, shapes, expectation.reference.description, verdict, worst.error, detail
     )
@@ -222,8 +218,8 @@ def _says_something(outputs: Outputs) -> bool:
 
 
 def _notes(workshop: Workshop, expectations: Expectations) -> Iterator[str]:
-    if ORIGINAL in expectations.load_failures:
-        yield f"ONNX Runtime does not load the original: {expectations.load_failures[ORIGINAL]}"
+    if failures := [why for reference, why in expectations.load_failures.items() if reference.is_original]:
+        yield f"ONNX Runtime does not load the original: {failures[-1]}"
     for label in expectations.failures:
         yield f"not checked on {label}: the original does not run on it"
     shapes = [expectation.sample.feeds for expectation in expectations.found.values()]

@@ -11,7 +11,7 @@ from onnxfit.precision.axes import JudgedAxis, judged_axes
 from onnxfit.precision.half import hazards, lengths
 from onnxfit.precision.half.convert import is_candidate, to_half
 from onnxfit.precision.half.emulate import emulate_half, has_half
-from onnxfit.precision.half.scheme import SCHEME
+from onnxfit.precision.half.scheme import Half
 from onnxfit.precision.nodes import key_of
 from onnxfit.precision.plan import KeptNode
 from onnxfit.precision.scheme import Choice
@@ -57,7 +57,7 @@ def try_switch(
             if is_candidate(node, no_target()) and key_of(node) not in spared
         ]
 
-    trial = Trial(SCHEME, source, target=no_target(), samples=samples, workshop=workshop)
+    trial = Trial(Half(), source, target=no_target(), samples=samples, workshop=workshop)
     outcome = trial.outcome(Choice(spared))
     return SwitchReport(
         survives=outcome.error <= tolerance,

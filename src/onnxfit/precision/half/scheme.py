@@ -1,5 +1,7 @@
 """Half precision as a `Scheme`."""
 
+from dataclasses import dataclass
+
 from onnxfit.data.samples import Sample
 from onnxfit.files.read import Source
 from onnxfit.graph.model import Model
@@ -14,7 +16,8 @@ from onnxfit.targets.releases import Target
 from onnxfit.verify.workshop import Workshop
 
 
-class Half:
+@dataclass(frozen=True)
+class Half(Scheme):
     name = "half"
     flag = "fp16"
 
@@ -33,6 +36,3 @@ class Half:
 
     def shares(self, graph: Graph, feeds: Feeds) -> tuple[float, float]:
         return shares.weight_share(graph), shares.arithmetic_share(graph, feeds)
-
-
-SCHEME: Scheme = Half()

@@ -5,10 +5,9 @@ from functools import reduce
 from onnxfit.graph import dtypes
 from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.node import Node
-from onnxfit.graph.value import Value
+from onnxfit.graph.value import UnknownShape, Value
 from onnxfit.ops import resize
 from onnxfit.rewrite.builder import Builder
-from onnxfit.rewrite.rule import Refusal
 from onnxfit.rules.lower.sampling import Tap, neighbours
 
 _COORDINATES = ("asymmetric", "align_corners", "tf_half_pixel_for_nn", *resize.HALF_PIXEL)
@@ -19,7 +18,7 @@ def resampled(op: Builder, node: Node) -> Value:
     is_stretched = node.attr("keep_aspect_ratio_policy", "stretch") == "stretch"
     is_plain = is_stretched and not node.attr("antialias") and not node.attr("exclude_outside")
     if not is_plain or resize.coordinate_mode(node) not in _COORDINATES:
-        raise Refusal("an axis that it resizes is dynamic, and it antialiases, crops or keeps the aspect ratio")
+        raise UnknownShape("an axis that it resizes is dynamic, and it antialiases, crops or keeps the aspect ratio")
     given = node.operand("sizes") if by_sizes else node.operand("scales") or op.constant(node.attr("scales"))
     result = x if x.dtype in dtypes.FLOATS or node.attr("mode") == "nearest" else op.cast(x, dtypes.FLOAT)
     for index, axis in enumerate(resize.resized_axes(node)):

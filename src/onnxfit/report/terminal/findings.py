@@ -5,10 +5,11 @@ from __future__ import annotations
 import textwrap
 from typing import TYPE_CHECKING
 
-from onnxfit.cli.half import show_half
-from onnxfit.cli.terminal import say, show_notes
 from onnxfit.report.assumptions import in_one_line
+from onnxfit.report.terminal.lines import say, show_bindings, show_notes
+from onnxfit.report.terminal.precision import show_precision
 from onnxfit.text import as_option, counted, size_text
+from onnxfit.verdicts import Severity, Status
 
 if TYPE_CHECKING:
     from onnxfit.deploy.logs import Entry
@@ -50,12 +51,12 @@ def _show_group(label: str, group: list[Diagnostic]) -> None:
         details.append(f"nodes: {', '.join(str(finding.node) for finding in group[:_MOST_NODES])}{more}")
     if first.source:
         details.append(f"source: {first.source}")
-    if first.affected_releases and first.severity != "note":
+    if first.affected_releases and first.severity is not Severity.NOTE:
         takers = f"; taken by {describe_releases(first.accepted_by)}" if first.accepted_by else ""
         details.append(f"affects {describe_releases(first.affected_releases)}{takers} (evidence: {first.evidence})")
     if first.advice:
         details.append(f"to do: {first.advice}")
-    elif first.fixed and first.severity != "note":
+    elif first.fixed and first.severity is not Severity.NOTE:
         details.append("`onnxfit fix` repairs this")
     for detail in details:
         say(f"{'':<8}{detail}", dim=True)
@@ -100,7 +101,7 @@ def show_fix(result: FixResult, closing: bool = True) -> None:
     show_findings(result.findings, after_fix=True)
     show_notes(result.remarks)
     show_cut(result.cut_at)
-    obstacles = sum(finding.severity == "error" and not finding.fixed for finding in result.findings)
+    obstacles = sum(finding.is_obstacle for finding in result.findings)
     if obstacles:
         goal = f"fit {result.title}" if result.title else "become valid ONNX"
         return say(
@@ -110,7 +111,7 @@ def show_fix(result: FixResult, closing: bool = True) -> None:
         say(in_one_line(result.assumptions), lead=f"{'assumes':<8}", colour="yellow")
     _show_verification(result.verification)
     if result.half:
-        show_half(result.half)
+        show_precision(result.half)
     show_confirmation(result.confirmation)
     before, after = result.before, result.after
     if after is None:
@@ -130,7 +131,7 @@ def show_fix(result: FixResult, closing: bool = True) -> None:
 def _show_verification(verification: Verification) -> None:
     from onnxfit.rewrite.rule import RULES
 
-    if verification.status == "verified":
+    if verification.status is Status.VERIFIED:
         references = " and ".join(dict.fromkeys(sample.compared_with for sample in verification.samples))
         error = (
             f"largest error {verification.max_error:.1e} of the output's range"
@@ -144,7 +145,7 @@ def _show_verification(verification: Verification) -> None:
             lead="Verified ",
             colour="green",
         )
-    elif verification.status == "mismatch":
+    elif verification.status is Status.MISMATCH:
         say(verification.reason, lead="Mismatch: ", colour="red")
         if verification.blamed_rules:
             first, *others = verification.blamed_rules
@@ -154,8 +155,14 @@ def _show_verification(verification: Verification) -> None:
     else:
         say(
             verification.reason,
-            lead="Inconclusive: " if verification.status == "inconclusive" else "Not verified: ",
+            lead="Inconclusive: " if verification.status is Status.INCONCLUSIVE else "Not verified: ",
             colour="yellow",
         )
     for note in verification.notes:
         say(f"{'':<8}{note}", dim=True)
+
+
+def show_with_bindings(result: FixResult) -> None:
+    show_fix(result)
+    if result.after:
+        show_bindings(result.after.inputs, result.after.outputs)

@@ -1,10 +1,10 @@
-"""Output to a person or to a program."""
+"""What every command prints beside its result: JSON, errors and progress."""
 
 import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeVar
 
 import click
 
@@ -12,24 +12,24 @@ from onnxfit.progress import Step
 from onnxfit.text import printable
 from onnxfit.version import SCHEMA_VERSION
 
-if TYPE_CHECKING:
-    from onnxfit.files.facts import Binding
+
+class _Result(Protocol):
+    @property
+    def ok(self) -> bool: ...
+
+    def to_dict(self) -> dict[str, Any]: ...
 
 
-def say(text: str = "", *, lead: str = "", colour: str | None = None, dim: bool = False) -> None:
-    """One line. Click drops the colour when the output is not a terminal."""
-    start = click.style(printable(lead), fg=colour, bold=True) if lead else ""
-    click.echo(start + click.style(printable(text), dim=dim or None))
+Result = TypeVar("Result", bound=_Result)
 
 
-def show_notes(notes: list[str]) -> None:
-    for note in notes:
-        say(note, lead=f"{'note':<8}", colour="blue")
-
-
-def show_report(path: str | None) -> None:
-    if path:
-        say(path, lead="Report ")
+def finish(result: Result, as_json: bool, show: Callable[[Result], None]) -> int:
+    """Print a result, and return the exit status."""
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        show(result)
+    return 0 if result.ok else 1
 
 
 def print_json(document: dict[str, Any]) -> None:
@@ -63,15 +63,3 @@ def progress() -> Iterator[Callable[[str], None]]:
             display.update(task, description=printable(step), completed=min(getattr(step, "share", 0), 0.99))
 
         yield show
-
-
-def table(rows: list[list[str]], indent: str = "  ") -> None:
-    widths = [max(len(printable(cell)) for cell in column) for column in zip(*rows)]
-    for row in rows:
-        say(indent + "  ".join(printable(cell).ljust(width) for cell, width in zip(row, widths)).rstrip())
-
-
-def show_bindings(inputs: "list[Binding]", outputs: "list[Binding]") -> None:
-    for heading, bindings in (("Inputs", inputs), ("Outputs", outputs)):
-        say(lead=heading)
-        table([[binding.name, binding.type, binding.shape_text] for binding in bindings])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from onnxfit.cli.terminal import say, table
+from onnxfit.report.terminal.lines import say, table
 from onnxfit.verdicts import Status
 
 if TYPE_CHECKING:

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 from onnxfit.text import printable
+from onnxfit.verdicts import Severity
 
 if TYPE_CHECKING:
+    from onnxfit.passes.diagnostics import Diagnostic
     from onnxfit.pipeline.results import CheckResult
 
 _LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
@@ -29,13 +31,18 @@ def annotate_check(file: str, result: CheckResult, targeted: bool) -> None:
     reports = result.targets if targeted else []
     for title, findings in (("ONNX", result.findings), *((report.title, report.findings) for report in reports)):
         for first, *others in grouped(findings):
-            subject = f"{first.op_type} {first.node}{f' and {len(others)} more' * bool(others)}: " * bool(first.node)
-            advice = first.advice or "`onnxfit fix` repairs this" * (first.fixed and first.severity != "note")
-            text = f"{subject}{first.message}{f'; {advice}' * bool(advice)}"
-            annotate(first.severity, file, f"{title} [{first.rule}]", text)
+            annotate(first.severity, file, f"{title} [{first.rule}]", _sentence(first, len(others)))
     for report in reports:
         if report.confirmation and not report.confirmation.built:
             level = "error" if report.confirmation.is_target else "warning"
             annotate(level, file, f"{report.title} [builder]", " ".join(report.confirmation.errors))
     if result.half and not result.half.survives:
         annotate("error", file, "FP16 switch", f"the emulated error at {result.half.where} is {result.half.error:.2g}")
+
+
+def _sentence(first: Diagnostic, others: int) -> str:
+    more = f" and {others} more" if others else ""
+    text = f"{first.op_type} {first.node}{more}: {first.message}" if first.node else first.message
+    if first.advice:
+        return f"{text}; {first.advice}"
+    return f"{text}; `onnxfit fix` repairs this" if first.fixed and first.severity is not Severity.NOTE else text

@@ -9,7 +9,7 @@ from onnxfit.rewrite.finalize import finalize
 from onnxfit.targets.releases import no_target
 
 
-class Table:
+class Editor:
     def __init__(self, source: Source) -> None:
         self.model = source.load()
         self.graph = self.model.graph

@@ -1,10 +1,11 @@
-"""Half-precision reports, for a person to read."""
+"""Reports on a lower precision, and on the FP16 switch."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from onnxfit.cli.terminal import say
+from onnxfit.report.terminal.lines import colour_of, say
+from onnxfit.verdicts import Status
 
 if TYPE_CHECKING:
     from onnxfit.precision.axes import JudgedAxis
@@ -37,25 +38,27 @@ def _show_lengths(axes: list[JudgedAxis]) -> None:
         say(f"{'':<8}this holds for {listed}; give longer --inputs to judge more")
 
 
-def show_half(report: PrecisionReport) -> None:
+def show_precision(report: PrecisionReport) -> None:
     _show_nodes("float32", report.kept)
     say(
         f"{report.weight_share:.1%} of the weights and {report.arithmetic_share:.1%} of the arithmetic",
-        lead="In half: ",
+        lead=f"In {report.scheme}: ",
     )
     say(f"{'':<8}ranges are from {report.samples}", dim=True)
-    if report.status == "verified":
+    if report.status is Status.VERIFIED:
         say(
-            f"in emulated half precision: error {report.error:.2g}, tolerance {report.tolerance:g}",
+            f"in emulated {report.scheme} precision: error {report.error:.2g}, tolerance {report.tolerance:g}",
             lead="Verified ",
             colour="green",
         )
     else:
-        lead = {"mismatch": "Half precision fails: ", "inconclusive": "Inconclusive in half: "}.get(
-            report.status, "Half not verified: "
-        )
-        say(report.reason, lead=lead, colour="red" if report.status == "mismatch" else "yellow")
-    if report.status != "mismatch":
+        leads = {
+            Status.MISMATCH: f"{report.scheme.capitalize()} precision fails: ",
+            Status.INCONCLUSIVE: f"Inconclusive in {report.scheme}: ",
+        }
+        lead = leads.get(report.status, f"{report.scheme.capitalize()} not verified: ")
+        say(report.reason, lead=lead, colour=colour_of(report.status))
+    if report.status is not Status.MISMATCH:
         _show_lengths(report.lengths)
 
 
