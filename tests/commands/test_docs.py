@@ -41,9 +41,9 @@ def examples(page):
     """Commands in `sh` blocks and the README's table, and whole Python programs. "# needs" marks those that cannot run."""
     text = page.read_text(encoding="utf-8")
     blocks = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", " ")
-    lines = re.findall(r"^ *onnxfit (.*)", blocks, re.MULTILINE) + re.findall(r"\| `onnxfit (.*?)` \|", text) * (
-        page.name == "README.md"
-    )
+    lines = re.findall(r"^ *onnxfit (.*)", blocks, re.MULTILINE)
+    if page.name == "README.md":
+        lines += re.findall(r"\| `onnxfit (.*?)` \|", text)
     programs = re.findall(r"```python\n(import .*?)```", text, re.DOTALL)
     return [line for line in lines if "# needs" not in line and not line.startswith("view")], programs
 
@@ -73,9 +73,14 @@ def test_the_examples_run(command, detector, pictures, page):
     assert onnx.load("yolo.onnx") == yolo
 
 
+def in_binary_units(count):
+    return f"{count >> 30} GiB" if count >> 30 else f"{count >> 20} MiB"
+
+
 def test_the_manual_has_every_public_name_and_limit():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     assert [name for name in onnxfit.__all__ if name not in manual or not getattr(onnxfit, name)] == []
     for name, limit in vars(limits).items():
-        shown = f"{limit >> 30} GiB" if name.endswith("BYTES") else f"{limit:,}" if name.startswith("MOST") else ""
-        assert shown in (ROOT / "docs/limits.md").read_text(encoding="utf-8")
+        if name.startswith("MOST"):
+            shown = in_binary_units(limit) if name.endswith("BYTES") else f"{limit:,}"
+            assert f"| {shown} " in (ROOT / "docs/limits.md").read_text(encoding="utf-8"), name

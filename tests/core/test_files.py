@@ -42,7 +42,7 @@ def awkward_model():
 
 def round_trip(source, path):
     opened = open_model(source)
-    write.write_model(encode_model(opened.load()), opened.vault, path)
+    write.write_model(encode_model(opened.load()), opened.store, path)
     return onnx.load(path)
 
 
@@ -70,14 +70,14 @@ def test_damaged_bytes_give_the_same_model_as_onnx_or_a_clean_refusal(tmp_path_f
     try:
         source = open_model(path)
     except onnxfit.ModelFileError as error:
-        assert "damaged.onnx" in str(error) or "tensor" in str(error) or "side file" in str(error)
+        assert "damaged.onnx" in str(error) or "tensor" in str(error) or "external data file" in str(error)
     else:
         escape_descriptions(theirs := onnx.load(path))
-        assert write.whole_proto(source.skeleton, source.vault) == theirs
+        assert write.whole_proto(source.skeleton, source.store) == theirs
 
 
 @pytest.fixture
-def with_side_file(tmp_path):
+def with_data_file(tmp_path):
     folder = tmp_path / "model folder"
     folder.mkdir()
     onnx.save(
@@ -89,13 +89,13 @@ def with_side_file(tmp_path):
     return folder / "m.onnx"
 
 
-def test_a_side_file_is_taken_in_when_the_model_fits_in_one_file(with_side_file, tmp_path):
-    assert round_trip(with_side_file, tmp_path / "out.onnx") == onnx.load(with_side_file)
-    assert onnxfit.simplify(with_side_file, with_side_file).verification.status == "verified"
-    assert_same(LAYER, onnx.load(with_side_file, load_external_data=False))
+def test_an_external_data_file_is_taken_in_when_the_model_fits_in_one_file(with_data_file, tmp_path):
+    assert round_trip(with_data_file, tmp_path / "out.onnx") == onnx.load(with_data_file)
+    assert onnxfit.simplify(with_data_file, with_data_file).verification.status == "verified"
+    assert_same(LAYER, onnx.load(with_data_file, load_external_data=False))
 
 
-def test_a_model_over_the_limit_gets_a_side_file_that_never_overwrites_another(tmp_path, monkeypatch):
+def test_a_model_over_the_limit_gets_an_external_data_file_that_never_overwrites_another(tmp_path, monkeypatch):
     monkeypatch.setattr(write, "PROTOBUF_LIMIT", 10_000)
     first = onnxfit.simplify(LAYER, tmp_path / "out.onnx")
     assert first.verification.status == "verified"
@@ -108,40 +108,40 @@ def test_a_model_over_the_limit_gets_a_side_file_that_never_overwrites_another(t
     )
 
 
-def test_the_output_cannot_be_the_input_s_side_file(with_side_file):
+def test_the_output_cannot_be_the_input_s_data_file(with_data_file):
     with pytest.raises(onnxfit.UsageError, match="holds the model's weights"):
-        onnxfit.simplify(with_side_file, with_side_file.with_name("m.data"))
+        onnxfit.simplify(with_data_file, with_data_file.with_name("m.data"))
 
 
-def test_missing_and_short_side_files(with_side_file):
-    side = with_side_file.with_name("m.data")
+def test_missing_and_short_external_data_files(with_data_file):
+    side = with_data_file.with_name("m.data")
     side.write_bytes(side.read_bytes()[:-1])
     with pytest.raises(onnxfit.ModelFileError, match=r"m\.data is too short"):
-        onnxfit.inspect(with_side_file)
+        onnxfit.inspect(with_data_file)
     side.unlink()
     with pytest.raises(onnxfit.ModelFileError, match=r"m\.data.* is missing"):
-        onnxfit.inspect(with_side_file)
+        onnxfit.inspect(with_data_file)
 
 
 @pytest.mark.parametrize(
     "location", ["../outside.data", "sub/../../outside.data", "..\\outside.data", "{absolute}", "link.data"]
 )
-def test_a_side_file_outside_the_folder_is_not_read(with_side_file, location):
-    outside = with_side_file.with_name("m.data").rename(with_side_file.parent.parent / "outside.data")
-    with_side_file.with_name("link.data").symlink_to(outside)
-    proto = onnx.load(with_side_file, load_external_data=False)
+def test_an_external_data_file_outside_the_folder_is_not_read(with_data_file, location):
+    outside = with_data_file.with_name("m.data").rename(with_data_file.parent.parent / "outside.data")
+    with_data_file.with_name("link.data").symlink_to(outside)
+    proto = onnx.load(with_data_file, load_external_data=False)
     proto.graph.initializer[0].external_data[0].value = location.format(absolute=outside)
-    with_side_file.write_bytes(proto.SerializeToString())
+    with_data_file.write_bytes(proto.SerializeToString())
     with pytest.raises(onnxfit.ModelFileError, match="leaves the model's folder"):
-        onnxfit.inspect(with_side_file)
+        onnxfit.inspect(with_data_file)
 
 
-def test_a_cache_of_symbolic_links_as_hugging_face_keeps_it(with_side_file, tmp_path):
+def test_a_cache_of_symbolic_links_as_hugging_face_keeps_it(with_data_file, tmp_path):
     snapshot = tmp_path / "snapshots" / "main"
     snapshot.mkdir(parents=True)
     for name, blob in (("m.onnx", "a1"), ("m.data", "b2")):
         (snapshot / name).symlink_to(
-            os.path.relpath(with_side_file.with_name(name).rename(with_side_file.with_name(blob)), snapshot)
+            os.path.relpath(with_data_file.with_name(name).rename(with_data_file.with_name(blob)), snapshot)
         )
     assert onnxfit.fix(snapshot / "m.onnx", "trt-8.2").verification.status == "verified"
 
@@ -203,7 +203,7 @@ def test_a_write_that_is_cut_short_leaves_the_old_output(tmp_path, monkeypatch, 
         yield b"half"
         raise fault
 
-    monkeypatch.setattr(write.Vault, "chunks", chunks)
+    monkeypatch.setattr(write.WeightStore, "chunks", chunks)
     (tmp_path / "out.onnx").write_bytes(b"earlier")
     with pytest.raises((onnxfit.ModelFileError, KeyboardInterrupt)):
         onnxfit.simplify(LAYER, tmp_path / "out.onnx")

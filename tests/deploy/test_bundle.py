@@ -181,7 +181,7 @@ def test_detections_may_come_in_another_order_and_not_in_another_place(board, de
         assert status == 1 and "detections are missing or extra" in said
 
 
-def test_a_suppression_plugin_is_judged_by_its_standard_equivalent(board, detector, pictures, tmp_path):
+def test_an_nms_plugin_is_judged_by_its_standard_equivalent(board, detector, pictures, tmp_path):
     assert onnxfit.adapt(detector("yolov8"), "tensorrt", "trt-8.5", tmp_path / "out", inputs=pictures, bundle=True).ok
     onnxfit.adapt(detector("yolov8"), "tensorrt", "trt-8.5", tmp_path / "plain", nms="onnx")
     twin = onnx.load(tmp_path / "plain/model.onnx")  # The plugin's four outputs, out of rows of six.

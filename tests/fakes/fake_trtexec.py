@@ -77,7 +77,8 @@ def infer(flags):
         data = np.fromfile(files[entry.name], TYPES[kind])
         if entry.name in shapes and not is_dynamic:  # A shape tensor.
             data = np.array(lengths(shapes[entry.name]))
-        data = data * (VERSION < (11,) or "includeDataTransfers" in flags)
+        if VERSION >= (11,) and "includeDataTransfers" not in flags:
+            data = np.zeros_like(data)
         feeds[entry.name] = data.reshape(lengths(shapes[entry.name]) if is_dynamic else entry.shape).astype(
             "f4" if kind == "float" else kind
         )
@@ -115,7 +116,8 @@ def dumped(outputs):
 
 if __name__ == "__main__":
     number = VERSION[0] * (10000 if VERSION >= (10,) else 1000) + VERSION[1] * 100 + VERSION[2]
-    print(f"&&&& RUNNING TensorRT.trtexec{f' [TensorRT v{number}]' * (VERSION >= (8,))} # trtexec")
+    release = f" [TensorRT v{number}]" if VERSION >= (8,) else ""
+    print(f"&&&& RUNNING TensorRT.trtexec{release} # trtexec")
     given = dict(argument[2:].partition("=")[::2] for argument in sys.argv[1:])
     for flag in given:
         first, last = LIFETIMES.get(flag, ((0, 0), (99, 0) if flag in ALWAYS.split() else (0, 0)))

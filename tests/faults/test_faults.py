@@ -25,10 +25,10 @@ HOOK = """
 import os, sys, time
 if "-c" in sys.orig_argv:
     import onnxruntime
-    from onnxfit.graph.vault import Vault
-    chunks = Vault.chunks
-    def stalled(vault, span):
-        yield from chunks(vault, span)
+    from onnxfit.graph.weight_store import WeightStore
+    chunks = WeightStore.chunks
+    def stalled(store, span):
+        yield from chunks(store, span)
         open("pid.part", "w").write(str(os.getpid())); os.replace("pid.part", "pid")
         time.sleep(60)
     {}
@@ -93,7 +93,7 @@ def test_a_full_disk(start, tmp_path, line):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("line", LINES)
 def test_ctrl_c(start, tmp_path, line, number):
-    process = start(line, "Vault.chunks = stalled", start_new_session=True)
+    process = start(line, "WeightStore.chunks = stalled", start_new_session=True)
     worker_once_writing(tmp_path, process)
     os.killpg(process.pid, number)
     assert "Traceback" not in process.communicate()[0] and process.returncode == 130
@@ -102,7 +102,7 @@ def test_ctrl_c(start, tmp_path, line, number):
 
 @pytest.mark.parametrize("victim", ["worker", "supervisor", "both"])
 def test_a_kill_during_writing(start, tmp_path, victim):
-    process = start(LINES[0], "Vault.chunks = stalled", start_new_session=True)
+    process = start(LINES[0], "WeightStore.chunks = stalled", start_new_session=True)
     worker = worker_once_writing(tmp_path, process)
     os.kill({"worker": worker, "supervisor": process.pid, "both": -process.pid}[victim], signal.SIGKILL)
     said = process.communicate()[0]
@@ -119,11 +119,11 @@ def test_a_native_library_that_aborts(start, tmp_path, crash, name):
     assert_nothing_happened(tmp_path)
 
 
-@pytest.mark.parametrize("fault", [None, "Vault.chunks = stalled"])
+@pytest.mark.parametrize("fault", [None, "WeightStore.chunks = stalled"])
 @pytest.mark.parametrize(
     "line", ["fix m.onnx -t trt-8.2 -o m.onnx", "edit m.onnx --external-data --outputs y -o m.onnx"]
 )
-def test_the_output_is_the_input_and_that_has_a_side_file(start, tmp_path, line, fault):
+def test_the_output_is_the_input_and_that_has_a_data_file(start, tmp_path, line, fault):
     onnx.save(onnx.load(tmp_path / "m.onnx"), tmp_path / "m.onnx", save_as_external_data=True, location="m.onnx.data")
     process = start(line, fault, start_new_session=True)
     if fault:

@@ -73,7 +73,7 @@ def test_the_same_model_or_a_clean_refusal(tmp_path, random, proto):
             return
         assert theirs is not None
         escape_descriptions(theirs)
-        assert whole_proto(source.skeleton, source.vault).SerializeToString() == theirs.SerializeToString()
+        assert whole_proto(source.skeleton, source.store).SerializeToString() == theirs.SerializeToString()
 
     fuzz(random, proto, 150, attempt)
 
@@ -104,7 +104,7 @@ def test_weights_in_an_attribute_that_misstates_its_type(tmp_path):
     proto.graph.node[1].attribute[0].type = onnx.AttributeProto.INT
     onnx.save(proto, tmp_path / "m.onnx")
     source = open_model(tmp_path / "m.onnx")
-    assert whole_proto(source.skeleton, source.vault) == proto
+    assert whole_proto(source.skeleton, source.store) == proto
 
 
 @pytest.mark.parametrize(

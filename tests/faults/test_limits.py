@@ -69,7 +69,7 @@ def test_too_many_nodes(capped):
 def test_functions_that_stand_for_too_many(capped, first, cause):
     proto = model("float[2] x", "y = org.example.f60(x)", outputs="float[2] y", infer=False)
     for n in range(61):
-        op, domain = (f"f{n - 1}", "org.example") if n else (first, "org.example" * (first != "Neg"))
+        op, domain = (f"f{n - 1}", "org.example") if n else (first, "" if first == "Neg" else "org.example")
         nodes = [helper.make_node(op, [a], [b], domain=domain) for a, b in ("am", "mb")]
         proto.functions.append(helper.make_function("org.example", f"f{n}", ["a"], ["b"], nodes, proto.opset_import))
     status, said = capped("simplify m.onnx o.onnx", proto)

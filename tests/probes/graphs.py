@@ -35,7 +35,7 @@ def _draw(random, probe_id, for_edges):
         b.types = {b.pick("int32", "int64"): 1, "float32": 0} if b.chance(0.15) and not is_half else b.types
     b.values = [b.data(b.pick(2, 3, 3, 4, 4, 4, 4, 5), types=next(iter(b.types)))]
     weights = {
-        op: default_count(op) + 60 * (op in _COMMON.split())
+        op: default_count(op) + (60 if op in _COMMON.split() else 0)
         for op in OPERATORS
         if b.opset in opsets_of(op) and not op.startswith(_LEFT_OUT) and schema_of(op, b.opset)
     }

@@ -25,7 +25,7 @@ AWKWARD = np.float32(
     ],
 )
 def test_exact_on_awkward_numbers(call):
-    proto = model("float[16] x" + ", float low" * ("low" in call), f"y = {call}", 16, c=1.5)
+    proto = model("float[16] x, float low" if "low" in call else "float[16] x", f"y = {call}", 16, c=1.5)
     fitted(proto, "trt-7.1", feeds={"x": AWKWARD}, tolerance=0)
     assert errors(proto, "trt-7.1")
     untouched(proto, "trt-10.3")

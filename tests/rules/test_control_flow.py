@@ -142,7 +142,7 @@ def test_a_data_dependent_length_names_the_cut_and_the_first_release():
     assert ops(onnxfit.fix(proto, "trt-8.2", outputs=["b"]).model) == {"Conv": 1, "Sigmoid": 1}
 
 
-def test_suppression_is_misread_before_8_5():
+def test_nms_is_misread_before_8_5():
     proto = model("float[1,5,4] b, float[1,1,5] s", "y = NonMaxSuppression(b, s, n)", n=[2**63 - 1])
     assert errors(proto, "trt-8.2")[0].silent
     fitted(proto, "trt-8.5")

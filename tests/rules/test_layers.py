@@ -124,14 +124,14 @@ def test_more_indices_than_data():
 
 
 def test_boxes_come_class_by_class():
-    def suppression(classes):
+    def nms(classes):
         return model(
             f"float[2,6,4] b, float[2,{classes},6] s", "y = NonMaxSuppression(b, s, most, iou)", most=[3], iou=[0.5]
         )
 
-    result = fitted(suppression(3), "trt-8.6", "suppression-order")
+    result = fitted(nms(3), "trt-8.6", "suppression-order")
     assert constant(result, "Reshape", 1).tolist() == [6, 6, 4]
-    untouched(suppression(1), "trt-8.6")
+    untouched(nms(1), "trt-8.6")
 
 
 def test_one_hot_of_a_computed_depth():

@@ -81,9 +81,8 @@ def test_scatter_nd_in_general(random, reduction, known):
     index = random.integers(-shape[:depth], shape[:depth], (2, 3, depth))
     if reduction == "none":  # The standard leaves the winner among repeated indices open.
         index = np.unique(index.reshape(-1, depth) % shape[:depth], axis=0)[None] - shape[:depth] * random.integers(2)
-    inputs = (
-        f"float{dims(shape)} x, float{dims(index.shape[:-1] + tuple(shape[depth:]))} u"
-        + f", int64{dims(index.shape)} i" * (not known)
+    inputs = f"float{dims(shape)} x, float{dims(index.shape[:-1] + tuple(shape[depth:]))} u" + (
+        "" if known else f", int64{dims(index.shape)} i"
     )
     proto = model(inputs, f'y = ScatterND<reduction="{reduction}">(x, i, u)', 18, **({"i": index} if known else {}))
     assert "ScatterND" not in ops(fitted(proto, "trt-7.1", feeds=None if known else {"i": index}))
@@ -95,7 +94,7 @@ def test_scatter_elements(random, reduction, known):
     shape = random.integers(2, 5, random.integers(1, 4))
     axis = int(random.integers(-len(shape), len(shape)))
     index = random.integers(-shape[axis], shape[axis], random.integers(1, shape + 1))
-    inputs = f"float{dims(shape)} x, float{dims(index.shape)} u" + f", int64{dims(index.shape)} i" * (not known)
+    inputs = f"float{dims(shape)} x, float{dims(index.shape)} u" + ("" if known else f", int64{dims(index.shape)} i")
     proto = model(
         inputs,
         f'y = ScatterElements<axis={axis}, reduction="{reduction}">(x, i, u)',

@@ -107,7 +107,7 @@ def test_batch_norm_and_constants_go_into_convolutions(random, layer):
         "v": np.float32(random.random(6) + 0.1),
         "s": weights(*channel, seed=2),
     }
-    body = f"c = {layer}<group={group}>(x, w{', b' * int(random.integers(2))}) n = BatchNormalization(c, g, b, g, v) m = Mul(s, n) y = Sub(s, m)"
+    body = f"c = {layer}<group={group}>(x, w{', b' if random.integers(2) else ''}) n = BatchNormalization(c, g, b, g, v) m = Mul(s, n) y = Sub(s, m)"
     assert ops(simplified(model(f"float{dims(['N', 4, *[4] * rank])} x", body, **given), "scale-into-layer")) == {
         layer: 1
     }

@@ -66,7 +66,7 @@ def reduce_to_piece(
     finalize(piece, piece.opset)
     beside = arrays_beside(output)
     with staging_folder(output) as folder:
-        written = write_model(encode_model(piece), piece.vault, folder / output.name)
+        written = write_model(encode_model(piece), piece.store, folder / output.name)
         write_arrays(beside[0], feeds)
         write_arrays(beside[1], {name: known[name]})
         return [publish(written, output).path, *beside]

@@ -21,8 +21,8 @@ from onnxfit.runtimes.providers import PROVIDERS, ProviderRunner
 from onnxfit.runtimes.reference import ReferenceRunner
 from onnxfit.verify import stand_ins
 from onnxfit.verify.samples import Generator
+from onnxfit.verify.scratch import ScratchModels
 from onnxfit.verify.tracing import computed_values
-from onnxfit.verify.workshop import Workshop
 
 BACKENDS = ("onnxruntime", "reference", "half", "tensorrt")
 
@@ -47,7 +47,7 @@ class Subject:
         self.source = self.engine.outline() if self.engine else open_protected(model)
         self.backend = backend = "tensorrt" if path else backend
         folder.mkdir()
-        self.workshop = Workshop(folder, self.source)
+        self.scratch = ScratchModels(folder, self.source)
         name = path.name if (path := path or self.source.path) else "the model"
         self.label = f"{name} on {backend}{f' ({provider})' if backend == 'onnxruntime' else ''}"
 
@@ -63,11 +63,11 @@ class Subject:
             if model is not None:
                 raise UsageError("an engine has no layers to look at; give its ONNX file with --backend tensorrt")
             return self.engine.runner
-        if model is None and (self.backend == "half" or self.workshop.is_random):
+        if model is None and (self.backend == "half" or self.scratch.is_random):
             model = self.load()
         if model is not None and self.backend == "half":
             run_in_half(model)
-        path = self.workshop.write(model) if model is not None else self.workshop.plain_file(self.source)
+        path = self.scratch.write(model) if model is not None else self.scratch.plain_file(self.source)
         if self.backend == "tensorrt":
             return BuildingRunner(path, plugin_libraries=self.plugin_libraries)
         try:
@@ -78,7 +78,7 @@ class Subject:
             raise UsageError(f"{self.label} does not load: {failure}. `onnxfit check` may say why") from failure
         finally:
             if model is not None:
-                self.workshop.discard(path)
+                self.scratch.discard(path)
 
     def part(self, outputs: list[str]) -> Model:
         model = self.load()

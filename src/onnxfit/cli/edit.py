@@ -42,7 +42,7 @@ def _entries(ctx: click.Context, param: click.Parameter, given: tuple[str, ...])
 @click.option("--drop-metadata", multiple=True, metavar="KEY", help="Remove one.")
 @click.option("--strip-metadata", is_flag=True, help="Remove all entries, documentation and stack traces.")
 @click.option(
-    "--external-data/--no-external-data", default=None, help="Weights in a side file.  [default: as they are]"
+    "--external-data/--no-external-data", default=None, help="Weights in an external data file.  [default: as they are]"
 )
 @click.option("--load-inputs", "samples", multiple=True, metavar="FILE|DIR", help="Sample inputs to verify on.")
 @verifying_options

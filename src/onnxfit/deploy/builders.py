@@ -80,7 +80,7 @@ def run_builder(
             shutil.copyfile(cache, folder / "cache")
         except OSError as error:
             raise ModelFileError(f"cannot read {cache}: {error.strerror}") from error
-    model = built.path or write_model(built.skeleton, built.vault, folder / "model.onnx").path
+    model = built.path or write_model(built.skeleton, built.store, folder / "model.onnx").path
     files = replace(
         order, model=str(model), engine=str(folder / "engine"), timing_cache=str(folder / "cache") if cache else None
     )

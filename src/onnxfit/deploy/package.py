@@ -47,7 +47,7 @@ class Package:
     def files(self, model: Written) -> dict[str, bytes]:
         """All that goes beside the model. The hashes let the board tell a broken copy from a wrong engine."""
         digests = {name: hashlib.sha256(data).hexdigest() for name, data in self._files.items()}
-        digests |= {model.side_file.name: sha256_of(model.side_file)} if model.side_file else {}
+        digests |= {model.data_file.name: sha256_of(model.data_file)} if model.data_file else {}
         manifest = {
             "format": board.BUNDLE_FORMAT,
             "version": board.VERSION,

@@ -86,8 +86,9 @@ def output_names(result: Any, taken: Sequence[str]) -> list[str]:
         is_named = any(isinstance(key, str) for key in path)
         while is_named and isinstance(path[0], int) and len({other[:1] for other in paths}) == 1:
             path = path[1:]
-        parts = path if is_named and isinstance(path[0], str) else ("output", *path * (len(paths) > 1))
-        name = "_".join(map(str, parts))
+        if not (is_named and isinstance(path[0], str)):
+            path = ("output", *path) if len(paths) > 1 else ("output",)
+        name = "_".join(map(str, path))
         while name in (*taken, *names):
             name += "_out"
         names.append(name)

@@ -5,14 +5,14 @@ from onnx import GraphProto, ModelProto, checker, shape_inference
 from onnxfit.files.write import weightless_proto
 from onnxfit.graph.node import DEFAULT_DOMAINS
 from onnxfit.graph.schema import schema_of
-from onnxfit.graph.vault import Vault
+from onnxfit.graph.weight_store import WeightStore
 
 _ELSEWHERE = "onnxfit.unknown"
 
 
-def checker_complaint(skeleton: ModelProto, vault: Vault, opset: int, shapes: bool) -> str | None:
+def checker_complaint(skeleton: ModelProto, store: WeightStore, opset: int, shapes: bool) -> str | None:
     """What the checker has against the model, apart from operators that the standard does not define."""
-    proto = weightless_proto(skeleton, vault)
+    proto = weightless_proto(skeleton, store)
     proto.opset_import.add(domain=_ELSEWHERE, version=1)
     _set_aside_unknown(proto.graph, opset)
     try:

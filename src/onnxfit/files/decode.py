@@ -12,28 +12,28 @@ from onnxfit.graph.node import DEFAULT_DOMAINS, Graph, Node
 from onnxfit.graph.schema import attribute_value
 from onnxfit.graph.tensor import Tensor
 from onnxfit.graph.value import ABSENT, Value
-from onnxfit.graph.vault import Vault
+from onnxfit.graph.weight_store import WeightStore
 
 Message = TypeVar("Message", GraphProto, ModelProto)
 
 
-def decode_model(proto: ModelProto, vault: Vault) -> Model:
-    graph = decode_graph(proto.graph, proto.opset_import, vault)
+def decode_model(proto: ModelProto, store: WeightStore) -> Model:
+    graph = decode_graph(proto.graph, proto.opset_import, store)
     for node in (*graph.nodes, graph.sink):
         edit.attach(node)
-    return Model(graph, _without(proto, "graph"), vault)
+    return Model(graph, _without(proto, "graph"), store)
 
 
-def decode_graph(proto: GraphProto, opset_import: Iterable[OperatorSetIdProto], vault: Vault) -> Graph:
+def decode_graph(proto: GraphProto, opset_import: Iterable[OperatorSetIdProto], store: WeightStore) -> Graph:
     opsets = {"" if entry.domain in DEFAULT_DOMAINS else entry.domain: entry.version for entry in opset_import}
     opsets["ai.onnx"] = opsets.get("", 0)
-    return _Decoder(opsets, vault).graph(proto, {})
+    return _Decoder(opsets, store).graph(proto, {})
 
 
 class _Decoder:
-    def __init__(self, opsets: dict[str, int], vault: Vault) -> None:
+    def __init__(self, opsets: dict[str, int], store: WeightStore) -> None:
         self.opsets = opsets
-        self.vault = vault
+        self.store = store
         self.undefined: dict[str, Value] = {}
 
     def graph(self, proto: GraphProto, outer: Mapping[str, Value]) -> Graph:
@@ -48,7 +48,9 @@ class _Decoder:
         for source, values in zip(nodes, outputs):
             inputs = [local[name] if name in local else self._find(name, scope) for name in source.input]
             attrs = {attribute.name: self._attribute(attribute, scope) for attribute in source.attribute}
-            node = Node(source.op_type, inputs, values, attrs, self.opsets.get(source.domain, 0), source.domain)
+            node = Node(
+                source.op_type, inputs, values, attrs, opset=self.opsets.get(source.domain, 0), domain=source.domain
+            )
             node.name, node.proto, node.origin = source.name, source, source
             graph.nodes.append(node)
             for value in values:
@@ -61,7 +63,7 @@ class _Decoder:
 
     def _sources(self, proto: GraphProto, graph: Graph) -> dict[str, Value]:
         """The values that no node makes: initializers and inputs."""
-        graph.initializers = [Value(tensor.name, Tensor(tensor, self.vault)) for tensor in proto.initializer]
+        graph.initializers = [Value(tensor.name, Tensor(tensor, self.store)) for tensor in proto.initializer]
         local = {value.name: value for value in graph.initializers if value}
         for sparse in proto.sparse_initializer:
             value = local[sparse.values.name] = Value(sparse.values.name)
@@ -84,7 +86,7 @@ class _Decoder:
         if attribute.type == AttributeProto.GRAPH:
             return self.graph(attribute.g, scope)
         if attribute.type == AttributeProto.TENSOR:
-            return Tensor(attribute.t, self.vault)
+            return Tensor(attribute.t, self.store)
         return attribute_value(attribute)
 
 

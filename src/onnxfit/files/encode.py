@@ -1,4 +1,4 @@
-"""Graph to protobuf. Large tensors stay tokens of the vault."""
+"""Graph to protobuf. Large tensors stay tokens of the store."""
 
 from typing import Any
 

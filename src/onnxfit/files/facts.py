@@ -41,7 +41,7 @@ class FileFacts:
 def facts_of(source: Source, sha256: str | None = None) -> FileFacts:
     graph = source.skeleton.graph
     weights = {tensor.name for tensor in graph.initializer}
-    on_disk = sum(path.stat().st_size for path in (source.path, *source.side_files) if path)
+    on_disk = sum(path.stat().st_size for path in (source.path, *source.data_files) if path)
     return FileFacts(
         path=source.path,
         bytes=on_disk if source.path else source.nbytes,
@@ -50,7 +50,7 @@ def facts_of(source: Source, sha256: str | None = None) -> FileFacts:
             (entry.version for entry in source.skeleton.opset_import if entry.domain in DEFAULT_DOMAINS), default=0
         ),
         sha256=sha256,
-        side_files=source.side_files if source.path else [],
+        side_files=source.data_files if source.path else [],
         inputs=[_binding(declared) for declared in graph.input if declared.name not in weights],
         outputs=[_binding(declared) for declared in graph.output],
     )

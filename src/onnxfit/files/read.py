@@ -11,13 +11,13 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from onnxfit.errors import ModelFileError
-from onnxfit.files import bounds, side_files, sniff, texts, wire
+from onnxfit.files import bounds, external_data, sniff, texts, wire
 from onnxfit.files.decode import decode_model
 from onnxfit.files.guard import Role, protect
 from onnxfit.files.protos import tensors_in
 from onnxfit.graph import dtypes
 from onnxfit.graph.model import Model
-from onnxfit.graph.vault import LARGE_BYTES, Span, Vault
+from onnxfit.graph.weight_store import LARGE_BYTES, Span, WeightStore
 from onnxfit.limits import MOST_NODES
 
 ModelLike = str | os.PathLike[str] | ModelProto
@@ -29,35 +29,35 @@ _TYPED_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint6
 class Source:
     """A model as it was given. It never changes; each `load` makes a graph of its own."""
 
-    skeleton: ModelProto  # Large tensors hold a token of the vault.
-    vault: Vault
+    skeleton: ModelProto  # Large tensors hold a token of the store.
+    store: WeightStore
     path: Path | None
 
     def load(self) -> Model:
-        return decode_model(self.skeleton, self.vault)
+        return decode_model(self.skeleton, self.store)
 
     @property
-    def side_files(self) -> list[Path]:
-        return [path for path in self.vault.files if path != self.path]
+    def data_files(self) -> list[Path]:
+        return [path for path in self.store.files if path != self.path]
 
     @property
     def nbytes(self) -> int:
         """The size as one file."""
-        spans = (self.vault.span(tensor.raw_data) for tensor in tensors_in(self.skeleton))
-        return self.skeleton.ByteSize() + sum(span.length - len(self.vault.prefix) for span in spans if span)
+        spans = (self.store.span(tensor.raw_data) for tensor in tensors_in(self.skeleton))
+        return self.skeleton.ByteSize() + sum(span.length - len(self.store.prefix) for span in spans if span)
 
     def detached(self) -> "Source":
         """A copy that outlives its files."""
-        skeleton, vault = ModelProto(), Vault()
+        skeleton, store = ModelProto(), WeightStore()
         skeleton.CopyFrom(self.skeleton)
         for tensor in tensors_in(skeleton):
-            if span := self.vault.span(tensor.raw_data):
-                tensor.raw_data = vault.store(self.vault.read(span))
-        return Source(skeleton, vault, None)
+            if span := self.store.span(tensor.raw_data):
+                tensor.raw_data = store.add(self.store.read(span))
+        return Source(skeleton, store, None)
 
     def require_unchanged(self) -> None:
         """A runtime reads the file by itself, and would not notice that it is no longer the one that we read."""
-        self.vault.require_unchanged()
+        self.store.require_unchanged()
 
     def sha256(self) -> str | None:
         return sha256_of(self.path) if self.path else None
@@ -66,13 +66,13 @@ class Source:
 def open_model(model: ModelLike | Source) -> Source:
     if isinstance(model, Source):
         return model
-    vault = Vault()
+    store = WeightStore()
     if isinstance(model, ModelProto):
         path, skeleton = None, ModelProto()
         skeleton.CopyFrom(model)
     else:
         path = Path(model).absolute()
-        skeleton = _read_skeleton(path, str(model), vault)
+        skeleton = _read_skeleton(path, str(model), store)
     shown = str(model) if path else "the ModelProto"
     if not skeleton.HasField("graph"):
         raise ModelFileError(f"{shown} is not an ONNX model: it holds no graph")
@@ -81,26 +81,26 @@ def open_model(model: ModelLike | Source) -> Source:
     texts.escape_descriptions(skeleton)
     for tensor in tensors_in(skeleton):
         if tensor.data_location == TensorProto.EXTERNAL:
-            _adopt_external(tensor, path, vault)
+            _adopt_external(tensor, path, store)
         elif path is None and len(tensor.raw_data) >= LARGE_BYTES:
-            tensor.raw_data = vault.store(tensor.raw_data)
-        _check_length(tensor, vault)
-    return Source(skeleton, vault, path)
+            tensor.raw_data = store.add(tensor.raw_data)
+        _check_length(tensor, store)
+    return Source(skeleton, store, path)
 
 
-def _read_skeleton(path: Path, shown: str, vault: Vault) -> ModelProto:
+def _read_skeleton(path: Path, shown: str, store: WeightStore) -> ModelProto:
     if path.is_dir():
         raise ModelFileError(f"{shown} is a folder; name the .onnx file in it")
     try:
         with path.open("rb") as file:
-            vault.watch(path)
+            store.watch(path)
             head = file.read(sniff.HEAD_BYTES)
             if verdict := sniff.other_format(path, head):
                 raise ModelFileError(f"{shown} {verdict}")
             spliced = wire.splice(
                 file,
                 wanted=lambda _, length: length >= LARGE_BYTES,
-                swap=lambda offset, length: vault.refer(Span(path, offset, length)),
+                swap=lambda offset, length: store.refer(Span(path, offset, length)),
                 most_nodes=MOST_NODES,
             )
         data = b"".join(cast(list[bytes], spliced))
@@ -119,14 +119,16 @@ def _read_skeleton(path: Path, shown: str, vault: Vault) -> ModelProto:
         raise ModelFileError(f"{shown} is not an ONNX model, or it is damaged") from error
 
 
-def _adopt_external(tensor: TensorProto, model_path: Path | None, vault: Vault) -> None:
+def _adopt_external(tensor: TensorProto, model_path: Path | None, store: WeightStore) -> None:
     if model_path is None:
-        raise ModelFileError(f"tensor '{tensor.name}' is in a side file that was not loaded; pass the model's path")
-    span = side_files.locate(tensor, model_path)
+        raise ModelFileError(
+            f"tensor '{tensor.name}' is in an external data file that was not loaded; pass the model's path"
+        )
+    span = external_data.locate(tensor, model_path)
     if tensor.data_type in dtypes.NATIVE and all(entry.key != "length" for entry in tensor.external_data):
         span = span._replace(length=min(span.length, _expected_bytes(tensor)))
-    token = vault.refer(span)
-    tensor.raw_data = token if span.length >= LARGE_BYTES else vault.read(span)
+    token = store.refer(span)
+    tensor.raw_data = token if span.length >= LARGE_BYTES else store.read(span)
     tensor.data_location = TensorProto.DEFAULT
     del tensor.external_data[:]
 
@@ -135,13 +137,13 @@ def _expected_bytes(tensor: TensorProto) -> int:
     return math.prod(tensor.dims) * dtypes.to_numpy(tensor.data_type).itemsize
 
 
-def _check_length(tensor: TensorProto, vault: Vault) -> None:
+def _check_length(tensor: TensorProto, store: WeightStore) -> None:
     if tensor.data_type == dtypes.UNDEFINED or tensor.data_type not in dtypes.BY_NAME.values():
         raise ModelFileError(f"tensor '{tensor.name}' is damaged: it has no known element type")
     if tensor.data_type not in dtypes.NATIVE:
         return
     if tensor.HasField("raw_data"):
-        span = vault.span(tensor.raw_data)
+        span = store.span(tensor.raw_data)
         held = span.length if span else len(tensor.raw_data)
     else:
         held = sum(len(getattr(tensor, field)) for field in _TYPED_FIELDS) * dtypes.to_numpy(tensor.data_type).itemsize
@@ -160,5 +162,5 @@ def sha256_of(path: Path) -> str:
 def open_protected(model: ModelLike | Source) -> Source:
     source = open_model(model)
     protect(Role.MODEL, source.path)
-    protect(Role.EXTERNAL_DATA, *source.side_files)
+    protect(Role.EXTERNAL_DATA, *source.data_files)
     return source

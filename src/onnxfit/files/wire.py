@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import IO
 
-from onnxfit.graph.vault import Span
+from onnxfit.graph.weight_store import Span
 
 Piece = bytes | Span
 

@@ -15,69 +15,69 @@ from onnxfit.files.guard import Role, reserve
 from onnxfit.files.protos import tensors_in
 from onnxfit.graph import dtypes
 from onnxfit.graph.tensor import Tensor
-from onnxfit.graph.vault import LARGE_BYTES, Span, Vault
+from onnxfit.graph.weight_store import LARGE_BYTES, Span, WeightStore
 
 PROTOBUF_LIMIT = 2**31 - 1
-_ALIGNMENT = 4096  # Lets a runtime map the side file.
+_ALIGNMENT = 4096  # Lets a runtime map the external data file.
 
 
 @dataclass(frozen=True)
 class Written:
     path: Path
-    side_file: Path | None
+    data_file: Path | None
     nbytes: int
     sha256: str
 
 
-def write_model(skeleton: ModelProto, vault: Vault, path: Path, weights_apart: bool = False) -> Written:
-    """One file if the model fits in one, and otherwise a side file too. `path` is in a staging folder."""
+def write_model(skeleton: ModelProto, store: WeightStore, path: Path, weights_apart: bool = False) -> Written:
+    """One file if the model fits in one, and otherwise an external data file too. `path` is in a staging folder."""
     with writing(path.name):
-        pieces, side_file = _pieces(skeleton, vault), None
+        pieces, data_file = _pieces(skeleton, store), None
         if weights_apart:
-            pieces = _pieces(skeleton := _with_raw_weights(skeleton, vault), vault)
+            pieces = _pieces(skeleton := _with_raw_weights(skeleton, store), store)
         if wire.length_of(pieces) > PROTOBUF_LIMIT or (weights_apart and any(isinstance(p, Span) for p in pieces)):
-            skeleton, side_file = _move_weights_out(skeleton, vault, path)
+            skeleton, data_file = _move_weights_out(skeleton, store, path)
             pieces = [skeleton.SerializeToString(deterministic=True)]
-        digest = _stream(pieces, vault, path)
-    return Written(path, side_file, sum(file.stat().st_size for file in (path, side_file) if file), digest)
+        digest = _stream(pieces, store, path)
+    return Written(path, data_file, sum(file.stat().st_size for file in (path, data_file) if file), digest)
 
 
-def whole_proto(skeleton: ModelProto, vault: Vault) -> ModelProto:
+def whole_proto(skeleton: ModelProto, store: WeightStore) -> ModelProto:
     """The model with all its weights in memory."""
     proto = _copy(skeleton)
     for tensor in tensors_in(proto):
-        if span := vault.span(tensor.raw_data):
-            tensor.raw_data = vault.read(span)
+        if span := store.span(tensor.raw_data):
+            tensor.raw_data = store.read(span)
     return proto
 
 
-def weightless_proto(skeleton: ModelProto, vault: Vault) -> ModelProto:
+def weightless_proto(skeleton: ModelProto, store: WeightStore) -> ModelProto:
     """The model in a form that ONNX's checker takes without reading the large tensors."""
     proto = _copy(skeleton)
     for tensor in tensors_in(proto):
-        if vault.span(tensor.raw_data):
+        if store.span(tensor.raw_data):
             _mark_external(tensor, location="#in-memory")
     return proto
 
 
 def publish(staged: Written, destination: Path) -> Written:
-    """The side file goes first, under a name made from its content, so the old model stays whole until the end."""
-    side_file = _reserve_side_file(staged, destination)
-    if staged.side_file and side_file:
-        publish_file(staged.side_file, side_file)
+    """External data goes first, under a name made from its content, so the old model stays whole until the end."""
+    data_file = _reserve_data_file(staged, destination)
+    if staged.data_file and data_file:
+        publish_file(staged.data_file, data_file)
     publish_file(staged.path, destination)
-    return Written(destination, side_file, staged.nbytes, staged.sha256)
+    return Written(destination, data_file, staged.nbytes, staged.sha256)
 
 
 def write_folder(
-    folder: Path, name: str, skeleton: ModelProto, vault: Vault, beside: Callable[[Written], Mapping[str, bytes]]
+    folder: Path, name: str, skeleton: ModelProto, store: WeightStore, beside: Callable[[Written], Mapping[str, bytes]]
 ) -> list[Path]:
     """A model and the files that go with it. All are complete before the first is moved into place."""
     with staging_folder(folder / name) as staging:
-        written = write_model(skeleton, vault, staging / Path(name).name)
+        written = write_model(skeleton, store, staging / Path(name).name)
         files = {folder / file: data for file, data in beside(written).items()}
         reserve(Role.IN_FOLDER, folder / name, *files)
-        _reserve_side_file(written, folder / name)
+        _reserve_data_file(written, folder / name)
         for number, (path, data) in enumerate(files.items()):
             with writing(path):
                 (staging / str(number)).write_bytes(data)
@@ -87,59 +87,59 @@ def write_folder(
         return [publish(written, folder / name).path, *files]
 
 
-def _reserve_side_file(staged: Written, destination: Path) -> Path | None:
-    side_file = destination.parent / staged.side_file.name if staged.side_file else None
-    reserve(Role.EXTERNAL_DATA, side_file)
-    return side_file
+def _reserve_data_file(staged: Written, destination: Path) -> Path | None:
+    data_file = destination.parent / staged.data_file.name if staged.data_file else None
+    reserve(Role.EXTERNAL_DATA, data_file)
+    return data_file
 
 
-def _pieces(skeleton: ModelProto, vault: Vault) -> list[wire.Piece]:
+def _pieces(skeleton: ModelProto, store: WeightStore) -> list[wire.Piece]:
     data = skeleton.SerializeToString(deterministic=True)
     return wire.splice(
         io.BytesIO(data),
-        wanted=lambda offset, length: data.find(vault.prefix, offset, offset + length) >= 0,
-        swap=lambda offset, length: vault.span(data[offset : offset + length]) or data[offset : offset + length],
+        wanted=lambda offset, length: data.find(store.prefix, offset, offset + length) >= 0,
+        swap=lambda offset, length: store.span(data[offset : offset + length]) or data[offset : offset + length],
     )
 
 
-def _stream(pieces: Iterable[wire.Piece], vault: Vault, path: Path) -> str:
+def _stream(pieces: Iterable[wire.Piece], store: WeightStore, path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("wb") as file, ThreadPoolExecutor(1) as hasher:
         for piece in pieces:
-            for chunk in vault.chunks(piece) if isinstance(piece, Span) else (piece,):
+            for chunk in store.chunks(piece) if isinstance(piece, Span) else (piece,):
                 hashed = hasher.submit(digest.update, chunk)
                 file.write(chunk)
                 hashed.result()
     return digest.hexdigest()
 
 
-def _with_raw_weights(skeleton: ModelProto, vault: Vault) -> ModelProto:
-    """Old exporters list a tensor's numbers one by one, and only raw bytes can go to a side file."""
+def _with_raw_weights(skeleton: ModelProto, store: WeightStore) -> ModelProto:
+    """Old exporters list a tensor's numbers one by one, and only raw bytes can go to an external data file."""
     proto = _copy(skeleton)
     for tensor in tensors_in(proto):
         is_listed = not tensor.HasField("raw_data") and tensor.data_type in dtypes.NATIVE
-        if is_listed and (listed := Tensor(tensor, vault)).nbytes >= LARGE_BYTES:
+        if is_listed and (listed := Tensor(tensor, store)).nbytes >= LARGE_BYTES:
             name = tensor.name
-            tensor.CopyFrom(Tensor.of(listed.array(), vault).proto)
+            tensor.CopyFrom(Tensor.of(listed.array(), store).proto)
             tensor.name = name
     return proto
 
 
-def _move_weights_out(skeleton: ModelProto, vault: Vault, path: Path) -> tuple[ModelProto, Path]:
+def _move_weights_out(skeleton: ModelProto, store: WeightStore, path: Path) -> tuple[ModelProto, Path]:
     proto = _copy(skeleton)
     pieces: list[wire.Piece] = []
     placed, end = [], 0
     for tensor in tensors_in(proto):
-        if span := vault.span(tensor.raw_data):
+        if span := store.span(tensor.raw_data):
             padding = -end % _ALIGNMENT
             pieces += [bytes(padding), span]
             placed.append((tensor, end + padding, span.length))
             end += padding + span.length
     unnamed = path.with_name(f"{path.name}.data")
-    side_file = unnamed.replace(path.with_name(f"{path.name}.{_stream(pieces, vault, unnamed)[:12]}.data"))
+    data_file = unnamed.replace(path.with_name(f"{path.name}.{_stream(pieces, store, unnamed)[:12]}.data"))
     for tensor, offset, length in placed:
-        _mark_external(tensor, location=side_file.name, offset=str(offset), length=str(length))
-    return proto, side_file
+        _mark_external(tensor, location=data_file.name, offset=str(offset), length=str(length))
+    return proto, data_file
 
 
 def _mark_external(tensor: TensorProto, **entries: str) -> None:

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from onnx import ModelProto
 
 from onnxfit.graph.node import DEFAULT_DOMAINS, Graph
-from onnxfit.graph.vault import Vault
+from onnxfit.graph.weight_store import WeightStore
 
 
 @dataclass(slots=True)
 class Model:
     graph: Graph
     shell: ModelProto  # Everything but the graph: versions, metadata and local functions.
-    vault: Vault
+    store: WeightStore
 
     @property
     def opset(self) -> int:

@@ -10,31 +10,31 @@ from onnx import TensorProto, numpy_helper
 
 from onnxfit.graph import dtypes
 from onnxfit.graph.dtypes import Array
-from onnxfit.graph.vault import LARGE_BYTES, Vault
+from onnxfit.graph.weight_store import LARGE_BYTES, WeightStore
 
 
 class Tensor:
-    __slots__ = ("_array", "_digest", "_span", "_vault", "dtype", "proto", "shape")
+    __slots__ = ("_array", "_digest", "_span", "_store", "dtype", "proto", "shape")
 
-    def __init__(self, proto: TensorProto, vault: Vault) -> None:
+    def __init__(self, proto: TensorProto, store: WeightStore) -> None:
         self.proto = proto
         self.dtype: int = proto.data_type
         self.shape: tuple[int, ...] = tuple(proto.dims)
-        self._vault = vault
-        self._span = vault.span(proto.raw_data)
+        self._store = store
+        self._span = store.span(proto.raw_data)
         self._array: Array | None = None
         self._digest: bytes | None = None
 
     @staticmethod
-    def of(array: Array, vault: Vault) -> Tensor:
+    def of(array: Array, store: WeightStore) -> Tensor:
         dtype = dtypes.from_numpy(array.dtype)
         if dtype not in dtypes.NATIVE:
-            return Tensor(numpy_helper.from_array(array), vault)
+            return Tensor(numpy_helper.from_array(array), store)
         if array.nbytes < LARGE_BYTES:
             raw_data = array.tobytes()
         else:
-            raw_data = vault.store(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        return Tensor(TensorProto(dims=array.shape, data_type=dtype, raw_data=raw_data), vault)
+            raw_data = store.add(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        return Tensor(TensorProto(dims=array.shape, data_type=dtype, raw_data=raw_data), store)
 
     @property
     def nbytes(self) -> int:
@@ -52,13 +52,13 @@ class Tensor:
             else:
                 self._array = numpy_helper.to_array(self.proto)
             return self._array
-        return self._decode(self._vault.read(self._span))
+        return self._decode(self._store.read(self._span))
 
     def fingerprint(self) -> tuple[int, tuple[int, ...], bytes]:
         """Cheap, and equal for equal tensors. For a small tensor it is the whole content."""
         if self._span:
             middle = self._span.offset + self._span.length // 2
-            return self.dtype, self.shape, self._vault.read(self._span._replace(offset=middle, length=256))
+            return self.dtype, self.shape, self._store.read(self._span._replace(offset=middle, length=256))
         if self.dtype == dtypes.STRING:
             return self.dtype, self.shape, repr(list(self.proto.string_data)).encode()
         return self.dtype, self.shape, self.array().tobytes()
@@ -70,7 +70,7 @@ class Tensor:
     def _hash(self) -> bytes:
         if self._digest is None:
             digest = hashlib.sha256()
-            for chunk in self._vault.chunks(self._span) if self._span else [self.array().tobytes()]:
+            for chunk in self._store.chunks(self._span) if self._span else [self.array().tobytes()]:
                 digest.update(chunk)
             self._digest = digest.digest()
         return self._digest

@@ -170,5 +170,5 @@ def non_zero(node: Node, read: Reader) -> Array:
 
 
 @shape_rule("NonMaxSuppression")
-def suppression_shape(node: Node) -> Partial:
+def nms_shape(node: Node) -> Partial:
     return None, 3

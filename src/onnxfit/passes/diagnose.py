@@ -34,7 +34,7 @@ def remaining_obstacles(job: Job) -> list[Observation]:
 
 def validate(job: Job, snapshot: Source) -> list[Observation]:
     """What ONNX's own checker says of the job's result."""
-    check = partial(checker_complaint, vault=snapshot.vault)
+    check = partial(checker_complaint, store=snapshot.store)
     complaint = check(snapshot.skeleton, opset=job.context.opset, shapes=True)
     if complaint and not job.is_repaired and check(job.source.skeleton, opset=job.own_opset, shapes=True):
         # ONNX's shape inference is wrong about some models that run, and was wrong about this one before.

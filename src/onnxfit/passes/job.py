@@ -76,4 +76,4 @@ class Job:
 
     def snapshot(self) -> Source:
         finalize(self.model, self.context.opset)
-        return Source(encode_model(self.model), self.model.vault, None)
+        return Source(encode_model(self.model), self.model.store, None)

@@ -150,7 +150,7 @@ class Adaptation:
         files[_LAUNCH] = "".join(f"{command}\n" for command in result.commands).encode()
         save_plan(result.fix, self._fitting.save_plan)
         result.written += write_folder(
-            folder, path, fitted.skeleton, fitted.vault, lambda model: files | (package.files(model) if package else {})
+            folder, path, fitted.skeleton, fitted.store, lambda model: files | (package.files(model) if package else {})
         )
         assert result.fix.after
         result.fix.after = replace(result.fix.after, path=folder / path)

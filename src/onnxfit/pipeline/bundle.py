@@ -31,8 +31,8 @@ from onnxfit.verdicts import Compared
 from onnxfit.verify.baseline import Baseline, expect
 from onnxfit.verify.compare import flattened
 from onnxfit.verify.noise import run_all, sensitivity
+from onnxfit.verify.scratch import ScratchModels
 from onnxfit.verify.stand_ins import infer_all
-from onnxfit.verify.workshop import Workshop
 from onnxfit.vision.detector import detector_layout, preparation_for
 from onnxfit.vision.head import Layout
 from onnxfit.vision.recognition import RECORD_KEY
@@ -88,7 +88,7 @@ def bundle_model(source: Source, bundling: BundleOptions, options: FitOptions, f
     result, package = pack(fixed._source, reference._source, bundling)
     result.fix = fixed
     if result.ok and fixed.after:
-        result.written = write_folder(folder, "model.onnx", fixed._source.skeleton, fixed._source.vault, package.files)
+        result.written = write_folder(folder, "model.onnx", fixed._source.skeleton, fixed._source.store, package.files)
         fixed.after = replace(fixed.after, path=result.written[0])
         save_plan(fixed, options.save_plan)
     return result
@@ -109,7 +109,12 @@ def pack(model: Source, reference: Source, options: BundleOptions) -> tuple[Bund
     samples = given or (list(profiles.corners(graph, profiles.choose(graph, asked, []))) if any(asked) else [])
     with staging_folder(None) as folder:
         cases = _cases(
-            Workshop(folder, reference), model, reference, samples, precision is not EnginePrecision.FLOAT32, options
+            ScratchModels(folder, reference),
+            model,
+            reference,
+            samples,
+            precision is not EnginePrecision.FLOAT32,
+            options,
         )
         profile = profiles.choose(graph, asked, [sample for sample, _, _ in cases])
         package = Package(
@@ -135,7 +140,7 @@ Case = tuple[Sample, Feeds, list[Feeds]]  # The right outputs, and those of runs
 
 
 def _cases(
-    workshop: Workshop, model: Source, reference: Source, samples: list[Sample], half: bool, options: BundleOptions
+    scratch: ScratchModels, model: Source, reference: Source, samples: list[Sample], half: bool, options: BundleOptions
 ) -> list[Case]:
     if options.expected:
         declared = [dict.fromkeys(entry.name for entry in model.skeleton.graph.output)] * len(samples)
@@ -143,23 +148,23 @@ def _cases(
         if any(outputs.keys() != declared[0].keys() for outputs in saved):
             raise UsageError(f"{options.expected} has to hold the outputs {', '.join(declared[0])}")
         return [(sample, outputs, []) for sample, outputs in zip(samples, saved)]
-    if workshop.has_plugins or workshop.is_random:
-        kind = "a plugin" if workshop.has_plugins else "a random operator"
+    if scratch.has_plugins or scratch.is_random:
+        kind = "a plugin" if scratch.has_plugins else "a random operator"
         raise UsageError(
             f"the model has {kind}, so its outputs cannot be computed here; give them with --inputs and "
             "--load-outputs, or use `onnxfit adapt --bundle` for a detector"
         )
-    expectations, obstacle = expect(workshop, Baseline(None, reference, False, samples, {}))
+    expectations, obstacle = expect(scratch, Baseline(None, reference, False, samples, {}))
     found = [case for case in expectations.found.values() if case.sample.kind is not Kind.ZEROS][: len(samples) or None]
     if not found:
         raise UsageError(f"a bundle needs expected outputs, and {obstacle}")
     found = found[:: -(-len(found) // (2 * _MOST_SAMPLES))]
-    rounded = sensitivity(workshop, reference, found, {})
+    rounded = sensitivity(scratch, reference, found, {})
     if half:
-        emulated = workshop.runnable(reference if options.plugin_floor else model)
+        emulated = scratch.runnable(reference if options.plugin_floor else model)
         run_in_half(emulated)
         try:
-            for runs, outputs in zip(rounded, run_all(workshop.write(emulated), [e.sample.feeds for e in found])):
+            for runs, outputs in zip(rounded, run_all(scratch.write(emulated), [e.sample.feeds for e in found])):
                 runs.append(outputs)
         except RunFailure as failure:
             raise UsageError(f"the model does not run in emulated half precision: {failure}") from failure

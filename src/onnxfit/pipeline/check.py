@@ -115,7 +115,7 @@ def _confirm_as_it_is(state: Fitting) -> Confirmation:
     job = state.job
     model = job.snapshot() if job.has_pinned_inputs or job.has_chosen_outputs else job.source
     with staging_folder(None) as folder:
-        path = model.path or write_model(model.skeleton, model.vault, folder / "model.onnx").path
+        path = model.path or write_model(model.skeleton, model.store, folder / "model.onnx").path
         return confirm(path, job.model.graph, state.given, job.target)
 
 

@@ -59,7 +59,9 @@ def compile_module(
         plan = engine_file.read_bytes()
     subject = exported._plan.subject
     engine, names = Engine(library, plan), arguments.positional_names(module)
-    compiled = EngineModule(engine, plan, device, names, inputs, subject.outputs, subject.structure)
+    compiled = EngineModule(
+        engine, plan, device, arguments=names, inputs=inputs, outputs=subject.outputs, structure=subject.structure
+    )
     if options.verify:
         results = nesting.tensors(compiled(*arguments.positional, **arguments.named))
         got = as_feeds({name: tensor for name, (_, tensor) in zip(subject.outputs, results)})

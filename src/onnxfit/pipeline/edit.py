@@ -16,7 +16,7 @@ from onnxfit.passes.diagnose import validate
 from onnxfit.passes.job import Job, has_error
 from onnxfit.passes.lower import convert_opset
 from onnxfit.passes.repair import repair
-from onnxfit.pipeline.fit import deliver, new_result
+from onnxfit.pipeline.fit import new_result, place_output
 from onnxfit.pipeline.options import FitOptions
 from onnxfit.pipeline.results import FixResult
 from onnxfit.rewrite.editor import Editor
@@ -111,10 +111,10 @@ def _with_repairs(edits: Verification, repairs: Verification) -> Verification:
 def _write(result: FixResult, source: Source, edited: Source, destination: Path | None, apart: bool | None) -> None:
     with staging_folder(destination) as folder:
         path = folder / (destination.name if destination else "model.onnx")
-        written = write_model(edited.skeleton, edited.vault, path, bool(source.side_files) if apart is None else apart)
-        if apart is False and written.side_file:
+        written = write_model(edited.skeleton, edited.store, path, bool(source.data_files) if apart is None else apart)
+        if apart is False and written.data_file:
             raise UsageError("the weights do not fit in one file, which holds 2 GB at most")
-        if apart and not written.side_file:
-            result.remarks.append("no tensor is large enough for a side file")
+        if apart and not written.data_file:
+            result.remarks.append("no tensor is large enough for an external data file")
         source.require_unchanged()
-        deliver(result, edited, written, destination)
+        place_output(result, edited, written, destination)

@@ -82,7 +82,7 @@ def fit(
             source.require_unchanged()
             if state.ok:
                 save_plan(result, options.save_plan)
-                deliver(result, state.fitted, written, output)
+                place_output(result, state.fitted, written, output)
     return result
 
 
@@ -105,11 +105,11 @@ def save_plan(result: FixResult, path: PathLike | None) -> None:
         write_atomically(Path(path), result._plan.to_bytes())
 
 
-def deliver(result: FixResult, model: Source, staged: Written, output: Path | None) -> None:
+def place_output(result: FixResult, model: Source, staged: Written, output: Path | None) -> None:
     result.after, result._source = replace(facts_of(model, staged.sha256), bytes=staged.nbytes), model
     if output:
         written = publish(staged, output)
-        external_data = [written.side_file] if written.side_file else []
+        external_data = [written.data_file] if written.data_file else []
         result.after = replace(result.after, path=written.path, side_files=external_data)
 
 

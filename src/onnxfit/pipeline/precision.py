@@ -19,7 +19,7 @@ from onnxfit.precision.scheme import DEFAULT_TOLERANCE, Scheme
 from onnxfit.rewrite.rule import RULES
 from onnxfit.verdicts import NOT_ASKED, Status, is_acceptable
 from onnxfit.verify.baseline import Baseline, expect
-from onnxfit.verify.workshop import Workshop
+from onnxfit.verify.scratch import ScratchModels
 
 
 def convert_precision(state: Fitting) -> None:
@@ -36,14 +36,14 @@ def convert_precision(state: Fitting) -> None:
     )
     if options.verify or request.plan is None:
         with staging_folder(None) as folder:
-            workshop = Workshop(folder, fitted)
+            scratch = ScratchModels(folder, fitted)
             # An export's example has the size that its user means, and coordinates grow with that.
             given = state.given or (state.oracle.samples[:2] if state.oracle else [])
-            samples = _samples(workshop, fitted, given, request.scheme)
+            samples = _samples(scratch, fitted, given, request.scheme)
             if request.plan is None:
-                planner.calibrate(workshop, samples)
+                planner.calibrate(scratch, samples)
             if options.verify:
-                planner.judge(workshop, samples, report)
+                planner.judge(scratch, samples, report)
     state.fitted, state.plan = planner.convert(samples, report), planner.plan
     state.is_rejected = not is_acceptable(report.status, options.strict)
     _respell(state, state.fitted)
@@ -58,9 +58,9 @@ def left_to_the_builder(options: FitOptions) -> FitOptions:
 def check_switch(state: Fitting) -> SwitchReport:
     source = state.job.snapshot()
     with staging_folder(None) as folder:
-        workshop = Workshop(folder, source)
-        samples = _samples(workshop, source, state.given, Half())
-        return try_switch(workshop, source, samples, _origin(state), DEFAULT_TOLERANCE)
+        scratch = ScratchModels(folder, source)
+        samples = _samples(scratch, source, state.given, Half())
+        return try_switch(scratch, source, samples, _origin(state), DEFAULT_TOLERANCE)
 
 
 def _respell(state: Fitting, converted: Source) -> None:
@@ -78,9 +78,9 @@ def _respell(state: Fitting, converted: Source) -> None:
         state.fitted = spelled
 
 
-def _samples(workshop: Workshop, source: Source, given: list[Sample], scheme: Scheme) -> list[Sample]:
+def _samples(scratch: ScratchModels, source: Source, given: list[Sample], scheme: Scheme) -> list[Sample]:
     """The user's and silence; or generated ones. Noise beside real inputs would only widen the ranges falsely."""
-    expectations, obstacle = expect(workshop, Baseline(None, source, False, given, {}))
+    expectations, obstacle = expect(scratch, Baseline(None, source, False, given, {}))
     if not expectations.found:
         raise UsageError(f"{scheme.name} precision needs the ranges of a run, and {obstacle}")
     samples = [found.sample for found in expectations.found.values()]

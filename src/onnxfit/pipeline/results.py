@@ -103,4 +103,4 @@ class FixResult(Document):
         if not self.ok or self._source is None or self.after is None:
             raise UsageError("there is no result, because the model does not fit or the outputs differ")
         source = open_model(self.after.path) if self.after.path else self._source
-        return whole_proto(source.skeleton, source.vault)
+        return whole_proto(source.skeleton, source.store)

@@ -57,17 +57,17 @@ class Fitting:
         return not (self.is_rejected or self.late_obstacles or has_error(self.remaining))
 
     def run(self, steps: "Iterable[Step]") -> Self:
-        """Up to the first step after which the model cannot be delivered."""
+        """Up to the first step after which the model cannot be written."""
         for step in steps:
             if self.ok:
                 step(self)
         return self
 
     def written(self) -> Written:
-        """The file of `fitted`. The one that is verified is the very one that is delivered."""
+        """The file of `fitted`. The one that is verified is the very one that is moved into place."""
         assert self.fitted and self.staged
         if self._written is None or self._written[0] is not self.fitted:
-            self._written = self.fitted, write_model(self.fitted.skeleton, self.fitted.vault, self.staged)
+            self._written = self.fitted, write_model(self.fitted.skeleton, self.fitted.store, self.staged)
         return self._written[1]
 
     def findings(self) -> list[Diagnostic]:

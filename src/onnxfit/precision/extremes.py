@@ -15,7 +15,7 @@ from onnxfit.runtimes.base import Feeds
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.targets.releases import no_target
 from onnxfit.verify import stand_ins
-from onnxfit.verify.workshop import Workshop
+from onnxfit.verify.scratch import ScratchModels
 
 
 class Extremes(NamedTuple):
@@ -30,9 +30,9 @@ def delicate_input(node: Node) -> Value | None:
     return node.inputs[1] if node.op == "Div" else None
 
 
-def measure(workshop: Workshop, source: Source, samples: list[Feeds]) -> Extremes:
+def measure(scratch: ScratchModels, source: Source, samples: list[Feeds]) -> Extremes:
     """Each tensor is reduced where it is made, so memory stays that of one run. Subgraphs are not looked into."""
-    model = workshop.runnable(source)
+    model = scratch.runnable(source)
     graph, context = model.graph, Context(model, no_target(), model.opset)
     delicate = {delicate_input(node) for node in graph.nodes}
     probes: list[tuple[str, Value]] = []
@@ -60,7 +60,7 @@ def measure(workshop: Workshop, source: Source, samples: list[Feeds]) -> Extreme
     if not probes:
         return extremes
     stand_ins.expose(graph, probes)
-    runner = OrtRunner(workshop.write(model))
+    runner = OrtRunner(scratch.write(model))
     for feeds in samples:
         for label, number in runner.run(feeds).items():
             kind, name = label.split(" ", 1)

@@ -20,8 +20,8 @@ from onnxfit.rewrite.finalize import finalize
 from onnxfit.targets.releases import Target
 from onnxfit.text import nearest_names
 from onnxfit.verdicts import Status
+from onnxfit.verify.scratch import ScratchModels
 from onnxfit.verify.stand_ins import infer_all
-from onnxfit.verify.workshop import Workshop
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gather", "Gemm", "GRU", "LSTM", "MatMul")
 
@@ -79,19 +79,19 @@ class Planner:
         ]
         return Plan(kept, self.request.bindings, self.scheme.name, self.scales)
 
-    def calibrate(self, workshop: Workshop, samples: list[Sample]) -> None:
+    def calibrate(self, scratch: ScratchModels, samples: list[Sample]) -> None:
         """Keep in float32 what the samples show to need it."""
         self.progress("measuring ranges")
-        calibration = self.scheme.calibrate(self.graph, samples, workshop, self.source)
+        calibration = self.scheme.calibrate(self.graph, samples, scratch, self.source)
         self.scales = calibration.scales
         self._keep(calibration.hazards)
         _, following = after_a_selection(self.graph)
         why = "it follows a selection that rounding can change, so it cannot be judged"
         self._keep([(node, why) for node in following])
 
-    def judge(self, workshop: Workshop, samples: list[Sample], report: PrecisionReport) -> None:
+    def judge(self, scratch: ScratchModels, samples: list[Sample], report: PrecisionReport) -> None:
         """Fill in the verdict. Unless a plan is being replayed, keep more until the tolerance holds."""
-        trial = Trial(self.scheme, self.source, target=self.target, samples=samples, workshop=workshop)
+        trial = Trial(self.scheme, self.source, target=self.target, samples=samples, scratch=scratch)
         tolerance = self.request.tolerance
 
         def holds(more: set[str]) -> bool:
@@ -124,7 +124,7 @@ class Planner:
         if report.status is not Status.MISMATCH and not report.arithmetic_share and not report.weight_share:
             report.status = Status.MISMATCH
             report.reason = f"no part of the model can run in {self.scheme.name} precision within the tolerance"
-        return Source(encode_model(model), model.vault, None)
+        return Source(encode_model(model), model.store, None)
 
     def _choice(self, more: Iterable[str] = ()) -> Choice:
         return Choice({*self.reasons, *more}, self.request.bindings, self.scales)

@@ -13,7 +13,7 @@ from onnxfit.graph.node import Graph, Node
 from onnxfit.precision.nodes import Hazard
 from onnxfit.runtimes.base import Feeds
 from onnxfit.targets.releases import Target
-from onnxfit.verify.workshop import Workshop
+from onnxfit.verify.scratch import ScratchModels
 
 DEFAULT_TOLERANCE = 0.01
 
@@ -42,7 +42,7 @@ class Scheme(ABC):
         """Whether the target can run the node in this precision."""
 
     @abstractmethod
-    def calibrate(self, graph: Graph, samples: list[Sample], workshop: Workshop, source: Source) -> Calibration:
+    def calibrate(self, graph: Graph, samples: list[Sample], scratch: ScratchModels, source: Source) -> Calibration:
         """What runs of `source`, whose inferred graph is `graph`, show before the search starts."""
 
     @abstractmethod

@@ -16,7 +16,7 @@ from onnxfit.targets.releases import Target
 from onnxfit.verify import stand_ins
 from onnxfit.verify.compare import distance, envelope, flattened
 from onnxfit.verify.noise import run_all
-from onnxfit.verify.workshop import Workshop
+from onnxfit.verify.scratch import ScratchModels
 
 _LARGEST_BORROWED_SCALE = 16.0
 _OUTLIER_SHARE, _OUTLIER_FACTOR = 0.001, 4  # One element in a thousand may be this much further off.
@@ -50,19 +50,19 @@ class Trial:
     """Where a TopK or a threshold picks among near ties, the tensors before it are judged and not the outputs."""
 
     def __init__(
-        self, scheme: Scheme, source: Source, *, target: Target, samples: list[Sample], workshop: Workshop
+        self, scheme: Scheme, source: Source, *, target: Target, samples: list[Sample], scratch: ScratchModels
     ) -> None:
-        self._workshop, self._source, self._target, self._samples = workshop, source, target, samples
+        self._scratch, self._source, self._target, self._samples = scratch, source, target, samples
         self._scheme = scheme
-        graph = workshop.runnable(source).graph
+        graph = scratch.runnable(source).graph
         steps, _ = after_a_selection(graph)
         self.judged_at = tensors_before(graph, steps, most=None) if steps else []
-        self._right = {cut: self._run(workshop.runnable(source), cut) for cut in {bool(self.judged_at), False}}
+        self._right = {cut: self._run(scratch.runnable(source), cut) for cut in {bool(self.judged_at), False}}
         self.runs = 0
 
     def outcome(self, choice: Choice, at_outputs: bool = False) -> Outcome:
         self.runs += 1
-        model, cut = self._workshop.runnable(self._source), bool(self.judged_at) and not at_outputs
+        model, cut = self._scratch.runnable(self._source), bool(self.judged_at) and not at_outputs
         if cut:
             self._cut(model)
         self._scheme.convert(model, self._target, replace(choice, bindings=False) if cut else choice)
@@ -83,11 +83,11 @@ class Trial:
     def _run(self, model: Model, cut: bool) -> list[Outputs]:
         if cut:
             self._cut(model)
-        path = self._workshop.write(model)
+        path = self._scratch.write(model)
         try:
             return run_all(path, [sample.feeds for sample in self._samples])
         finally:
-            self._workshop.discard(path)
+            self._scratch.discard(path)
 
     def _cut(self, model: Model) -> None:
         values = {value.name: value for node in model.graph.nodes for value in node.outputs}

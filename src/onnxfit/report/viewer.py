@@ -44,7 +44,7 @@ def serve(source: Source, port: int, browse: bool) -> ViewResult:
         # Netron serves the whole folder of its file, and puts the file's name into its page as it is.
         name = re.sub(r"[^A-Za-z0-9_-]+", "_", source.path.stem if source.path else "model")
         copy = write_model(
-            source.skeleton, source.vault, resources.enter_context(staging_folder(None)) / f"{name}.onnx"
+            source.skeleton, source.store, resources.enter_context(staging_folder(None)) / f"{name}.onnx"
         )
         try:
             address = netron.start(str(copy.path), (_LOOPBACK, port), browse=False)

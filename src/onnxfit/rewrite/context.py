@@ -97,7 +97,7 @@ class Context:
         self.shape_tensors = shape_tensors(nodes, self.target.fetches_shapes)
 
     def constant(self, array: Array, name: str = "const") -> Value:
-        return self.shared(Value(name, Tensor.of(array, self.model.vault), generated=True))
+        return self.shared(Value(name, Tensor.of(array, self.model.store), generated=True))
 
     def shared(self, literal: Value) -> Value:
         """The first literal seen with exactly this content."""

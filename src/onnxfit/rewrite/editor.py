@@ -29,4 +29,4 @@ class Editor:
 
     def snapshot(self) -> Source:
         finalize(self.model, self.model.opset)
-        return Source(encode_model(self.model), self.model.vault, None)
+        return Source(encode_model(self.model), self.model.store, None)

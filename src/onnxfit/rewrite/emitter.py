@@ -91,7 +91,7 @@ class Emitter:
         while inputs and not inputs[-1]:
             inputs.pop()
         outputs = [self._value(call.op_type) for _ in range(call.outputs)]
-        node = self._adopt(Node(call.op_type, inputs, outputs, call.attrs, opset, domain), self.nodes)
+        node = self._adopt(Node(call.op_type, inputs, outputs, call.attrs, opset=opset, domain=domain), self.nodes)
         self.context.inference.node(node)
         return node
 
@@ -179,7 +179,7 @@ class Emitter:
     def _clone(self, node: Node, inputs: list[Value], mapping: dict[Value, Value], into: list[Node]) -> Node:
         outputs = [Value(value.name, generated=True) for value in node.outputs]
         attrs = {name: self._copied(value, mapping) for name, value in node.attrs.items()}
-        clone = self._adopt(Node(node.op_type, inputs, outputs, attrs, node.opset, node.domain), into)
+        clone = self._adopt(Node(node.op_type, inputs, outputs, attrs, opset=node.opset, domain=node.domain), into)
         if node.origin is not None and node.name:
             clone.origin, clone.name = node.origin, node.name
         for old, new in zip(node.outputs, outputs):

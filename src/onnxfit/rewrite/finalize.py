@@ -145,7 +145,9 @@ def _set_versions(model: Model, opset: int) -> None:
         if model.shell.opset_import[index].domain not in (*used, *DEFAULT_DOMAINS):
             del model.shell.opset_import[index]
     needed = [_OLDEST_IR_VERSION, max((ir for known, ir in _IR_VERSION_OF_OPSET.items() if known <= opset), default=0)]
-    needed += [6] * any(graph.shell.sparse_initializer for graph in model.graph.graphs())
-    needed += [8] * bool(model.shell.functions)
+    if any(graph.shell.sparse_initializer for graph in model.graph.graphs()):
+        needed.append(6)
+    if model.shell.functions:
+        needed.append(8)
     model.shell.ir_version = max(needed)
     model.graph.shell.name = model.graph.shell.name or "main"

@@ -103,7 +103,9 @@ def _registrar(
     def register(function: Function) -> Function:
         assert name not in RULES, name
         listed = tuple(ops.split() if isinstance(ops, str) else ops)
-        RULES[name] = Rule(name, stage, effect, listed, function, rank, frozenset(cures.split()), **details)
+        RULES[name] = Rule(
+            name, stage, effect, ops=listed, function=function, rank=rank, cures=frozenset(cures.split()), **details
+        )
         return function
 
     return register

@@ -67,7 +67,16 @@ class RuleSet:
             rules = [rule for rule in self._curing(node.op, FITTING) if self.answers(rule, mismatch, node)]
             advice = mismatch.limit.advice if mismatch.limit else ""
             for rule in rules or [RULES[_LAST_RESORT]]:
-                yield rule, Finding(mismatch.message(), None, mismatch.limit, mismatch.severity, advice, mismatch)
+                yield (
+                    rule,
+                    Finding(
+                        mismatch.message(),
+                        limit=mismatch.limit,
+                        severity=mismatch.severity,
+                        advice=advice,
+                        mismatch=mismatch,
+                    ),
+                )
 
 
 def _names(rule: Rule, mismatch: Mismatch) -> bool:

@@ -134,7 +134,7 @@ def for_driver(rules: Sequence[UserRule]) -> list[Rule]:
     """What a user's rule emits is not offered to users' rules again, so that none can loop."""
     made: set[graph_node.Node] = set()
     return [
-        Rule(found.name, stage, Effect.ROUNDING, (ANY,), _adapted(found, stage, made), -100)
+        Rule(found.name, stage, Effect.ROUNDING, ops=(ANY,), function=_adapted(found, stage, made), rank=-100)
         for found in rules
         for stage in (Stage.VALIDITY, Stage.USER)
     ]

@@ -25,8 +25,8 @@ from onnxfit.verify.compare import compare_outputs, tolerance_for, worst_of
 from onnxfit.verify.expectations import Expectation
 from onnxfit.verify.runnable import why_it_never_runs
 from onnxfit.verify.samples import Generator, Sizes
+from onnxfit.verify.scratch import ScratchModels
 from onnxfit.verify.verifier import SampleResult, Verification, require_every_output, sample_result
-from onnxfit.verify.workshop import Workshop
 
 
 @dataclass
@@ -49,10 +49,10 @@ def check_cut(before: Source, piece: Source, given: list[Sample], pinned: Feeds)
     names = [*(value.name for value in part.graph.inputs if value.name not in own), *part.graph.named_outputs]
     stand_ins.expose(whole.graph, [(name, tensor_named(whole.graph, name)) for name in names])
     with staging_folder(None) as first, staging_folder(None) as second:
-        workshop = Workshop(first, traced := whole.snapshot())
-        other = Workshop(second, piece)
-        expectations, obstacle = expect(workshop, Baseline(None, traced, False, given, {}))
-        if not expectations.found or workshop.has_plugins or other.has_plugins:
+        scratch = ScratchModels(first, traced := whole.snapshot())
+        other = ScratchModels(second, piece)
+        expectations, obstacle = expect(scratch, Baseline(None, traced, False, given, {}))
+        if not expectations.found or scratch.has_plugins or other.has_plugins:
             return _only_runs(other, piece, "plugins cannot be run here" if expectations.found else obstacle)
         results, compared = [], []
         try:
@@ -74,35 +74,35 @@ def check_bindings(before: Source, after: Source, changes: Changes, given: list[
     """On the result's inputs, turned into the old ones in NumPy, the original has to give the same."""
     old = Editor(before)
     with staging_folder(None) as first, staging_folder(None) as second:
-        reference, workshop = Workshop(first, before), Workshop(second, after)
-        if changes.batched and (workshop.has_plugins or workshop.is_random):
+        reference, scratch = ScratchModels(first, before), ScratchModels(second, after)
+        if changes.batched and (scratch.has_plugins or scratch.is_random):
             return Verification(
                 Status.UNVERIFIED, "with plugins or random operators, rows cannot be compared one by one"
             )
-        cases, obstacle = _cases(workshop, after, changes, old, given)
+        cases, obstacle = _cases(scratch, after, changes, old, given)
         if not cases or obstacle:
             runs, why = expect(reference, Baseline(None, before, False, [], {}))
-            fault = obstacle if runs.found else why_it_never_runs(workshop, after, for_onnxruntime=False)
+            fault = obstacle if runs.found else why_it_never_runs(scratch, after, for_onnxruntime=False)
             return Verification(Status.MISMATCH, fault) if fault else Verification(Status.UNVERIFIED, why)
         try:
-            runner, tolerance = OrtRunner(reference.file_of(before)), tolerance_for(workshop.subject.graph)
+            runner, tolerance = OrtRunner(reference.file_of(before)), tolerance_for(scratch.subject.graph)
             pairs = [(case, _expected(runner, old, case, changes)) for case in cases]
         except RunFailure as failure:
             return Verification(Status.UNVERIFIED, f"the original does not run: {failure}")
     results = [_judged(case, right, case.outputs, tolerance) for case, right in pairs if right is not None]
     if not results:
         return Verification(Status.UNVERIFIED, "the result runs, and the original takes no input of that shape")
-    verification = _verdict(results, [right for _, right in pairs if right is not None], workshop)
+    verification = _verdict(results, [right for _, right in pairs if right is not None], scratch)
     if len(results) < len(pairs):
         verification.notes.append("at sizes that the original does not take, the result was only seen to run")
     return verification
 
 
 def _cases(
-    workshop: Workshop, after: Source, changes: Changes, old: Editor, given: list[Sample]
+    scratch: ScratchModels, after: Source, changes: Changes, old: Editor, given: list[Sample]
 ) -> tuple[list[Expectation], str]:
     """What the result computes. An axis that was made dynamic has to run at its old length and at another."""
-    graph = workshop.subject.graph
+    graph = scratch.subject.graph
     freed = _freed_axes(graph.inputs, old, changes)
     samples = list(given)
     if freed:
@@ -110,13 +110,13 @@ def _cases(
         usual = next(generator.first_sizes()) | freed
         samples.append(Sample("the original's sizes", generator.feeds(usual, "unit")))
     try:
-        expectations, obstacle = expect(workshop, Baseline(None, after, False, samples, {}))
+        expectations, obstacle = expect(scratch, Baseline(None, after, False, samples, {}))
     except UsageError as error:
         return [], str(error)
     cases = list(expectations.found.values())
     if not cases:
         return [], obstacle.replace("the original", "the result")
-    runner = OrtRunner(workshop.file_of(after))
+    runner = OrtRunner(scratch.file_of(after))
     for size, length in freed.items():
         lengths = [3 * length] if str(size) == BATCH else [length + 32, 2 * length, length + 1]
         others = [generator.feeds(usual | {size: other}, "signed") for other in lengths]
@@ -205,9 +205,9 @@ def _suits(part: Editor, case: Expectation) -> bool:
     return all(_takes(value, known[value.name]) for value in part.graph.inputs if value.container is None)
 
 
-def _only_runs(workshop: Workshop, result: Source, reason: str) -> Verification:
-    runs = expect(workshop, Baseline(None, result, False, [], {}))[0].found
-    if not runs and (fault := why_it_never_runs(workshop, result, for_onnxruntime=False)):
+def _only_runs(scratch: ScratchModels, result: Source, reason: str) -> Verification:
+    runs = expect(scratch, Baseline(None, result, False, [], {}))[0].found
+    if not runs and (fault := why_it_never_runs(scratch, result, for_onnxruntime=False)):
         return Verification(Status.MISMATCH, fault)
     return Verification(Status.UNVERIFIED, f"the result {'runs' if runs else 'could not be run'}, and {reason}")
 
@@ -216,9 +216,9 @@ def _judged(case: Expectation, right: Outputs, got: Outputs, tolerance: float) -
     return replace(sample_result(case, worst_of(compare_outputs(right, got, tolerance, []))), compared_with=ORIGINAL)
 
 
-def _verdict(results: list[SampleResult], compared: list[Outputs], workshop: Workshop) -> Verification:
+def _verdict(results: list[SampleResult], compared: list[Outputs], scratch: ScratchModels) -> Verification:
     if wrong := next((result for result in results if result.verdict != "equal"), None):
         return Verification(Status.MISMATCH, f"on {wrong.label}, {wrong.detail}", results)
     verification = Verification(Status.VERIFIED, samples=results)
-    require_every_output(verification, compared, workshop)
+    require_every_output(verification, compared, scratch)
     return verification

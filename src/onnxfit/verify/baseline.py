@@ -22,7 +22,7 @@ from onnxfit.verify import stand_ins
 from onnxfit.verify.edges import EdgeSampler
 from onnxfit.verify.expectations import Expectations, Reference, collect
 from onnxfit.verify.samples import Generator
-from onnxfit.verify.workshop import Workshop
+from onnxfit.verify.scratch import ScratchModels
 
 ORIGINAL = "the original"
 REPAIRED = "the original with only its validity repaired"
@@ -54,20 +54,20 @@ class Baseline:
 
 
 def expect(
-    workshop: Workshop, baseline: Baseline, edges_within: Sequence[Assumption] | None = None
+    scratch: ScratchModels, baseline: Baseline, edges_within: Sequence[Assumption] | None = None
 ) -> tuple[Expectations, str]:
     """What the original computes, or else why that could not be found out.
 
     With `edges_within`, the edges that those assumptions leave are sampled too.
     """
-    if not workshop.subject.graph.outputs:
+    if not scratch.subject.graph.outputs:
         return Expectations(), "nothing in the model can be run without its plugins"
-    if huge := _too_large(workshop.subject.graph):
+    if huge := _too_large(scratch.subject.graph):
         return Expectations(), f"{huge} is beyond the limit of {MOST_RUN_BYTES >> 30} GiB for a tensor in a run"
     generator, given = None, baseline.given
     try:
-        generator = Generator(workshop.subject.graph)
-        if workshop.has_plugins and given:
+        generator = Generator(scratch.subject.graph)
+        if scratch.has_plugins and given:
             made_up = generator.feeds(next(generator.first_sizes()), "unit")
             given = [Sample(sample.label, made_up | sample.feeds) for sample in given]
     except Unknown as reason:
@@ -75,8 +75,8 @@ def expect(
             return Expectations(), str(reason)
     edges = None
     if generator and edges_within is not None and not baseline.oracle:
-        edges = partial(EdgeSampler, generator, assumptions=edges_within, weight_bytes=workshop.weight_bytes)
-    expectations = collect(_references(workshop, baseline, generator), given, generator, baseline.pinned, edges)
+        edges = partial(EdgeSampler, generator, assumptions=edges_within, weight_bytes=scratch.weight_bytes)
+    expectations = collect(_references(scratch, baseline, generator), given, generator, baseline.pinned, edges)
     for label, failure in expectations.failures.items():
         if failure.kind is Kind.GIVEN:
             raise UsageError(f"the model does not run on {label}: {failure.reason}")
@@ -86,9 +86,9 @@ def expect(
     return expectations, f"the original does not load: {next(iter(expectations.load_failures.values()), '')}"
 
 
-def asks_the_original(workshop: Workshop, baseline: Baseline) -> bool:
+def asks_the_original(scratch: ScratchModels, baseline: Baseline) -> bool:
     """Seeds and stand-ins for plugins can be put only into a valid graph."""
-    return not (baseline.is_altered and (workshop.is_random or workshop.has_plugins))
+    return not (baseline.is_altered and (scratch.is_random or scratch.has_plugins))
 
 
 def inputs_of_the_original(baseline: Baseline, generator: Generator | None) -> Iterator[Feeds]:
@@ -109,7 +109,7 @@ def _too_large(graph: Graph) -> Value | None:
     return next((value for value in made if value.nbytes > MOST_RUN_BYTES), None)
 
 
-def _references(workshop: Workshop, baseline: Baseline, generator: Generator | None) -> Iterator[Reference]:
+def _references(scratch: ScratchModels, baseline: Baseline, generator: Generator | None) -> Iterator[Reference]:
     original, oracle, loads = baseline.original, baseline.oracle, []
     if oracle:
         yield Reference(oracle.description, Path, lambda _: oracle.runner)
@@ -120,11 +120,11 @@ def _references(workshop: Workshop, baseline: Baseline, generator: Generator | N
         loads.append(path)
         return runner
 
-    repaired_file = cache(lambda: workshop.file_of(baseline.repaired))
-    if original is not None and asks_the_original(workshop, baseline) and not baseline.changed_outputs:
+    repaired_file = cache(lambda: scratch.file_of(baseline.repaired))
+    if original is not None and asks_the_original(scratch, baseline) and not baseline.changed_outputs:
         own_inputs = partial(inputs_of_the_original, baseline, generator)
         yield Reference(
-            ORIGINAL, cache(lambda: workshop.file_of(original)), opened, is_original=True, own_inputs=own_inputs
+            ORIGINAL, cache(lambda: scratch.file_of(original)), opened, is_original=True, own_inputs=own_inputs
         )
     description = baseline.description if baseline.is_altered else ORIGINAL
     if baseline.is_altered or not loads:

@@ -12,8 +12,8 @@ from onnxfit.rewrite.rule import Effect
 from onnxfit.runtimes.base import Feeds, RunFailure
 from onnxfit.verify import stand_ins
 from onnxfit.verify.compare import Difference, Verdict, compare
+from onnxfit.verify.scratch import ScratchModels
 from onnxfit.verify.tracing import Tracer, batches
-from onnxfit.verify.workshop import Workshop
 
 _PLUMBING = frozenset({"fold-constants", "opset", "identity", "common-subexpression", "duplicate-weights"})
 _RANKING = ("ArgMax", "ArgMin", "NonMaxSuppression", "TopK")
@@ -37,11 +37,11 @@ class Parting:
 
 
 def find_parting(
-    workshop: Workshop, before: Source, after: Source, feeds: Feeds, tolerance: float, journal: Journal
+    scratch: ScratchModels, before: Source, after: Source, feeds: Feeds, tolerance: float, journal: Journal
 ) -> Parting | None:
     random = np.random.default_rng(0)
-    old, new = Tracer(workshop, before), Tracer(workshop, after)
-    shaken = Tracer(workshop, before, lambda model: stand_ins.nudge_weights(model, random))
+    old, new = Tracer(scratch, before), Tracer(scratch, after)
+    shaken = Tracer(scratch, before, lambda model: stand_ins.nudge_weights(model, random))
     shared = [name for name in old.values if name in new.values]
     agreeing: set[str] = set()
     try:

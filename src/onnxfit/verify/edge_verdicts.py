@@ -18,7 +18,7 @@ from onnxfit.verify.compare import Difference, Verdict, compare_outputs, distanc
 from onnxfit.verify.edges import runner_for
 from onnxfit.verify.expectations import Expectation
 from onnxfit.verify.noise import author_of, noise_of
-from onnxfit.verify.workshop import Workshop
+from onnxfit.verify.scratch import ScratchModels
 
 _MOST_EVALUATED_BYTES = 1 << 24  # Of a model's file. The reference evaluator is slow.
 _ODD = (Kind.INFINITE, Kind.NAN)
@@ -70,13 +70,18 @@ def forgiving(expectation: Expectation, got: Outputs, keeps_nan: bool = True) ->
 
 class EdgeJudge:
     def __init__(
-        self, workshop: Workshop, baseline: Baseline, result: Source, assumptions: Iterable[Assumption], usual: Outputs
+        self,
+        scratch: ScratchModels,
+        baseline: Baseline,
+        result: Source,
+        assumptions: Iterable[Assumption],
+        usual: Outputs,
     ) -> None:
         self._scales = {name: _scale(array) for name, array in usual.items() if _is_float(array)}
         self._may_fail = any(assumption.need is Need.EITHER_BRANCH for assumption in assumptions)
-        self._workshop, self._baseline, self._result = workshop, baseline, result
-        self._ops = {node.op for node in workshop.subject.graph.walk()}
-        self._tolerance = tolerance_for(workshop.subject.graph)
+        self._scratch, self._baseline, self._result = scratch, baseline, result
+        self._ops = {node.op for node in scratch.subject.graph.walk()}
+        self._tolerance = tolerance_for(scratch.subject.graph)
 
     def difference(self, edge: Expectation, got: Outputs | RunFailure) -> Difference:
         """UNDECIDED where the edge shows nothing: the original is unstable there, or the runtime is at fault."""
@@ -85,7 +90,7 @@ class EdgeJudge:
             return Difference("", verdict, np.inf, f"the result does not run: {got}")
         worst = self._worst(edge, got, [])
         if worst.verdict is Verdict.DIFFERENT:
-            worst = self._worst(edge, got, noise_of(self._workshop, self._baseline, [edge])[0])
+            worst = self._worst(edge, got, noise_of(self._scratch, self._baseline, [edge])[0])
         if worst.verdict is Verdict.DIFFERENT and self._is_the_runtimes_doing(edge):
             return replace(worst, verdict=Verdict.UNDECIDED)
         return worst
@@ -110,7 +115,7 @@ class EdgeJudge:
         if source.nbytes > _MOST_EVALUATED_BYTES:
             return None
         try:
-            return IsolatedRunner(ReferenceRunner, self._workshop.file_of(source)).run(feeds)
+            return IsolatedRunner(ReferenceRunner, self._scratch.file_of(source)).run(feeds)
         except RunFailure:
             return None
 

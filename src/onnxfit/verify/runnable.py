@@ -18,7 +18,7 @@ from onnxfit.runtimes.reference import ReferenceRunner
 from onnxfit.targets.releases import onnxruntime
 from onnxfit.verify import stand_ins
 from onnxfit.verify.memory import peak_bytes
-from onnxfit.verify.workshop import Workshop
+from onnxfit.verify.scratch import ScratchModels
 
 # Whether these succeed depends on the values of float operands, or of the first one.
 _STEERED = frozenset(
@@ -30,20 +30,20 @@ _STEERED = frozenset(
 _TAKING_ANY_VALUES = frozenset({*BROADCASTING.split(), "Concat", "Einsum", "MatMul"}) - {"Div", "Mod"}
 
 
-def why_it_never_runs(workshop: Workshop, result: Source, for_onnxruntime: bool) -> str | None:
+def why_it_never_runs(scratch: ScratchModels, result: Source, for_onnxruntime: bool) -> str | None:
     """None if some input may run. Only for the target `onnxruntime` is that runtime's word the last."""
-    model = workshop.runnable(result)
+    model = scratch.runnable(result)
     is_beyond_the_runtime = model.opset > onnxruntime().opset or stand_ins.has_nested_plugins(model)
     if not model.graph.outputs or is_beyond_the_runtime:
         return None
-    path = workshop.file_of(result)
+    path = scratch.file_of(result)
     try:
         OrtRunner(path)
     except RunFailure as failure:
         if for_onnxruntime or not isinstance(failure, MissingKernel):
             return f"the result does not load in ONNX Runtime: {failure}"
     settled = [index for index, node in enumerate(model.graph.nodes) if _is_settled(node)]
-    return _first_fault(workshop, result, settled, for_onnxruntime)
+    return _first_fault(scratch, result, settled, for_onnxruntime)
 
 
 def _is_settled(node: Node) -> bool:
@@ -63,11 +63,11 @@ def _is_settled(node: Node) -> bool:
     )
 
 
-def _first_fault(workshop: Workshop, result: Source, chosen: list[int], for_onnxruntime: bool) -> str | None:
+def _first_fault(scratch: ScratchModels, result: Source, chosen: list[int], for_onnxruntime: bool) -> str | None:
     """Runs these nodes on their own, and narrows a failure down to one of them by halving."""
     if not chosen:
         return None
-    model = workshop.runnable(result)
+    model = scratch.runnable(result)
     node = model.graph.nodes[chosen[0]]
     title = f"{node.op_type} '{node.name or node.output.name}'"
     sources = _isolate(model, chosen)
@@ -77,19 +77,19 @@ def _first_fault(workshop: Workshop, result: Source, chosen: list[int], for_onnx
         feeds: Feeds = {name: _any_data(value) for name, value in sources.items()}
     except Unknown:
         return None
-    path = workshop.write(model)
+    path = scratch.write(model)
     try:
         OrtRunner(path).run(feeds)
         return None
     except RunFailure as failure:
         if len(chosen) > 1:
             halves = chosen[: len(chosen) // 2], chosen[len(chosen) // 2 :]
-            return next(filter(None, (_first_fault(workshop, result, half, for_onnxruntime) for half in halves)), None)
+            return next(filter(None, (_first_fault(scratch, result, half, for_onnxruntime) for half in halves)), None)
         if not for_onnxruntime and (isinstance(failure, MissingKernel) or _runs_by_the_standard(path, feeds)):
             return None
         return f"the result can run on no input, because {title} always fails: {failure}"
     finally:
-        workshop.discard(path)
+        scratch.discard(path)
 
 
 def _isolate(model: Model, chosen: list[int]) -> dict[str, Value]:

@@ -88,7 +88,7 @@ class Generator:
     ) -> Array:
         name = value.name.lower()
         if is_mask(value) and shape:
-            mask = np.ones(shape) * (style != "zeros" or value.dtype in dtypes.INTEGERS)
+            mask = np.zeros(shape) if style == "zeros" and value.dtype not in dtypes.INTEGERS else np.ones(shape)
             if style == "signed" and shape[-1] > 1:
                 mask[..., -max(shape[-1] // 4, 1) :] = 0
             return mask

@@ -109,4 +109,4 @@ def nudge_weights(model: Model, random: np.random.Generator) -> None:
     for value in constants:
         array = value.array
         if not any(node.op in _EXACT_OPERANDS for node in value.consumers) and (array != np.round(array)).any():
-            edit.redirect(value, Value(value.name, Tensor.of(nudged(array, random), model.vault), generated=True))
+            edit.redirect(value, Value(value.name, Tensor.of(nudged(array, random), model.store), generated=True))

@@ -11,30 +11,30 @@ from onnxfit.graph.value import Value
 from onnxfit.runtimes.base import Feeds, Outputs
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.verify import stand_ins
+from onnxfit.verify.scratch import ScratchModels
 from onnxfit.verify.sizes import by_symbol
-from onnxfit.verify.workshop import Workshop
 
 _BATCH_ELEMENTS = 1 << 26
 _GUESSED_LENGTH = 256  # For an axis whose length depends on the data.
 
 
 class Tracer:
-    def __init__(self, workshop: Workshop, source: Source, change: Callable[[Model], None] | None = None) -> None:
-        self._workshop, self._source, self._change = workshop, source, change
-        self.model = workshop.runnable(source)
+    def __init__(self, scratch: ScratchModels, source: Source, change: Callable[[Model], None] | None = None) -> None:
+        self._scratch, self._source, self._change = scratch, source, change
+        self.model = scratch.runnable(source)
         self.values = computed_values(self.model)
 
     def runner(self, names: list[str]) -> OrtRunner:
-        model = self._workshop.runnable(self._source)
+        model = self._scratch.runnable(self._source)
         if self._change:
             self._change(model)
         values = computed_values(model)
         stand_ins.expose(model.graph, [(name, values[name]) for name in names])
-        path = self._workshop.write(model)
+        path = self._scratch.write(model)
         try:
             return OrtRunner(path)
         finally:
-            self._workshop.discard(path)
+            self._scratch.discard(path)
 
     def run(self, names: list[str], feeds: Feeds) -> Outputs:
         return self.runner(names).run(feeds)

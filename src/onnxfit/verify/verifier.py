@@ -21,7 +21,7 @@ from onnxfit.verify.edge_verdicts import EdgeJudge, forgiving, is_open, run_edge
 from onnxfit.verify.expectations import Expectation, Expectations
 from onnxfit.verify.noise import author_of, noise_of
 from onnxfit.verify.runnable import why_it_never_runs
-from onnxfit.verify.workshop import Workshop
+from onnxfit.verify.scratch import ScratchModels
 
 
 @dataclass(frozen=True)
@@ -54,31 +54,31 @@ class Verification:
 def verify(baseline: Baseline, result: Source, journal: Journal) -> tuple[Verification, list[Sample]]:
     """The verdict, and the samples that the original accepted."""
     with staging_folder(None) as folder:
-        workshop = Workshop(folder, baseline.repaired)
-        unasked = baseline.oracle if workshop.is_random or workshop.has_plugins else None
+        scratch = ScratchModels(folder, baseline.repaired)
+        unasked = baseline.oracle if scratch.is_random or scratch.has_plugins else None
         if baseline.oracle:
             given = baseline.oracle.samples + baseline.given
             baseline = replace(baseline, given=given, oracle=None if unasked else baseline.oracle)
-        expectations, obstacle = expect(workshop, baseline, list(journal.assumptions))
+        expectations, obstacle = expect(scratch, baseline, list(journal.assumptions))
         if not expectations.found:
-            fault = why_it_never_runs(workshop, result, baseline.for_onnxruntime)
+            fault = why_it_never_runs(scratch, result, baseline.for_onnxruntime)
             return Verification(Status.MISMATCH, fault) if fault else Verification(Status.UNVERIFIED, obstacle), []
-        verification = _judge(workshop, baseline, result, expectations, journal)
-        if verification.status is not Status.MISMATCH and (change := _unasked_change(workshop, baseline, expectations)):
+        verification = _judge(scratch, baseline, result, expectations, journal)
+        if verification.status is not Status.MISMATCH and (change := _unasked_change(scratch, baseline, expectations)):
             verification.status, verification.reason = Status.MISMATCH, change
-        require_every_output(verification, [e.outputs for e in expectations.found.values()], workshop)
+        require_every_output(verification, [e.outputs for e in expectations.found.values()], scratch)
         if unasked and verification.status is Status.VERIFIED:
             verification.status = Status.INCONCLUSIVE
             verification.reason = f"with random or custom operators it cannot be compared with {unasked.description}"
-        verification.notes += _notes(workshop, expectations)
+        verification.notes += _notes(scratch, expectations)
         return verification, [expectation.sample for expectation in expectations.found.values()]
 
 
-def require_every_output(verification: Verification, compared: list[Outputs], workshop: Workshop) -> None:
+def require_every_output(verification: Verification, compared: list[Outputs], scratch: ScratchModels) -> None:
     """`verified` speaks of all outputs. One that was only ever empty or NaN would agree with any model."""
     names = dict.fromkeys(name for outputs in compared for name in outputs)
     silent = [name for name in names if not any(_says_something({name: outputs.get(name)}) for outputs in compared)]
-    unreachable, outputs = workshop.unreachable, workshop.subject.graph.named_outputs
+    unreachable, outputs = scratch.unreachable, scratch.subject.graph.named_outputs
     if len(silent) < len(names):  # Where the shape proves an output empty, there is nothing more to compare.
         silent = [name for name in silent if name not in outputs or 0 not in (outputs[name].shape or ())]
     verification.uncompared = [*unreachable, *silent]
@@ -93,16 +93,16 @@ def require_every_output(verification: Verification, compared: list[Outputs], wo
         verification.reason = f"only ever empty or NaN: {', '.join(silent)}; the rest agree. Give real --inputs"
 
 
-def _unasked_change(workshop: Workshop, baseline: Baseline, expectations: Expectations) -> str | None:
+def _unasked_change(scratch: ScratchModels, baseline: Baseline, expectations: Expectations) -> str | None:
     """Where the user changed some outputs, the original is still the reference for the others."""
     original = baseline.original
-    if original is None or not baseline.changed_outputs or not asks_the_original(workshop, baseline):
+    if original is None or not baseline.changed_outputs or not asks_the_original(scratch, baseline):
         return None
     kept = {declared.name for declared in original.skeleton.graph.output} - baseline.changed_outputs
     if not baseline.is_repaired or not kept:
         return None
     try:
-        runner = OrtRunner(workshop.file_of(original))
+        runner = OrtRunner(scratch.file_of(original))
     except RunFailure:
         return None
     for expectation in expectations.found.values():
@@ -111,33 +111,33 @@ def _unasked_change(workshop: Workshop, baseline: Baseline, expectations: Expect
                 name: x for name, x in runner.run(baseline.pinned | expectation.sample.feeds).items() if name in kept
             }
             got = forgiving(replace(expectation, outputs=right), {name: expectation.outputs[name] for name in right})
-            worst = worst_of(compare_outputs(right, got, tolerance_for(workshop.subject.graph), []))
+            worst = worst_of(compare_outputs(right, got, tolerance_for(scratch.subject.graph), []))
             if worst.verdict is Verdict.DIFFERENT:
                 return f"on {expectation.sample.label}, a repair changed '{worst.name}', which {worst.detail}"
     return None
 
 
 def _judge(
-    workshop: Workshop, baseline: Baseline, result: Source, expectations: Expectations, journal: Journal
+    scratch: ScratchModels, baseline: Baseline, result: Source, expectations: Expectations, journal: Journal
 ) -> Verification:
     found = list(expectations.found.values())
     try:
-        actual, at_edges = _run(OrtRunner(workshop.file_of(result)), expectations)
+        actual, at_edges = _run(OrtRunner(scratch.file_of(result)), expectations)
     except RunFailure as failure:
         if baseline.for_onnxruntime or not any(e.reference.is_evaluator for e in found):
             return Verification(Status.MISMATCH, f"the result does not run in ONNX Runtime: {failure}")
         try:  # Nor did the original, for want of a kernel.
-            actual, at_edges = _run(ReferenceRunner(workshop.file_of(result)), expectations)
+            actual, at_edges = _run(ReferenceRunner(scratch.file_of(result)), expectations)
         except RunFailure:
             return Verification(Status.MISMATCH, f"the result does not run: {failure}")
-    verification = _judge_usual(workshop, baseline, result, found, actual, journal)
-    judge = EdgeJudge(workshop, baseline, result, journal.assumptions, found[0].outputs)
+    verification = _judge_usual(scratch, baseline, result, found, actual, journal)
+    judge = EdgeJudge(scratch, baseline, result, journal.assumptions, found[0].outputs)
     for edge, got in zip(expectations.edges, at_edges):
         if verification.status is Status.MISMATCH:
             break
         difference, parting = judge.difference(edge, got), None
         if difference.verdict is Verdict.DIFFERENT and not isinstance(got, RunFailure):
-            parting = _parting(workshop, baseline, result, edge, journal)
+            parting = _parting(scratch, baseline, result, edge, journal)
         if parting and is_open(edge, parting):
             difference = replace(difference, verdict=Verdict.UNDECIDED)
         verification.edges.append(sample_result(edge, difference))
@@ -152,10 +152,10 @@ def _run(runner: Runner, expectations: Expectations) -> tuple[list[Outputs], lis
 
 
 def _parting(
-    workshop: Workshop, baseline: Baseline, result: Source, case: Expectation, journal: Journal
+    scratch: ScratchModels, baseline: Baseline, result: Source, case: Expectation, journal: Journal
 ) -> Parting | None:
-    feeds, tolerance = baseline.pinned | case.sample.feeds, tolerance_for(workshop.subject.graph)
-    return find_parting(workshop, author_of(baseline, case), result, feeds, tolerance, journal)
+    feeds, tolerance = baseline.pinned | case.sample.feeds, tolerance_for(scratch.subject.graph)
+    return find_parting(scratch, author_of(baseline, case), result, feeds, tolerance, journal)
 
 
 def _refuse(verification: Verification, where: str, parting: Parting | None) -> None:
@@ -166,18 +166,18 @@ def _refuse(verification: Verification, where: str, parting: Parting | None) -> 
 
 
 def _judge_usual(
-    workshop: Workshop,
+    scratch: ScratchModels,
     baseline: Baseline,
     result: Source,
     found: list[Expectation],
     actual: list[Outputs],
     journal: Journal,
 ) -> Verification:
-    tolerance = tolerance_for(workshop.subject.graph)
+    tolerance = tolerance_for(scratch.subject.graph)
     actual = [forgiving(e, got) for e, got in zip(found, actual)]
     worst = [worst_of(compare_outputs(e.outputs, got, tolerance, [])) for e, got in zip(found, actual)]
     doubtful = [index for index, difference in enumerate(worst) if difference.verdict is not Verdict.EQUAL]
-    noise = noise_of(workshop, baseline, [found[index] for index in doubtful]) if doubtful else []
+    noise = noise_of(scratch, baseline, [found[index] for index in doubtful]) if doubtful else []
     for index, nudged in zip(doubtful, noise):
         worst[index] = worst_of(compare_outputs(found[index].outputs, actual[index], tolerance, nudged))
     verification = Verification(Status.VERIFIED, samples=[sample_result(e, d) for e, d in zip(found, worst)])
@@ -186,7 +186,7 @@ def _judge_usual(
     if difference.verdict is Verdict.EQUAL:
         return verification
     # A chaotic output must not hide a fault in the stable part before it.
-    parting = _parting(workshop, baseline, result, expectation, journal)
+    parting = _parting(scratch, baseline, result, expectation, journal)
     if parting and parting.is_a_tie:
         verification.status = Status.INCONCLUSIVE
         verification.reason = f"{where}, because rounding breaks a near tie differently at '{parting.difference.name}'"
@@ -207,7 +207,12 @@ def sample_result(expectation: Expectation, worst: Difference) -> SampleResult:
     detail = f"'{worst.name}' {worst.detail}" if worst.name and worst.detail else worst.detail
     verdict = SampleVerdict[worst.verdict.name]
     return SampleResult(
-        expectation.sample.label, shapes, expectation.reference.description, verdict, worst.error, detail
+        label=expectation.sample.label,
+        shapes=shapes,
+        compared_with=expectation.reference.description,
+        verdict=verdict,
+        error=worst.error,
+        detail=detail,
     )
 
 
@@ -217,20 +222,20 @@ def _says_something(outputs: Outputs) -> bool:
     )
 
 
-def _notes(workshop: Workshop, expectations: Expectations) -> Iterator[str]:
+def _notes(scratch: ScratchModels, expectations: Expectations) -> Iterator[str]:
     if failures := [why for reference, why in expectations.load_failures.items() if reference.is_original]:
         yield f"ONNX Runtime does not load the original: {failures[-1]}"
     for label in expectations.failures:
         yield f"not checked on {label}: the original does not run on it"
     shapes = [expectation.sample.feeds for expectation in expectations.found.values()]
     is_said = any(failure.kind is Kind.SECOND_SIZE for failure in expectations.failures.values())
-    for value in () if is_said else workshop.subject.graph.inputs:
+    for value in () if is_said else scratch.subject.graph.inputs:
         for axis, size in enumerate(value.shape or ()):
             if not isinstance(size, int) and len({feeds[value.name].shape[axis] for feeds in shapes}) == 1:
                 yield f"axis {axis} of '{value.name}' was checked at one size only"
-    if workshop.is_random:
+    if scratch.is_random:
         yield "random operators were given one seed in both models"
-    if workshop.has_plugins:
+    if scratch.has_plugins:
         yield "plugins were not run: their inputs were compared, and made-up data stood in for their outputs"
-    if workshop.unreachable:
-        yield f"not checked, because the file gives no shape for a plugin's output: {', '.join(workshop.unreachable)}"
+    if scratch.unreachable:
+        yield f"not checked, because the file gives no shape for a plugin's output: {', '.join(scratch.unreachable)}"

@@ -26,8 +26,8 @@ from onnxfit.runtimes.base import Outputs, RunFailure, Runner
 from onnxfit.runtimes.engine_runners import BuildingRunner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.targets.releases import no_target
+from onnxfit.verify.scratch import ScratchModels
 from onnxfit.verify.stand_ins import infer_all
-from onnxfit.verify.workshop import Workshop
 from onnxfit.vision.head import ModelFacts
 
 _COARSEST_STRIDES = (32, 64)  # Only a P6 model needs the second.
@@ -69,7 +69,7 @@ class ImageModel:
         if self.engine or not on_tensorrt:
             return self.engine or open_runner(self.source, half=half)
         with staging_folder(None) as folder:
-            runner = BuildingRunner(write_model(self.source.skeleton, self.source.vault, folder / "m.onnx").path, half)
+            runner = BuildingRunner(write_model(self.source.skeleton, self.source.store, folder / "m.onnx").path, half)
             self.run(runner, np.zeros((1, 3, *self.size), np.float32))  # It builds now, while the file is there.
             return runner
 
@@ -120,11 +120,11 @@ def _may_be_colour(value: Value) -> bool:
 
 def open_runner(source: Source, *, half: bool = False) -> Runner:
     with staging_folder(None) as folder:
-        workshop = Workshop(folder, source)
-        model = workshop.runnable(source)
+        scratch = ScratchModels(folder, source)
+        model = scratch.runnable(source)
         if half:
             run_in_half(model)
         try:
-            return OrtRunner(workshop.write(model))
+            return OrtRunner(scratch.write(model))
         except RunFailure as failure:
             raise UsageError(f"ONNX Runtime does not load the model: {failure}") from failure

@@ -19,9 +19,14 @@ _RELEASE = tuple(map(int, __version__.split(".")[:2]))
 _TYPES = {1: "FLOAT", 6: "INT32", 7: "INT64" if _RELEASE >= (9, 0) else "INT32", 9: "BOOL", 10: "HALF"}
 _NUMPY = {"FLOAT": "f4", "INT32": "i4", "INT64": "i8", "BOOL": "?", "HALF": "f2"}
 
-BuilderFlag = IntEnum("BuilderFlag", ["TF32", "GPU_FALLBACK", *["FP16"] * (_RELEASE < (11, 0))])
+
+def _before(release, name):
+    return [name] if release > _RELEASE else []
+
+
+BuilderFlag = IntEnum("BuilderFlag", ["TF32", "GPU_FALLBACK", *_before((11, 0), "FP16")])
 NetworkDefinitionCreationFlag = IntEnum(
-    "Flag", [*["EXPLICIT_BATCH"] * (_RELEASE < (11, 0)), *["STRONGLY_TYPED"] * (_RELEASE >= (10, 0))], start=0
+    "Flag", [*_before((11, 0), "EXPLICIT_BATCH"), *(["STRONGLY_TYPED"] if _RELEASE >= (10, 0) else [])], start=0
 )
 MemoryPoolType, DeviceType = IntEnum("MemoryPoolType", "WORKSPACE"), IntEnum("DeviceType", "GPU DLA")
 TensorLocation, TensorFormat = IntEnum("TensorLocation", "DEVICE HOST"), IntEnum("TensorFormat", "LINEAR")
@@ -54,7 +59,7 @@ def _holds_a_shape(model, name):
 
 
 class _Config:
-    __slots__ = ("DLA_core", "default_device_type", "settings", *["max_workspace_size"] * (_RELEASE < (10, 0)))
+    __slots__ = ("DLA_core", "default_device_type", "settings", *_before((10, 0), "max_workspace_size"))
 
     def __init__(self):
         self.settings = {"flags": ["TF32"], "profile": {}}

@@ -17,7 +17,7 @@ from onnxfit.precision.plan import KeptNode
 from onnxfit.precision.scheme import Choice
 from onnxfit.precision.trial import Trial
 from onnxfit.targets.releases import no_target
-from onnxfit.verify.workshop import Workshop
+from onnxfit.verify.scratch import ScratchModels
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,10 @@ def run_in_half(model: Model) -> None:
 
 
 def try_switch(
-    workshop: Workshop, source: Source, samples: list[Sample], origin: str, tolerance: float
+    scratch: ScratchModels, source: Source, samples: list[Sample], origin: str, tolerance: float
 ) -> SwitchReport:
-    model = workshop.runnable(source)
-    spared, seen = _spared(model), extremes.measure(workshop, source, [sample.feeds for sample in samples])
+    model = scratch.runnable(source)
+    spared, seen = _spared(model), extremes.measure(scratch, source, [sample.feeds for sample in samples])
     found = dict(hazards.overflows(model.graph, seen, hazards.LARGEST_HALF, readers_too=False))
 
     def halved(reasons: dict[Node, str]) -> list[KeptNode]:
@@ -57,7 +57,7 @@ def try_switch(
             if is_candidate(node, no_target()) and key_of(node) not in spared
         ]
 
-    trial = Trial(Half(), source, target=no_target(), samples=samples, workshop=workshop)
+    trial = Trial(Half(), source, target=no_target(), samples=samples, scratch=scratch)
     outcome = trial.outcome(Choice(spared))
     return SwitchReport(
         survives=outcome.error <= tolerance,

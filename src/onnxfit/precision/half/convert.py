@@ -117,12 +117,12 @@ class _Converter:
     def _copy(self, value: Value, dtype: int, graph: Graph) -> Value:
         if value.is_literal:
             with np.errstate(over="ignore"):
-                return Value(value.name, Tensor.of(value.array.astype(np.float16), self.model.vault), generated=True)
+                return Value(value.name, Tensor.of(value.array.astype(np.float16), self.model.store), generated=True)
         copy = Value(f"{value.name}/{'half' if dtype == FLOAT16 else 'float'}", generated=True)
         copy.dtype, copy.shape = dtype, value.shape
         if maker := value.made_by("ConstantOfShape"):
             with np.errstate(over="ignore"):
-                fill = Tensor.of(fill_value(maker).astype(np.float16).reshape(1), self.model.vault)
+                fill = Tensor.of(fill_value(maker).astype(np.float16).reshape(1), self.model.store)
             node = Node("ConstantOfShape", list(maker.inputs), [copy], {"value": fill}, maker.opset)
         else:
             cast = value.made_by("Cast")  # Cast from its source, and not through float32.

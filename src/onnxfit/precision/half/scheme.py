@@ -13,7 +13,7 @@ from onnxfit.precision.half.emulate import emulate_half
 from onnxfit.precision.scheme import Calibration, Choice, Scheme
 from onnxfit.runtimes.base import Feeds
 from onnxfit.targets.releases import Target
-from onnxfit.verify.workshop import Workshop
+from onnxfit.verify.scratch import ScratchModels
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Half(Scheme):
     def is_candidate(self, node: Node, target: Target) -> bool:
         return is_candidate(node, target)
 
-    def calibrate(self, graph: Graph, samples: list[Sample], workshop: Workshop, source: Source) -> Calibration:
-        seen = extremes.measure(workshop, source, [sample.feeds for sample in samples])
+    def calibrate(self, graph: Graph, samples: list[Sample], scratch: ScratchModels, source: Source) -> Calibration:
+        seen = extremes.measure(scratch, source, [sample.feeds for sample in samples])
         return Calibration([*hazards.find_hazards(graph, seen), *lengths.find_hazards(graph, samples)])
 
     def convert(self, model: Model, target: Target, choice: Choice) -> None:

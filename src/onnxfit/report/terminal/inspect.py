@@ -23,7 +23,7 @@ def show_inspect(result: InspectResult) -> None:
         "IR version": str(result.ir_version),
         "producer": result.producer,
         "size": size_text(result.bytes),
-        "side files": ", ".join(path.name for path in result.side_files[:4]) + more,
+        "external data": ", ".join(path.name for path in result.side_files[:4]) + more,
         "parameters": ", ".join(f"{count:,} {name}" for name, count in result.parameters.items()),
         "functions": textwrap.shorten(", ".join(result.functions), 90),
     }

@@ -102,7 +102,7 @@ def _has_an_empty_branch(node: Node, context: Context) -> bool:
 def empty_branch(node: Node, op: Builder) -> Results:
     """Branches cannot differ in shape. Where one gives empty tensors, the other's results are cut to nothing.
 
-    That is how torchvision guards its suppression against a picture without boxes.
+    That is how torchvision guards its NMS against a picture without boxes.
     """
     then, otherwise = node.attrs["then_branch"], node.attrs["else_branch"]
     then_is_empty = all(0 in value.dims for value in then.outputs)

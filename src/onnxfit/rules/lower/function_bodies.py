@@ -44,7 +44,7 @@ def expand(op: Builder, node: Node) -> Results:
         proto.input.add(name=name)
     for name in filter(None, wanted):
         proto.output.add(name=name)
-    body = decode_graph(proto, function.opset_import, op.context.model.vault)
+    body = decode_graph(proto, function.opset_import, op.context.model.store)
     for inner in body.walk():
         inner.origin = None
         for value in inner.outputs:

@@ -106,7 +106,7 @@ def _head_read_by(reader: Node, axis: int, sort: Node) -> int:
 
 
 @lowering("suppression-order", "NonMaxSuppression", "suppression-order")
-def suppression_order(node: Node, op: Builder) -> Results:
+def nms_order(node: Node, op: Builder) -> Results:
     """TensorRT orders an image's boxes by score, and ONNX Runtime by class. Each class becomes an image of its own."""
     boxes, scores = node.inputs[:2]
     batch, classes, count = op.lengths(scores)

@@ -27,7 +27,7 @@ def shape_unary() -> None:
 
 
 @refusal("suppression", "NonMaxSuppression", "suppression")
-def suppression() -> None:
+def nms() -> None:
     """From 8.0 to 8.4 NonMaxSuppression loads, and pads its output to a fixed length with no count beside it."""
 
 

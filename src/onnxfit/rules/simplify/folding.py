@@ -8,7 +8,7 @@ from onnxfit.graph import edit
 from onnxfit.graph.node import Node
 from onnxfit.graph.tensor import Tensor
 from onnxfit.graph.value import Unknown, Value
-from onnxfit.graph.vault import LARGE_BYTES
+from onnxfit.graph.weight_store import LARGE_BYTES
 from onnxfit.legality.predicates.quantisation import QUANTISING
 from onnxfit.ops.generate import is_random
 from onnxfit.rewrite.builder import Builder

@@ -29,10 +29,10 @@ def _store_raw(context: Context, typed: set[Tensor]) -> None:
     for node in context.model.graph.walk():
         for value in node.inputs:
             if value.tensor and value.tensor in typed:
-                value.tensor = Tensor.of(value.array, context.model.vault)
+                value.tensor = Tensor.of(value.array, context.model.store)
         for name, attribute in node.attrs.items():
             if isinstance(attribute, Tensor) and attribute in typed:
-                node.attrs[name], node.proto = Tensor.of(attribute.array(), context.model.vault), None
+                node.attrs[name], node.proto = Tensor.of(attribute.array(), context.model.store), None
 
 
 @spelling("bool-constant", ANY, "bool-constant bool-shape")

@@ -53,7 +53,7 @@ def _default(node: Node, name: str) -> Any:
     "slice-axes slice-blank-axes slice-defaults suppression-count",
 )
 def explicit_inputs(node: Node, op: Builder) -> Results | None:
-    """The axes of a Slice or a Squeeze are written out, and so is the number of boxes that a suppression keeps."""
+    """The axes of a Slice or a Squeeze are written out, and so is the number of boxes that an NMS keeps."""
     x = node.inputs[0]
     if node.op == "NonMaxSuppression":
         return None if node.input(2) else _respelled(op, node, {2: [0]})

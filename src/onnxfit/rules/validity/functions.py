@@ -27,7 +27,7 @@ def local_functions(context: Context) -> Iterator[ModelFinding]:
         proto = encode_model(model)
         _import_the_functions_domains(proto)
         try:
-            inlined = decode_model(inliner.inline_selected_functions(proto, names), model.vault)
+            inlined = decode_model(inliner.inline_selected_functions(proto, names), model.store)
         except Exception as error:  # The inliner's C++ exceptions arrive as several Python types.
             raise ModelFileError(f"the model's local functions cannot be inlined: {error}") from error
         model.graph, model.shell = inlined.graph, inlined.shell

@@ -12,7 +12,7 @@ from onnxfit.rewrite.finalize import finalize
 from onnxfit.verify import stand_ins
 
 
-class Workshop:
+class ScratchModels:
     def __init__(self, folder: Path, repaired: Source) -> None:
         self._folder, self._serial = folder, count()
         model = stand_ins.infer_all(repaired.load())
@@ -36,11 +36,11 @@ class Workshop:
         return self.plain_file(source)
 
     def plain_file(self, source: Source) -> Path:
-        return source.path or write_model(source.skeleton, source.vault, self._new_path()).path
+        return source.path or write_model(source.skeleton, source.store, self._new_path()).path
 
     def write(self, model: Model) -> Path:
         finalize(model, model.opset)
-        return write_model(encode_model(model), model.vault, self._new_path()).path
+        return write_model(encode_model(model), model.store, self._new_path()).path
 
     def discard(self, path: Path) -> None:
         with suppress(OSError):  # Windows keeps a file that a runtime has mapped; the folder goes later anyway.

@@ -14,12 +14,12 @@ _CHUNK_BYTES = 1 << 22
 
 
 class Span(NamedTuple):
-    path: Path | None  # None is the vault's own scratch file.
+    path: Path | None  # None is the store's own scratch file.
     offset: int
     length: int
 
 
-class Vault:
+class WeightStore:
     """Hands out a token for a run of bytes, to stand in a TensorProto's `raw_data` until it is written."""
 
     def __init__(self) -> None:
@@ -46,7 +46,7 @@ class Vault:
         self._spans.append(span)
         return self.prefix + (len(self._spans) - 1).to_bytes(4, "little")
 
-    def store(self, data: bytes | memoryview) -> bytes:
+    def add(self, data: bytes | memoryview) -> bytes:
         """Move bytes out of memory, so that rewritten weights cost no more than untouched ones."""
         try:
             if self._scratch is None:
