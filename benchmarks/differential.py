@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 from probes import graphs
 from probes.differential import FAMILIES, GRAVE, Outcome, examine
 
-RESULTS = ["right", "refused", *GRAVE]
+RESULTS = ["right", "refused", "unbuilt", *GRAVE]
 
 
 def serve(pipe, arguments, names):

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -153,10 +154,19 @@ def errors(proto, target, **options):
     return [finding for finding in findings(proto, target, **options) if finding.severity == "error"]
 
 
+class Refusal(NamedTuple):
+    findings: list
+    causes: set  # The rules, limits and hindrances that they name.
+    flags: set  # Those that they advise.
+    said: str
+
+
 def refusal(proto, target, **options):
-    """Everything that `fix` says about why it writes nothing."""
+    """Why `fix` writes nothing."""
     result = onnxfit.fix(proto, target, **options)
     assert not result.ok and result.after is None
     left = [f for f in result.findings if f.severity == "error" and not f.fixed]
     assert left and not any(f.hindrance == "internal-error" for f in left), (left, result.verification)
-    return " ".join(f"{f.node} {f.op_type} {f.message} {f.advice}" for f in left)
+    causes = {cause for f in left for cause in (f.rule, f.limit, f.hindrance) if cause}
+    said = " ".join(f"{f.message} {f.advice}" for f in left)
+    return Refusal(left, causes, set(re.findall(r"--[a-z-]+", said)), said)

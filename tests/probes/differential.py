@@ -16,7 +16,7 @@ GRAVE = ("wrong", "crash")
 class Outcome(NamedTuple):
     id: str
     target: str
-    result: str  # right, refused, wrong or crash
+    result: str  # right, refused, unbuilt (the builder failed, as `fix` warned that it might), wrong or crash
     reason: str = ""
     compared: tuple = ()  # The kinds of the edges.
     assumed: tuple = ()  # The kinds of the result's assumptions.
@@ -45,6 +45,8 @@ def _outcome(probe, edges, target, build, verify):
     if not fault and build and target == "trt-rtx":
         verdict = rtx.judge("rtx", model.SerializeToString(), probe.samples_for(model))
         fault = None if verdict.status == "right" else f"TensorRT-RTX: {verdict.detail}"
+        if verdict.status in ("refused", "crash") and any(f.limit == "control-flow-dynamic" for f in result.findings):
+            return "unbuilt", fault
     kinds = tuple(edge.kind for edge in edges), tuple(sorted({one.need.value for one in result.assumptions}))
     return "wrong" if fault else "right", fault or "", *kinds
 

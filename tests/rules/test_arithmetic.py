@@ -233,8 +233,8 @@ def test_a_full_sort_of_which_only_the_head_is_used():
     body = "v, i = TopK(x, k) y = Slice(i, zero, n, one) z = Gather<axis=1>(v, one)"
     head = model("float[1,5000] x", body, outputs="y, z", k=[5000], zero=[0], n=[20], one=[1])
     fitted(head, "trt-rtx", "top-k-size")
-    assert "4000 of the 5000" in refusal(
-        model("float[1,5000] x", body, k=[5000], zero=[0], n=[4000], one=[1]), "trt-rtx"
+    assert (
+        "top-k-size" in refusal(model("float[1,5000] x", body, k=[5000], zero=[0], n=[4000], one=[1]), "trt-rtx").causes
     )
 
 
@@ -251,7 +251,7 @@ def test_a_float_range_of_dynamic_length():
 
 def test_shapes_that_depend_on_the_data():
     proto = model("float[8,9] x", "s = ReduceMax<keepdims=0>(x) n = Cast<to=7>(s) y = Range(a, n, b)", a=0, b=1)
-    assert "depends on the data" in refusal(proto, "trt-8.2")
+    assert "data-shapes" in refusal(proto, "trt-8.2").causes
     assert [finding.severity for finding in findings(proto, "trt-10.3") if finding.node] == ["warning"]
 
 
@@ -259,4 +259,5 @@ def test_small_shape_matters():
     fitted(model("float[1,3,1] x", "y = Squeeze(x)", 11), "trt-7.1", "squeeze-axes")
     fitted(model("bool[4] a, bool[4] b", "y = Xor(a, b)"), "trt-8.2", "comparison")
     rounded = model("float[N] x", "s = Shape(x) f = Cast<to=1>(s) q = Sqrt(f) n = Cast<to=7>(q) y = ConstantOfShape(n)")
-    assert "Sqrt of floats has no exact counterpart" in refusal(rounded, "trt-8.2")
+    assert "float-shape" in refusal(rounded, "trt-8.2").causes
+    assert refusal(rounded, "trt-8.2").findings[0].accepted_by[0] == "trt-8.4", "5.1 has no shape arithmetic at all"

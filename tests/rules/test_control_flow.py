@@ -18,8 +18,8 @@ def test_an_if_that_follows_from_shapes_is_inlined():
 
 def test_a_rank_that_depends_on_the_batch_is_refused_until_pinned():
     proto = model("float[N,4] x", SQUEEZE + "y = Relu(h)", outputs="float[?,?] y", infer=False, axis=[0], one=[1])
-    said = refusal(proto, "trt-rtx")
-    assert "squeeze_if" in said and "--input-shape" in said
+    why = refusal(proto, "trt-rtx")
+    assert [finding.node for finding in why.findings] == ["squeeze_if"] and "--input-shape" in why.flags
     assert "If" not in ops(fitted(proto, "trt-rtx", input_shapes={"x": [3, 4]}))
 
 
@@ -63,7 +63,7 @@ def test_a_loop_is_unrolled_within_the_limit():
     )
     long = model("float[3] x", LOOP, outputs=outputs, n=3000, yes=True)
     assert "Loop" in ops(fitted(long, "trt-8.2"))
-    assert "no importer for Loop" in refusal(long, "trt-6.0")
+    assert "operator" in refusal(long, "trt-6.0").causes
 
 
 def test_rules_work_inside_a_loop():
@@ -73,8 +73,11 @@ def test_rules_work_inside_a_loop():
 
 def test_a_shape_that_changes_with_the_iteration_is_refused():
     body = LOOP.replace("u = Sin(w)", "e = Unsqueeze(i, zero) k = Slice(x, zero, e) u = ReduceSum(k)")
-    assert "iteration" in refusal(
-        model("float[3] x, int64 n", body, outputs="float[3] y, float[?,1] z", yes=True, zero=[0]), "trt-rtx"
+    assert (
+        "loop-shapes"
+        in refusal(
+            model("float[3] x, int64 n", body, outputs="float[3] y, float[?,1] z", yes=True, zero=[0]), "trt-rtx"
+        ).causes
     )
 
 
@@ -88,7 +91,7 @@ def test_sequences_of_fixed_length():
     body = """parts = SplitToSequence<axis=1, keepdims=0>(x) a = SequenceAt(parts, last) less = SequenceErase(parts, zero)
         more = SequenceInsert(less, a, zero) y = ConcatFromSequence<axis=-1, new_axis=1>(more) z = SequenceLength(more)"""
     fitted(model("float[N,3,4] x", body, outputs="y, z", last=-1, zero=0), "trt-7.1", "sequence")
-    assert "dynamic" in refusal(model("float[2,T,4] x", body, last=-1, zero=0), "trt-8.2")
+    assert "unknown-shape" in refusal(model("float[2,T,4] x", body, last=-1, zero=0), "trt-8.2").causes
 
 
 def test_batch_first_recurrence():
@@ -100,7 +103,7 @@ def test_batch_first_recurrence():
 
 def test_dropout():
     fitted(model("float[N,3] x", "y, z = Dropout(x)", 11, "y, z"), "trt-7.1", "dropout")
-    assert "model.eval()" in refusal(model("float[3] x", "y = Dropout(x, p, on)", p=0.5, on=True), "trt-8.2")
+    assert "dropout-training" in refusal(model("float[3] x", "y = Dropout(x, p, on)", p=0.5, on=True), "trt-8.2").causes
 
 
 def plugin_model(call):
@@ -114,8 +117,10 @@ def plugin_model(call):
 
 def test_an_unknown_operator_is_refused_and_a_declared_plugin_passes_through():
     proto = plugin_model("org.example.Pool")
-    assert "vendor Pool" in refusal(proto, "trt-8.2") and "--plugin Pool" in refusal(proto, "trt-8.2")
-    assert "7.1" in refusal(proto, "trt-7.0", plugins=["Pool"])
+    assert [(f.node, f.op_type) for f in refusal(proto, "trt-8.2").findings] == [
+        ("vendor", "Pool")
+    ] and "--plugin Pool" in refusal(proto, "trt-8.2").said
+    assert "7.1" in refusal(proto, "trt-7.0", plugins=["Pool"]).said
     result = onnxfit.fix(proto, "trt-8.2", plugins=["Pool"])
     assert ops(result.model) == {"HardSigmoid": 2, "Mul": 2, "Pool": 1}
     assert result.verification.status == "verified" and "plugins were not run" in result.verification.notes[0]
@@ -131,13 +136,13 @@ def test_what_follows_a_plugin_of_unknown_shape_is_said_to_be_unchecked():
 def test_a_bundled_plugin_needs_no_declaration():
     proto = plugin_model("EfficientNMS_TRT")
     assert [node.domain for node in onnxfit.fix(proto, "trt-8.4").model.graph.node] == ["", "trt.plugins", ""]
-    assert "EfficientNMS_TRT" in refusal(proto, "trt-rtx")
+    assert refusal(proto, "trt-rtx").findings[0].op_type == "EfficientNMS_TRT"
 
 
 def test_a_data_dependent_length_names_the_cut_and_the_first_release():
     body = "a = Conv(x, w) b = Sigmoid(a) c = Greater(b, half) i = NonZero(c) t = Transpose(i) y = GatherND(b, t)"
     proto = model("float[1,2,4,4] x", body, w=weights(2, 2, 1, 1), half=0.5)
-    assert "TensorRT 8.5" in refusal(proto, "trt-8.2")
+    assert refusal(proto, "trt-8.2").findings[0].accepted_by[0] == "trt-8.5"
     assert onnxfit.fix(proto, "trt-8.2").cut_at == ["b"]
     assert ops(onnxfit.fix(proto, "trt-8.2", outputs=["b"]).model) == {"Conv": 1, "Sigmoid": 1}
 

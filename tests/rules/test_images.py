@@ -58,7 +58,7 @@ def test_a_dynamic_size_is_resized_by_gathers_unless_it_is_antialiased():
     cubic = model("float[1,2,H,W] x", 'y = Resize<mode="cubic">(x, , s)', s=[1.0, 1, 2, 2])
     assert "Resize" not in ops(fitted(cubic, "trt-8.2", "resize"))
     smooth = model("float[1,2,H,W] x", 'y = Resize<mode="linear", antialias=1>(x, , s)', 18, s=[1.0, 1, 0.5, 0.5])
-    assert "--input-shape" in refusal(smooth, "trt-8.2")
+    assert "--input-shape" in refusal(smooth, "trt-8.2").flags
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
@@ -147,7 +147,9 @@ def test_convolution_limits():
     biased = model("float[1,2,4,4] x, float[3] b", "y = Conv(x, w, b)", w=weights(3, 2, 1, 1))
     assert ops(fitted(biased, "trt-8.2", "computed-bias"))["Add"] == 1
     untouched(biased, "trt-8.5")
-    assert "kernel" in refusal(model("float[1,2,4,4] x, float[3,2,1,1] w", "y = Conv(x, w)"), "trt-8.2")
+    assert (
+        "quantised-kernel" in refusal(model("float[1,2,4,4] x, float[3,2,1,1] w", "y = Conv(x, w)"), "trt-8.2").causes
+    )
 
 
 def test_an_average_that_counts_its_padding_counts_the_corners_too():

@@ -57,7 +57,7 @@ def test_on_7_a_flag_holds_the_state_once_the_condition_fails():
     for trips in (1, 3, 12):
         assert_same(proto, result, N=trips)
     assert "Where" not in ops(fitted(proto, "trt-8.2"))
-    assert "trip limit" in refusal(loop('"", yes', "t = Add(s, one) " + UNTIL_LARGE), "trt-7.1")
+    assert "loop-condition" in refusal(loop('"", yes', "t = Add(s, one) " + UNTIL_LARGE), "trt-7.1").causes
 
 
 @pytest.mark.parametrize("target", ["trt-8.5", "trt-rtx"])

@@ -70,7 +70,7 @@ def test_strided_assignment_on_two_dynamic_axes(start, end, step):
 
 def test_a_run_time_scatter_over_a_dynamic_image_is_refused():
     proto = model("float[H,W] x, int64[K,2] i, float[K] u", "y = ScatterND(x, i, u)", 11)
-    assert "--input-shape" in refusal(proto, "trt-7.1")
+    assert "--input-shape" in refusal(proto, "trt-7.1").flags
 
 
 @pytest.mark.parametrize("reduction", ["none", "add", "mul", "max", "min"])
@@ -106,7 +106,7 @@ def test_scatter_elements(random, reduction, known):
 
 def test_a_scatter_that_would_blow_up_is_refused_with_the_estimate():
     proto = model("float[100000,8] x, int64[5000,1] i, float[5000,8] u", 'y = ScatterND<reduction="add">(x, i, u)', 16)
-    assert "16,000 MB" in refusal(proto, "trt-rtx")
+    assert "16,000 MB" in refusal(proto, "trt-rtx").said
 
 
 def test_gather_elements_and_gather_nd(random):
@@ -137,7 +137,7 @@ def test_one_hot_compress_and_reverse_sequence():
     fitted(model("int64[2,3] x", "y = OneHot<axis=1>(x, d, v)", d=4, v=[0.5, 2.0]), "trt-8.2", "one-hot")
     fitted(model("float[N,3] x", "y = Compress<axis=1>(x, c)", c=[True, False, True]), "trt-8.2", "compress")
     fitted(model("float[4,2,3] x", "y = ReverseSequence(x, n)", n=[3, 1]), "trt-7.1", "reverse-sequence")
-    assert "depends on the data" in refusal(model("float[3] x, bool[3] c", "y = Compress(x, c)"), "trt-8.2")
+    assert "compress" in refusal(model("float[3] x, bool[3] c", "y = Compress(x, c)"), "trt-8.2").causes
 
 
 @pytest.mark.parametrize("mode", ["linear", "circular"])

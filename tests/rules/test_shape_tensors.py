@@ -46,7 +46,7 @@ def test_floats_stay_where_the_release_takes_them_or_they_size_nothing():
 
 @pytest.mark.parametrize("arithmetic", ["g = Sqrt(f)", "g = Mul(f, odd)", "h = Div(f, three) g = Mul(h, three)"])
 def test_what_integers_cannot_repeat_is_refused(arithmetic):
-    assert "--input-shape" in refusal(cut_by(arithmetic), "trt-8.2")
+    assert "--input-shape" in refusal(cut_by(arithmetic), "trt-8.2").flags
     assert ops(fitted(cut_by(arithmetic), "trt-8.2", input_shapes={"x": "2x9"}, feeds=None, reference=model("float[2,9] x", HEAD + arithmetic + TAIL, **CONSTANTS))).keys() <= {"Slice", "Identity"}  # fmt: skip
 
 
@@ -87,7 +87,7 @@ def test_padding_that_pytorch_arranges_in_a_matrix_is_gathered_from_a_vector():
 
 def test_a_float_input_cannot_decide_a_shape_on_8_6():
     proto = model("float[2,9] x, float[1] g", TAIL, **CONSTANTS)
-    assert "--set-input" in refusal(proto, "trt-8.6")
+    assert "--set-input" in refusal(proto, "trt-8.6").flags
     untouched(model("float[2,9] x, int64[1] end", "y = Slice(x, zero, end, one)", **CONSTANTS), "trt-8.6")
 
 
@@ -122,7 +122,7 @@ def test_one_element_of_a_dynamic_axis_is_dynamic_to_a_parser(length, is_dynamic
 
 def test_a_bool_input_cannot_decide_a_shape():
     body = "n = Where({}, one, two) y = Tile(x, n)"
-    assert "--set-input" in refusal(model("float[3] x, bool[1] c", body.format("c"), one=[1], two=[2]), "trt-8.5")
+    assert "--set-input" in refusal(model("float[3] x, bool[1] c", body.format("c"), one=[1], two=[2]), "trt-8.5").flags
     compared = model("float[3] x, int32[1] k", "c = Less(k, z) " + body.format("c"), one=[1], two=[2], z=np.int32(1))
     assert "Tile" in ops(fitted(compared, "trt-8.5"))
 

@@ -87,7 +87,7 @@ def test_an_identity_keeps_the_name_of_an_input():
 
 def test_an_input_that_is_an_output_is_refused():
     proto = model("float[3] x", "y = Relu(x)", outputs="y, float[3] x")
-    assert "--outputs" in refusal(proto, "trt-8.2")
+    assert "--outputs" in refusal(proto, "trt-8.2").flags
     assert onnxfit.fix(proto, "onnxruntime").ok
 
 

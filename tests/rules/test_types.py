@@ -65,7 +65,7 @@ def test_types_that_onnx_runtime_has_no_kernel_for():
 
 
 def test_types_with_no_carrier_are_refused():
-    assert "STRING" in refusal(model("string[2] x", "y = Identity(x)"), "trt-10.3")
+    assert "binding-type" in refusal(model("string[2] x", "y = Identity(x)"), "trt-10.3").causes
 
 
 @pytest.mark.parametrize(("zero", "axis"), [(np.uint8(60), ""), (np.int8(-7), ""), (np.uint8([1, 2, 3]), "<axis=1>")])

@@ -131,7 +131,9 @@ def test_a_tensor_written_twice_is_read_in_program_order():
     ],
 )
 def test_what_cannot_be_repaired_is_refused(body, cause):
-    assert cause in refusal(model("float[3] x", body, outputs="float[3] y", infer=False, two=[1.0, 2]), "onnxruntime")
+    assert (
+        cause in refusal(model("float[3] x", body, outputs="float[3] y", infer=False, two=[1.0, 2]), "onnxruntime").said
+    )
 
 
 @pytest.mark.parametrize(

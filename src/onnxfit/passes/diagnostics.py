@@ -9,8 +9,9 @@ from onnx import NodeProto
 from onnxfit.analysis.cuts import tensors_before
 from onnxfit.analysis.dependence import reads_data
 from onnxfit.files.texts import metadata_of
-from onnxfit.graph.node import node_label
+from onnxfit.graph.node import Node, node_label
 from onnxfit.legality.mismatch import Aspect, Mismatch
+from onnxfit.legality.verdict import mismatches_of
 from onnxfit.passes.job import Job
 from onnxfit.rewrite.journal import Observation
 from onnxfit.rewrite.rule import Finding
@@ -80,6 +81,9 @@ def diagnostic(job: Job, seen: Observation, fixed: bool) -> Diagnostic:
     finding, limit, origin, target = seen.finding, seen.finding.limit, _origin(seen), job.target
     silent = limit is not None and any(member.name in limit.silent for member in target.members)
     on_tensorrt = limit is not None and target.is_tensorrt
+    takers = _accepted_by(limit, seen) if limit and on_tensorrt else []
+    if seen.node and not fixed and finding.severity is Severity.ERROR:
+        takers = [name for name in takers if not _stops_earlier(seen.node, releases()[name], job)]
     return Diagnostic(
         rule=seen.rule.name,
         severity=finding.severity,
@@ -90,7 +94,7 @@ def diagnostic(job: Job, seen: Observation, fixed: bool) -> Diagnostic:
         source=None if origin is None else _source(origin),
         silent=silent,
         affected_releases=list(limit.releases) if limit and on_tensorrt else [],
-        accepted_by=_accepted_by(limit, seen) if limit and on_tensorrt else [],
+        accepted_by=takers,
         evidence=Evidence(limit.evidence_for(target)) if limit else None,
         advice="" if fixed else _advice(seen, target),
         limit=limit.key if limit else None,
@@ -125,6 +129,20 @@ def _accepted_by(limit: Limit, seen: Observation) -> list[str]:
     ]
 
 
+def _stops_earlier(node: Node, release: Target, job: Job) -> bool:
+    """An older release often lacks a limit only because a stricter one holds there."""
+    if _position(release) > _position(job.target):
+        return False
+    shape_tensors = job.context.shape_tensors
+    if release.implicit_batch and any(value in shape_tensors for value in node.outputs):
+        return True
+    return any(found.severity is Severity.ERROR for found in mismatches_of(node, release, shape_tensors))
+
+
+def _position(target: Target) -> int:
+    return list(releases()).index(target.members[0].name)
+
+
 def _message(seen: Observation, fixed: bool, silent: bool) -> str:
     message, node, limit = seen.finding.message, seen.node, seen.finding.limit
     if silent:
@@ -149,13 +167,10 @@ def _advice(seen: Observation, target: Target) -> str:
         if target.loads_plugins:
             return f"if the board has a plugin for it, add {as_option('--plugin', [seen.node.op_type])}"
         return f"{target.title} cannot load a plugin from an ONNX node; that came with 7.1"
-    limit, names = seen.finding.limit, list(releases())
-    later = (
-        [name for name in _accepted_by(limit, seen) if names.index(name) > names.index(target.members[0].name)]
-        if limit and target.is_tensorrt
-        else []
-    )
-    return f"the first release that takes it is {releases()[later[0]].title}" if later else ""
+    limit = seen.finding.limit
+    takers = [releases()[name] for name in _accepted_by(limit, seen)] if limit and target.is_tensorrt else []
+    later = [release for release in takers if _position(release) > _position(target)]
+    return f"the first release that takes it is {later[0].title}" if later else ""
 
 
 def _source(node: NodeProto) -> str | None:
