@@ -33,9 +33,16 @@ def with_best_class(boxes: Array, scores: Array) -> Array:
     return np.column_stack([boxes, scores.max(1), scores.argmax(1)])
 
 
-def by_objectness(rows: Array) -> Array:
+def with_classes(layout: Layout, boxes: Array, scores: Array) -> Array:
+    if layout.multi_label is None:
+        return with_best_class(boxes, scores)
+    rows, classes = np.nonzero(~(scores <= layout.multi_label))  # NaN stays, so that it can be reported.
+    return np.column_stack([boxes[rows], scores[rows, classes], classes])
+
+
+def by_objectness(layout: Layout, rows: Array) -> Array:
     """For rows of a centre, a size, an objectness and a score for each class."""
-    return with_best_class(corners(rows[:, :4]), rows[:, 5:] * rows[:, 4:5])
+    return with_classes(layout, corners(rows[:, :4]), rows[:, 5:] * rows[:, 4:5])
 
 
 def emit_matrices(op: Builder, outputs: list[Value]) -> list[Value]:

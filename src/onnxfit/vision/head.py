@@ -35,6 +35,7 @@ class Layout:
     strides: tuple[int, ...] = ()
     anchors: Array | None = None  # [level, anchor, width and height]
     warnings: tuple[str, ...] = ()
+    multi_label: float | None = None  # A box is listed under each class above this score, not only under its best.
 
     def __str__(self) -> str:
         if self.classes is None:
@@ -67,7 +68,10 @@ class Head(ABC):
 
     @abstractmethod
     def decode(self, layout: Layout, outputs: list[Array]) -> Array:
-        """[N, 6]: every candidate as corners in the input's pixels, its best score and that class."""
+        """[N, 6]: every candidate as corners in the input's pixels, its best score and that class.
+
+        A head whose boxes go through NMS follows the layout's `multi_label`.
+        """
 
     @abstractmethod
     def decode_in_graph(self, op: Builder, layout: Layout, outputs: list[Value]) -> Candidates:

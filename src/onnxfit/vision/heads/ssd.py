@@ -27,7 +27,7 @@ class Ssd(Head):
 
     def decode(self, layout: Layout, outputs: list[Array]) -> Array:
         scores, boxes = map(decoding.as_matrix, outputs)
-        return decoding.with_best_class(boxes * decoding.extent(layout), scores[:, 1:])
+        return decoding.with_classes(layout, boxes * decoding.extent(layout), scores[:, 1:])
 
     def decode_in_graph(self, op: Builder, layout: Layout, outputs: list[Value]) -> Candidates:
         scores, boxes = decoding.emit_matrices(op, outputs)

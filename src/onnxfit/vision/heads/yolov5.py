@@ -45,7 +45,7 @@ class Yolov5(Head):
         return "Sigmoid" in ops and "TopK" not in ops
 
     def decode(self, layout: Layout, outputs: list[Array]) -> Array:
-        return decoding.by_objectness(decoding.as_matrix(outputs[0]))
+        return decoding.by_objectness(layout, decoding.as_matrix(outputs[0]))
 
     def decode_in_graph(self, op: Builder, layout: Layout, outputs: list[Value]) -> Candidates:
         (rows,) = decoding.emit_matrices(op, outputs)
@@ -93,7 +93,7 @@ class Yolov5Raw(Head):
             unit[..., :2] = (unit[..., :2] * 2 - 0.5 + decoding.cell_grid(*level.shape[2:4])) * stride
             unit[..., 2:4] = (unit[..., 2:4] * 2) ** 2 * anchors[:, None]
             levels.append(decoding.as_matrix(unit))
-        return decoding.by_objectness(np.concatenate(levels))
+        return decoding.by_objectness(layout, np.concatenate(levels))
 
     def decode_in_graph(self, op: Builder, layout: Layout, outputs: list[Value]) -> Candidates:
         assert layout.anchors is not None

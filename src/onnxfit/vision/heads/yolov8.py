@@ -28,7 +28,7 @@ class Yolov8(Head):
 
     def decode(self, layout: Layout, outputs: list[Array]) -> Array:
         rows = decoding.as_matrix(outputs[0]).T
-        return decoding.with_best_class(decoding.corners(rows[:, :4]), rows[:, 4:])
+        return decoding.with_classes(layout, decoding.corners(rows[:, :4]), rows[:, 4:])
 
     def decode_in_graph(self, op: Builder, layout: Layout, outputs: list[Value]) -> Candidates:
         (matrix,) = decoding.emit_matrices(op, outputs)

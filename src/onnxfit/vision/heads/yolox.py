@@ -31,7 +31,7 @@ class YoloxDecoded(Head):
         return _has_objectness_branch(output) and "Exp" in structure.last_ops(output)
 
     def decode(self, layout: Layout, outputs: list[Array]) -> Array:
-        return decoding.by_objectness(decoding.as_matrix(outputs[0]))
+        return decoding.by_objectness(layout, decoding.as_matrix(outputs[0]))
 
     def decode_in_graph(self, op: Builder, layout: Layout, outputs: list[Value]) -> Candidates:
         (rows,) = decoding.emit_matrices(op, outputs)
@@ -56,7 +56,7 @@ class Yolox(YoloxDecoded):
     def decode(self, layout: Layout, outputs: list[Array]) -> Array:
         rows, (cells, strides) = decoding.as_matrix(outputs[0]), _grid(layout)
         centres, sizes = (rows[:, :2] + cells) * strides, np.exp(rows[:, 2:4]) * strides
-        return decoding.by_objectness(np.concatenate([centres, sizes, rows[:, 4:]], 1))
+        return decoding.by_objectness(layout, np.concatenate([centres, sizes, rows[:, 4:]], 1))
 
     def decode_in_graph(self, op: Builder, layout: Layout, outputs: list[Value]) -> Candidates:
         (rows,), (cells, strides) = decoding.emit_matrices(op, outputs), _grid(layout)
