@@ -10,10 +10,11 @@ import onnxfit.rules  # noqa: F401
 from onnxfit.consumers import consumers
 from onnxfit.legality.predicates import PREDICATES
 from onnxfit.rewrite.rule import ANY, RULES, Rule, Stage
-from onnxfit.targets.boards import boards, jetpacks
+from onnxfit.targets.boards import boards, jetpacks, lines_in_use
 from onnxfit.targets.forms import Form, Operand
 from onnxfit.targets.limits import EVERY_OPERATOR, Limit, limits, widest_forms
 from onnxfit.targets.releases import describe_releases, onnxruntime, releases
+from onnxfit.targets.tables import table
 from onnxfit.vision.heads import heads
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -56,8 +57,19 @@ def targets_page() -> list[str]:
     lines = [
         "# Targets",
         "",
-        "`--target` takes a release, a JetPack or L4T version, a board, or `onnxruntime`. Any other real version",
-        "number means the nearest known one at or below it, and the output says so.",
+        "`--target` takes a release, a JetPack or L4T version, a board, or `onnxruntime`. The output says which",
+        "releases a name led to.",
+        "",
+        row("Name", "Means"),
+        row("---", "---"),
+        row("`trt-10.7`, `l4t-32.7`", "The nearest known version of that series, and never one of another"),
+        *(row(f"`trt-{number}`", f"From there on, {facts['note']}") for number, facts in table()["nearby"].items()),
+        row("`trt-8`, `jetpack-6`, `jetpack-4.6.x`", "Every release of the series; for `jetpack-4`, only its last"),
+        row("`jetson-orin-nano`", "Every JetPack line that the board is in use on: see [below](#jetpack-and-boards)"),
+        row("`jetson-orin-nano:6.2`, `:6`, `:l4t-36.4`, `:trt-10.7`", "That board with that version"),
+        "",
+        "Case, spaces, the order of a board's words and a package's suffix do not matter. So the text of",
+        "`/proc/device-tree/model` or `/etc/nv_tegra_release` is a name too.",
         "",
         "`fix` and `export` take several, as in `-t jetson-nano -t jetpack-6.2`, and write one model that fits all.",
         "",
@@ -83,12 +95,15 @@ def targets_page() -> list[str]:
         "",
         "## JetPack and boards",
         "",
-        row("Target", "From L4T", "TensorRT", "Last JetPack of"),
-        row(*["---"] * 4),
+        row("Target", "From L4T", "TensorRT"),
+        row(*["---"] * 3),
     ]
     for jetpack in jetpacks().values():
-        last_of = ", ".join(f"`{board.name}`" for board in boards().values() if board.last_jetpack is jetpack)
-        lines.append(row(f"`jetpack-{jetpack.version}`", jetpack.l4t, jetpack.tensorrt, last_of))
+        lines.append(row(f"`jetpack-{jetpack.version}`", jetpack.l4t, jetpack.tensorrt))
+    lines += ["", row("Target", "Alone, it is fitted for JetPack", "With TensorRT"), row(*["---"] * 3)]
+    for board in boards().values():
+        used = lines_in_use(board.jetpacks)
+        lines.append(row(f"`{board.name}`", ", ".join(j.version for j in used), ", ".join(j.tensorrt for j in used)))
     return lines + forms_section()
 
 

@@ -17,6 +17,7 @@ from onnxfit.rewrite.journal import Observation
 from onnxfit.rewrite.rule import Finding
 from onnxfit.targets.limits import Limit, limits
 from onnxfit.targets.releases import Target, releases
+from onnxfit.targets.tables import Version
 from onnxfit.text import as_option
 from onnxfit.verdicts import Evidence, Hindrance, Severity
 
@@ -139,8 +140,9 @@ def _stops_earlier(node: Node, release: Target, job: Job) -> bool:
     return any(found.severity is Severity.ERROR for found in mismatches_of(node, release, shape_tensors))
 
 
-def _position(target: Target) -> int:
-    return list(releases()).index(target.members[0].name)
+def _position(target: Target) -> tuple[int, Version]:
+    oldest = target.members[0]
+    return list(releases()).index(oldest.name), oldest.version or ()  # 10.0 has the name of 10.3.
 
 
 def _message(seen: Observation, fixed: bool, silent: bool) -> str:

@@ -84,7 +84,7 @@ def _report(
 ) -> TargetReport:
     target = resolved.target
     options.progress(f"checking for {target.title}")
-    report = partial(TargetReport, target=target.name, title=target.title, note=resolved.note)
+    report = partial(TargetReport, target=target.name, title=target.title, note=resolved.note, asked=target.argument)
     state = Fitting.of(source, target, _quietly(options)).run(REPAIR)
     if not state.ok:
         return report(fits=False, fixable=False, findings=[], cut_at=[])

@@ -34,6 +34,5 @@ def confirm(path: Path, graph: Graph, samples: list[Sample], target: Target) -> 
         rtx().name if library == tensorrt.RTX else f"trt-{report.version.split('.post')[0]}"
     ).target
     built = report.stage == "done"
-    return Confirmation(
-        library, report.version, installed.members[0] in target.members, built, [] if built else report.errors
-    )
+    is_target = installed.name in (target.name, *(member.name for member in target.members))
+    return Confirmation(library, report.version, is_target, built, [] if built else report.errors)

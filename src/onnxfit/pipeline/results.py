@@ -60,6 +60,7 @@ class TargetReport:
     findings: list[Diagnostic]
     cut_at: list[str]
     confirmation: Confirmation | None = None
+    asked: str = ""  # The target as it is spelled for `--target`; `target` holds only its releases.
 
 
 @dataclass(frozen=True)

@@ -73,14 +73,13 @@ def _target(target: Target, note: str | None) -> Entry:
     paragraphs += target.notes
     if target.device:
         paragraphs.append(f"Its GPU is {target.device.gpu}, of compute capability {target.device.compute_capability}.")
-    if shipped := [j.version for j in jetpacks().values() if j.tensorrt == target.members[0].tensorrt]:
+    if shipped := [j.version for j in jetpacks().values() if j.tensorrt in {m.tensorrt for m in target.members}]:
         paragraphs.append(f"It ships in JetPack {', '.join(shipped)}.")
     if target.is_tensorrt:
         *_, newest = classic_releases().values()
         if absent := sorted(newest.operators - target.operators):
             paragraphs.append(f"Operators that {newest.title} has and this lacks: {', '.join(absent)}.")
-        misread = [
-            f"{key} ({limit.summary})" for key, limit in limits_of(target).items() if target.name in limit.silent
-        ]
+        names = {member.name for member in target.members}
+        misread = [f"{key} ({limit.summary})" for key, limit in limits_of(target).items() if names & {*limit.silent}]
         paragraphs += [f"It loads and computes something else for: {'; '.join(misread)}."] if misread else []
-    return Entry(target.title, "\n\n".join(paragraphs), f"onnxfit check MODEL --target {target.name}")
+    return Entry(target.title, "\n\n".join(paragraphs), f"onnxfit check MODEL --target {target.argument}")

@@ -93,7 +93,7 @@ def _jetson() -> dict[str, str]:
         target, note = resolve_target(f"l4t-{version}")
     except UsageError:
         return {"L4T": version, "JetPack": "unknown"}
-    return {"L4T": version, "JetPack": f"{note}; use --target {target.name}"}
+    return {"L4T": version, "JetPack": f"{note}; use --target {target.argument}"}
 
 
 def _problems(runtime: RuntimeState, has_gpu: bool) -> list[Problem]:

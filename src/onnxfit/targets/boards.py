@@ -1,9 +1,10 @@
 """Jetson boards, their chips, and the JetPack versions that they run."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
-from onnxfit.targets.tables import table
+from onnxfit.targets.tables import is_in_series, parse_version, table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +25,8 @@ class Device:
 class Board:
     name: str
     device: Device
-    last_jetpack: JetPack
+    jetpacks: tuple[JetPack, ...]  # All that it runs, oldest first.
+    editions: frozenset[str]  # Words that may stand beside its name, and change nothing for a model.
 
 
 @cache
@@ -37,6 +39,34 @@ def jetpacks() -> dict[str, JetPack]:
 def boards() -> dict[str, Board]:
     devices = {name: Device(name=name, **row) for name, row in table()["device"].items()}
     return {
-        name: Board(name=name, device=devices[row["device"]], last_jetpack=jetpacks()[row["jetpack"]])
+        name: Board(
+            name=name,
+            device=devices[row["device"]],
+            jetpacks=_within(row["jetpacks"]),
+            editions=frozenset(row.get("editions", "").split()),
+        )
         for name, row in table()["board"].items()
     }
+
+
+def lines_in_use(among: Iterable[JetPack]) -> list[JetPack]:
+    oldest = parse_version(table()["jetson"]["in_use_from"])
+    return lines_of(jetpack for jetpack in among if parse_version(jetpack.version) >= oldest)
+
+
+def lines_of(among: Iterable[JetPack]) -> list[JetPack]:
+    """A line is the JetPacks with one TensorRT release. Its last stands for it."""
+    return list({jetpack.tensorrt: jetpack for jetpack in among}.values())
+
+
+def _within(ranges: str) -> tuple[JetPack, ...]:
+    spans = [part.split("..") for part in ranges.split()]
+    return tuple(
+        jetpack
+        for version, jetpack in jetpacks().items()
+        if any(
+            parse_version(first) <= parse_version(version)
+            and (parse_version(version) <= parse_version(last) or is_in_series(version, last))
+            for first, last in spans
+        )
+    )

@@ -64,7 +64,8 @@ def limits_of(target: Target) -> dict[str, Limit]:
     names = {member.name for member in target.members}
     if not target.is_tensorrt:
         return {}
-    return {key: limit for key, limit in limits().items() if names.intersection(limit.releases)}
+    older = {key for member in target.members for key in member.older_limits}
+    return {key: limit for key, limit in limits().items() if key in older or names.intersection(limit.releases)}
 
 
 @cache

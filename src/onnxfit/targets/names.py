@@ -1,23 +1,25 @@
-"""From what people call a target to the release that it means."""
+"""From what people call a target to the releases that it means."""
 
 import difflib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 from onnxfit.errors import UsageError
-from onnxfit.targets.boards import Board, JetPack, boards, jetpacks
-from onnxfit.targets.releases import Target, classic_releases, intersection, onnxruntime, releases, rtx
-from onnxfit.targets.tables import parse_version
+from onnxfit.targets.boards import Board, JetPack, boards, jetpacks, lines_in_use, lines_of
+from onnxfit.targets.name_parts import Kind, NameParts, Numbered, plain, split_name
+from onnxfit.targets.releases import Target, classic_releases, intersection, nearby_releases, onnxruntime, releases, rtx
+from onnxfit.targets.tables import is_in_series, nearest_version, table
 
-_VERSIONED = re.compile(r"(trt|tensorrt|jetpack|jp|l4t)-?[vr]?(\d+(?:\.\d+)*)")
+_LONGEST_NAME = 300
+_TITLES: dict[Kind, str] = {"trt": "TensorRT", "jetpack": "JetPack", "l4t": "L4T"}
 
 
 class Resolved(NamedTuple):
     target: Target
-    note: str | None  # How the name led to the release, where that is not plain.
+    note: str | None  # How the name led to the releases, where that is not plain.
 
 
 def target_names() -> list[str]:
@@ -26,72 +28,134 @@ def target_names() -> list[str]:
 
 @cache
 def resolve_target(given: str) -> Resolved:
-    name = re.sub(r"[\s_]+", "-", given.strip().lower())
-    if name in ("onnxruntime", "onnx-runtime", "ort"):
-        return Resolved(onnxruntime(), None)
-    if re.fullmatch(r"(trt-?|tensorrt-?)?rtx(-?[\d.]+)?", name):
-        return Resolved(rtx(), None)
-    if board := boards().get(name) or boards().get(f"jetson-{name}"):
-        jetpack = board.last_jetpack
-        target = _of_jetpack(jetpack, board)
-        return Resolved(target, f"{board.name} means its last JetPack, {jetpack.version}, which has {target.title}")
-    if (match := _VERSIONED.fullmatch(name)) and (resolved := _SERIES[match[1]](match[2])):
-        return resolved
-    nearest = difflib.get_close_matches(name.replace("tensorrt", "trt"), target_names(), n=3, cutoff=0.5)
-    hint = f"did you mean {' or '.join(nearest)}?" if nearest else "try trt-8.2, jetpack-4.6.1 or jetson-nano."
-    raise UsageError(f"unknown target '{given}'; {hint} `onnxfit explain targets` lists them all")
+    if len(given) <= _LONGEST_NAME:
+        text = plain(given)
+        if re.fullmatch(r"(onnx ?runtime|ort)( cpu)?", text):
+            return Resolved(onnxruntime(), None)
+        if re.fullmatch(r"(nvidia )?((trt|tensor ?rt) ?(for )?)?rtx( ?v?\d(\.[\d.]+)?)?", text):
+            return Resolved(rtx(), None)
+        if (parts := split_name(given)) and (resolved := _resolve(parts)):
+            return resolved
+    raise UsageError(f"unknown target '{given}'; {_hint(given)} `onnxfit explain targets` lists them all")
 
 
 def resolve_targets(given: Sequence[str]) -> Resolved:
-    """One target that accepts what all of these do."""
+    """One target that accepts what all of these do. A result's `target`, such as trt-8.2+trt-8.6, names several."""
     if not given:
         raise UsageError("name a target, such as trt-8.2, jetpack-4.6.1 or jetson-nano")
-    each = [resolve_target(name) for name in given]
+    each = [resolve_target(name) for joined in given for name in re.split(r"\+(?=trt-|onnxruntime)", joined)]
     notes = dict.fromkeys(resolved.note for resolved in each if resolved.note)
     return Resolved(intersection(frozenset(resolved.target for resolved in each)), "; ".join(notes) or None)
 
 
-def _by_tensorrt(version: str) -> Resolved | None:
-    known = _at_or_below(version, classic_releases())
-    if known is None:
+def _resolve(parts: NameParts) -> Resolved | None:
+    board, versions = parts.board, [numbered._replace(kind=_kind_of(numbered)) for numbered in parts.versions]
+    if not versions:
+        assert board
+        lines = lines_in_use(board.jetpacks)
+        advice = f"; to fit one, name it, as in {board.name}:{lines[-1].version}" if len(lines) > 1 else ""
+        meaning = "every JetPack line that it is in use on" if len(lines) > 1 else "its last JetPack"
+        return Resolved(_of_jetpacks(lines, board, board.name), f"{board.name} means {meaning}: {_list(lines)}{advice}")
+    if board is None and len(versions) == 1 and versions[0].kind == "trt":
+        return _by_tensorrt(versions[0])
+    return _by_jetpack(board, versions)
+
+
+def _kind_of(numbered: Numbered) -> Kind:
+    """Beside a board, a bare number is a JetPack if there is such a series."""
+    major = numbered.version.partition(".")[0]
+    if numbered.kind or any(is_in_series(version, major) for version in jetpacks()):
+        return numbered.kind or "jetpack"
+    return "l4t" if any(is_in_series(jetpack.l4t, major) for jetpack in jetpacks().values()) else "trt"
+
+
+def _by_tensorrt(numbered: Numbered) -> Resolved | None:
+    known, version = classic_releases() | nearby_releases(), numbered.version
+    nearest = nearest_version(version, known)
+    if nearest is None:
         return None
-    release = classic_releases()[known]
-    if known == version:
-        return Resolved(release, None)
-    named = ".".join(str(int(part)) for part in version.split(".")[:2])
-    note = f"TensorRT {version} is treated as {known}, the nearest known release at or below it"
-    return Resolved(replace(release, parts=(release,), tensorrt=named), note)
+    if version == nearest and version in classic_releases():
+        return Resolved(known[version], None)
+    named, nearby = ".".join(version.split(".")[:2]), table()["nearby"].get(nearest, {})
+    series = [release for number, release in classic_releases().items() if is_in_series(number, named)]
+    if "." not in named and len(series) > 1 and not nearby.get("covers_series"):
+        target = _of_lines(series, tensorrt=named, called=f"trt-{named}")
+        return Resolved(target, f"TensorRT {named} means {target.title}; to fit one, name it, as in {series[-1].name}")
+    release = known[nearest]
+    how = nearby.get("note", f"{nearest}, the nearest known release of its series")
+    target = replace(release, parts=release.members, tensorrt=named, called=f"trt-{named}")
+    return Resolved(target, f"TensorRT {version} is treated as {how}")
 
 
-def _by_jetpack(version: str) -> Resolved | None:
-    known = _at_or_below(version, jetpacks())
-    if known is None:
+def _by_jetpack(board: Board | None, versions: list[Numbered]) -> Resolved | None:
+    each = [_jetpacks_named(numbered) for numbered in versions]
+    if not all(each):
         return None
-    target = _of_jetpack(jetpacks()[known])
-    mapped = "" if known == version else f"{version} is treated as {known}, the nearest known at or below it; "
-    return Resolved(target, f"JetPack {mapped}{known} has {target.title}")
+    said = " with ".join(f"{_TITLES[numbered.kind or 'jetpack']} {numbered.version}" for numbered in versions)
+    chosen = [jetpack for jetpack in min(each, key=len) if all(_has_line(named, jetpack) for named in each)]
+    if not chosen:
+        raise UsageError(f"there is no {said}; name only one of them")
+    if board and not (chosen := [jetpack for jetpack in chosen if jetpack in board.jetpacks]):
+        runs = f"{board.jetpacks[0].version} to {board.jetpacks[-1].version}"
+        raise UsageError(f"{board.name} does not run {said}; of JetPack {runs}, try {_list(lines_of(board.jetpacks))}")
+    is_major = all("." not in numbered.version for numbered in versions)
+    lines = (lines_in_use(chosen) if is_major else []) or lines_of(chosen)
+    version = lines[0].version if len(lines) == 1 else versions[0].version
+    kind = "jetpack" if len(lines) == 1 else versions[0].kind
+    called = f"{kind}-{version}" + (".x" if len(lines) > 1 and "." in version else "")
+    target = _of_jetpacks(lines, board, f"{board.name}:{called.removeprefix('jetpack-')}" if board else called)
+    # JetPack's own TensorRT can be replaced by another of its series.
+    tensorrt = next((numbered for numbered in versions if numbered.kind == "trt" and not numbered.is_series), None)
+    if tensorrt and (own := _by_tensorrt(tensorrt)) and own.target.tensorrt != target.tensorrt:
+        called = f"{target.called}:{own.target.called}"
+        return Resolved(replace(own.target, jetpack=target.jetpack, board=board, called=called), own.note)
+    if said == f"JetPack {version}" and len(lines) == 1:
+        return Resolved(target, f"{said} has {target.title}")
+    return Resolved(target, f"{said} is treated as JetPack {_list(lines)}")
 
 
-def _by_l4t(version: str) -> Resolved | None:
-    series = {j.l4t: j for j in jetpacks().values() if parse_version(j.l4t)[0] == parse_version(version)[0]}
-    known = _at_or_below(version, series)
-    if known is None:
-        return None
-    target = _of_jetpack(series[known])
-    return Resolved(target, f"L4T {version} is JetPack {series[known].version}, which has {target.title}")
+def _jetpacks_named(numbered: Numbered) -> list[JetPack]:
+    rows = jetpacks().values()
+    versions = {j: {"trt": j.tensorrt, "l4t": j.l4t}.get(numbered.kind or "", j.version) for j in rows}
+    if numbered.is_series and (series := [j for j in rows if is_in_series(versions[j], numbered.version)]):
+        return series
+    nearest = nearest_version(numbered.version, set(versions.values()))
+    return [jetpack for jetpack in rows if versions[jetpack] == nearest]
 
 
-_SERIES = {"trt": _by_tensorrt, "tensorrt": _by_tensorrt, "jetpack": _by_jetpack, "jp": _by_jetpack, "l4t": _by_l4t}
+def _has_line(among: list[JetPack], jetpack: JetPack) -> bool:
+    return any(other.tensorrt == jetpack.tensorrt for other in among)
 
 
-def _of_jetpack(jetpack: JetPack, board: Board | None = None) -> Target:
-    release = classic_releases()[jetpack.tensorrt]
-    return replace(release, parts=(release,), jetpack=jetpack, board=board)
+def _of_jetpacks(lines: list[JetPack], board: Board | None, called: str) -> Target:
+    targets = []
+    for jetpack in lines:
+        release = classic_releases()[jetpack.tensorrt]
+        name = f"{board.name}:{jetpack.version}" if board else f"jetpack-{jetpack.version}"
+        targets.append(replace(release, parts=(release,), jetpack=jetpack, board=board, called=name))
+    if len(targets) == 1:
+        return replace(targets[0], called=called)
+    return _of_lines(targets, tensorrt=lines[-1].tensorrt, called=called)
 
 
-def _at_or_below(version: str, known: Collection[str]) -> str | None:
-    """None also for a major version beyond all that are known."""
-    asked = parse_version(version)
-    if all(parse_version(entry)[0] < asked[0] for entry in known):
-        return None
-    return max((entry for entry in known if parse_version(entry) <= asked), key=parse_version, default=None)
+def _of_lines(lines: list[Target], *, tensorrt: str, called: str) -> Target:
+    together, newest = intersection(frozenset(lines)), lines[-1]
+    return replace(
+        together, choices=tuple(lines), tensorrt=tensorrt, jetpack=newest.jetpack, board=newest.board, called=called
+    )
+
+
+def _list(lines: list[JetPack]) -> str:
+    return ", ".join(f"{jetpack.version} (TensorRT {jetpack.tensorrt})" for jetpack in lines)
+
+
+def _hint(given: str) -> str:
+    name = plain(given[:_LONGEST_NAME]).replace(" ", "-").replace("tensorrt", "trt")
+    if re.fullmatch(r"v?\d{1,2}(\.\d{1,4}){0,3}", name):
+        spelled = (f"{kind}-{name.removeprefix('v')}" for kind in _TITLES)
+        nearest = [option for option in spelled if (parts := split_name(option)) and _resolve(parts)]
+    else:
+        name, words = re.sub(r"^jp-?", "jetpack-", name), set(name.split("-")) - {"jetson", "trt", "jetpack"}
+        nearest = [known for known in target_names() if words & set(known.split("-"))]
+        nearest = difflib.get_close_matches(name, nearest or target_names(), n=3, cutoff=0 if nearest else 0.5)
+    return f"did you mean {' or '.join(nearest)}?" if nearest else "try trt-8.2, jetpack-4.6.1 or jetson-nano."

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -37,9 +37,25 @@ class Target:
     ties_names: bool = False  # Input axes of one name have to be equal at run time.
     implicit_batch: bool = False  # Axis 0 is not part of the network.
     parts: tuple["Target", ...] = ()  # The releases behind it, unless it is a release itself.
+    older_limits: frozenset[str] = frozenset()  # Those that its namesake has lost, for a nearby release.
     tensorrt: str | None = None  # The classic TensorRT that was named, such as 10.7; `parts` may only approximate it.
-    jetpack: JetPack | None = None
+    jetpack: JetPack | None = None  # Of several lines, this and `tensorrt` are the newest's.
     board: Board | None = None
+    choices: tuple["Target", ...] = ()  # See `lines`.
+    called: str | None = None  # See `argument`.
+
+    @property
+    def lines(self) -> tuple["Target", ...]:
+        """What the machine may have, oldest first: each has one TensorRT, and its JetPack and board if one was named.
+
+        A name such as jetson-orin or jetpack-6 leaves several. The model fits them all, and commands are per line.
+        """
+        return self.choices or (self,)
+
+    @property
+    def argument(self) -> str:
+        """For `--target` in a command that is suggested. `name` holds only the releases."""
+        return self.called or self.name
 
     @property
     def members(self) -> tuple["Target", ...]:
@@ -80,7 +96,7 @@ def releases() -> dict[str, Target]:
     for number, row in table()["release"].items():
         operators = operators.union(row.get("adds", "").split()).difference(row.get("drops", "").split())
         plugins = plugins.union(row.get("adds_plugins", "").split()).difference(row.get("drops_plugins", "").split())
-        types = types | {dtypes.BY_NAME[k]: dict(zip(ROLES, v.split())) for k, v in row.get("types", {}).items()}
+        types = types | _types(row)
         traits = {name: row.get(name, before) for name, before in traits.items()}
         title = "TensorRT-RTX" if number == _RTX else f"TensorRT {number}"
         found[f"trt-{number}"] = Target(
@@ -113,12 +129,36 @@ def classic_releases() -> dict[str, Target]:
 
 
 @cache
+def nearby_releases() -> dict[str, Target]:
+    """Those without forms of their own, by their numbers."""
+    found = {}
+    for number, row in table()["nearby"].items():
+        like = intersection(frozenset(classic_releases()[known] for known in row["like"].split()))
+        found[number] = replace(
+            like,
+            name=f"trt-{number}" if like.parts else like.name,
+            title=f"TensorRT {number}",
+            evidence="inferred",
+            operators=like.operators.difference(row.get("drops", "").split()),
+            types=like.types | _types(row),
+            older_limits=frozenset(row.get("older_limits", "").split()),
+            tensorrt=number,
+        )
+    return found
+
+
+def _types(row: dict[str, Any]) -> dict[int, dict[str, str]]:
+    return {dtypes.BY_NAME[name]: dict(zip(ROLES, words.split())) for name, words in row.get("types", {}).items()}
+
+
+@cache
 def intersection(targets: frozenset[Target]) -> Target:
     """The target that accepts what all of these do."""
     if len(targets) == 1:
         return next(iter(targets))
     chosen = {member for target in targets for member in target.members}
-    members = tuple(release for release in (*releases().values(), onnxruntime()) if release in chosen)
+    order = [*releases(), onnxruntime().name]
+    members = tuple(sorted(chosen, key=lambda member: (order.index(member.name), member.version or ())))
     if len(members) == 1:
         return members[0]
     parsers = [member for member in members if member.is_tensorrt]
@@ -127,7 +167,7 @@ def intersection(targets: frozenset[Target]) -> Target:
         for dtype in parsers[0].types
     }
     return Target(
-        name="+".join(member.name for member in members),
+        name="+".join(dict.fromkeys(member.name for member in members)),
         title=f"{', '.join(member.title for member in members[:-1])} and {members[-1].title}",
         opset=min(member.opset for member in members),
         evidence=members[0].evidence,

@@ -36,7 +36,7 @@ def _show_target(report: TargetReport) -> None:
         say("no known obstacle.", lead=f"{report.title}: ", colour="green")
     else:
         outlook = (
-            f"`onnxfit fix --target {report.target}` makes it fit"
+            f"`onnxfit fix --target {report.asked}` makes it fit"
             if report.fixable
             else "`onnxfit fix` cannot make it fit"
         )
