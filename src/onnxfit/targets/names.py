@@ -96,8 +96,8 @@ def _by_jetpack(board: Board | None, versions: list[Numbered]) -> Resolved | Non
     if not chosen:
         raise UsageError(f"there is no {said}; name only one of them")
     if board and not (chosen := [jetpack for jetpack in chosen if jetpack in board.jetpacks]):
-        runs = f"{board.jetpacks[0].version} to {board.jetpacks[-1].version}"
-        raise UsageError(f"{board.name} does not run {said}; of JetPack {runs}, try {_list(lines_of(board.jetpacks))}")
+        usual = _list(lines_in_use(board.jetpacks))
+        raise UsageError(f"{board.name} does not run {said}; it is in use on JetPack {usual}")
     is_major = all("." not in numbered.version for numbered in versions)
     lines = (lines_in_use(chosen) if is_major else []) or lines_of(chosen)
     version = lines[0].version if len(lines) == 1 else versions[0].version

@@ -161,6 +161,7 @@ def intersection(targets: frozenset[Target]) -> Target:
     members = tuple(sorted(chosen, key=lambda member: (order.index(member.name), member.version or ())))
     if len(members) == 1:
         return members[0]
+    titles = [members[0].title, *(member.title.removeprefix("TensorRT ") for member in members[1:])]
     parsers = [member for member in members if member.is_tensorrt]
     types = {
         dtype: {role: min((p.type_support(dtype, role) for p in parsers), key=_SUPPORT.index) for role in ROLES}
@@ -168,7 +169,7 @@ def intersection(targets: frozenset[Target]) -> Target:
     }
     return Target(
         name="+".join(dict.fromkeys(member.name for member in members)),
-        title=f"{', '.join(member.title for member in members[:-1])} and {members[-1].title}",
+        title=f"{', '.join(titles[:-1])} and {titles[-1]}",
         opset=min(member.opset for member in members),
         evidence=members[0].evidence,
         read_from=members[0].read_from,
