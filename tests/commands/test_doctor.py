@@ -52,4 +52,5 @@ def test_a_runtime_that_aborts_on_import(command, tmp_path, monkeypatch):
 def test_a_jetson_is_recognised(command, tmp_path, monkeypatch):
     (release := tmp_path / "nv_tegra_release").write_text("# R32 (release), REVISION: 7.1, GCID: 1, BOARD: t210ref\n")
     monkeypatch.setattr(environment, "TEGRA_RELEASE", release)
-    assert "JetPack 4.6.1, which has TensorRT 8.2; use --target trt-8.2" in command("doctor")[1]
+    facts = command("doctor --json")[1]["facts"]
+    assert facts["L4T"] == "32.7.1" and facts["JetPack"].endswith("--target jetpack-4.6.1")
