@@ -6,7 +6,6 @@ import hashlib
 import json
 import shutil
 import tempfile
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +15,8 @@ from downloads import from_hub, from_wheel, pinned
 from measure import markdown
 from samples import photos, sound, tokens
 from settings import CACHE, ROOT, Report
+
+from onnxfit.backports import ignoring_warnings
 
 Feeds = list[dict[str, np.ndarray]]
 TINY = ["lraspp"]
@@ -230,7 +231,7 @@ def built(name: str) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     for old in path.parent.glob(f"{name}.*"):
         old.unlink()
-    with tempfile.TemporaryDirectory(dir=CACHE) as scratch, warnings.catch_warnings(action="ignore"):
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch, ignoring_warnings():
         feeds = RECIPES[name].write(Path(scratch) / path.name)
         (Path(scratch) / path.name).rename(path)
     for suffix, feed in zip((".npz", ".2.npz"), feeds):

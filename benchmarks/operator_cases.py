@@ -6,7 +6,6 @@ Only a test's first input stays an input. The others become initializers, which 
 import json
 import re
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,8 @@ import onnx
 from assess import session
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.case import node as node_tests
+
+from onnxfit.backports import ignoring_warnings
 
 BINDING_TYPES = ["bool", "float16", "float32", "int32", "int64"]
 LEFT_OUT = re.compile("_expanded|bernoulli|multinomial|random|training_dropout")  # Twins, and random operators.
@@ -70,7 +71,7 @@ def write_case(test: Any, folder: Path) -> None:
 
 def write_cases(folder: Path, operator: str | None = None) -> list[Path]:
     np.random.seed(0)  # The tests draw their inputs as they are collected.
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings():
         tests = node_tests.collect_testcases(operator)
     for test in tests:
         if not LEFT_OUT.search(test.name):

@@ -3,10 +3,10 @@
 import json
 import math
 from dataclasses import fields, is_dataclass
-from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from onnxfit.backports import StrEnum
 from onnxfit.errors import UsageError
 from onnxfit.version import SCHEMA_VERSION
 

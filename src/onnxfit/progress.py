@@ -1,7 +1,9 @@
 """How long steps say where they are."""
 
 from collections.abc import Callable
-from typing import Self, TypeAlias
+from typing import TypeAlias
+
+from typing_extensions import Self
 
 Progress: TypeAlias = Callable[[str], None]
 

@@ -1,6 +1,6 @@
 """The typed words of findings and verdicts. Each is also the string that `--json` prints."""
 
-from enum import StrEnum
+from onnxfit.backports import StrEnum
 
 NOT_ASKED = "--no-verify was given"  # The reason that goes with `SKIPPED`.
 

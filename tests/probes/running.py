@@ -1,7 +1,6 @@
 """What a model computes, by ONNX Runtime with no optimisation, or by ONNX's reference where that has no kernel."""
 
 import re
-import warnings
 from copy import deepcopy
 
 import numpy as np
@@ -9,6 +8,8 @@ import onnxruntime
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
+
+from onnxfit.backports import ignoring_warnings
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -83,7 +84,7 @@ def run(model, feeds, or_reference=True):
         if has_loop or not or_reference or not _NO_KERNEL.search(str(error)):
             raise
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with ignoring_warnings():
             evaluator = ReferenceEvaluator(model, new_ops=[LRN])
             return [dict(zip(names, map(np.asarray, evaluator.run(names, feed)))) for feed in feeds]
     except Exception as error:

@@ -12,7 +12,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -145,8 +144,10 @@ if __name__ == "__main__":
     folder = Path(__file__).resolve().with_name(onnxfit.__version__)
     if folder.exists():
         sys.exit(f"{folder} exists, and the record of a release never changes")
-    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
         record()
         Path("detected/photo.png").unlink(missing_ok=True)
         left_out = shutil.ignore_patterns("out.onnx", "half.onnx", "board.py", "model.engine", "*.jpg", "launch.txt")
         shutil.copytree(scratch, folder, ignore=left_out)
+        os.chdir(folder)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from enum import StrEnum
 
 from onnxfit.analysis.emptiness import misread_if_zero, positive_lengths
 from onnxfit.analysis.preconditions import emptying_symbols
+from onnxfit.backports import StrEnum
 from onnxfit.graph.dim import Dim
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value

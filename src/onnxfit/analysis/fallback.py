@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from onnx import NodeProto, TypeProto, checker, helper, numpy_helper, shape_inference
+from onnx import NodeProto, TypeProto, checker, helper, shape_inference
 
 from onnxfit.files.encode import encode_node
+from onnxfit.graph import tensor_data
 from onnxfit.graph.dim import Dim
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
@@ -26,7 +27,7 @@ def infer(node: Node) -> list[Inferred]:
     proto = anonymous_proto(node)
     types = {name: type_of(value, dims) for name, value in zip(proto.input, node.inputs) if value}
     data = {
-        name: numpy_helper.from_array(value.array)
+        name: tensor_data.from_array(value.array)
         for name, value in zip(proto.input, node.inputs)
         if value.is_constant and value.count <= MOST_SYMBOLIC_ELEMENTS
     }

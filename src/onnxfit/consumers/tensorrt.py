@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from enum import StrEnum
 
+from onnxfit.backports import StrEnum
 from onnxfit.consumers import contracts
 from onnxfit.consumers.consumer import LABELS_FILE, MODEL_FILE, Breach, Consumer, Content, Request, Wrapped
 from onnxfit.consumers.detection import Original

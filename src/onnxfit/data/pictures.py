@@ -1,11 +1,11 @@
 """Picture files, and a picture as the array that a model's input takes."""
 
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from onnxfit.backports import ignoring_warnings
 from onnxfit.data.preprocessing import Preparation, Size, preprocess, require_suited, resized
 from onnxfit.errors import UsageError
 from onnxfit.graph import dtypes
@@ -35,7 +35,7 @@ def read_picture(path: Path, mode: str = "RGB") -> Array:
     from PIL import Image, ImageOps
 
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as opened:
+        with ignoring_warnings(), Image.open(path) as opened:
             if opened.width * opened.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
             upright = ImageOps.exif_transpose(opened)

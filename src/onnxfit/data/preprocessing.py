@@ -1,11 +1,11 @@
 """How a picture becomes a model's input, and how a box in the input is found in the picture again."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
 
+from onnxfit.backports import StrEnum
 from onnxfit.data.pixel_units import require_byte_units
 from onnxfit.errors import UsageError
 from onnxfit.graph.dtypes import Array

@@ -2,9 +2,10 @@
 
 import re
 import shlex
-import tomllib
 from dataclasses import dataclass
 from typing import Any
+
+import tomli
 
 from onnxfit.deploy import board
 from onnxfit.documents import document_in
@@ -44,7 +45,7 @@ def causes(log: str, model: str | None = None, target: str | None = None) -> lis
     model, target = model or (found[1] if found else "MODEL"), target or _target_in(text) or "TARGET"
     blanks = {"model": shlex.quote(model), "target": shlex.quote(target)}
     entries = []
-    for row in tomllib.loads((DATA / "errors.toml").read_text(encoding="utf-8"))["error"]:
+    for row in tomli.loads((DATA / "errors.toml").read_text(encoding="utf-8"))["error"]:
         matches = list(re.finditer(row["pattern"], text, re.IGNORECASE))
         named = {next(filter(None, match.groups()), ""): match[0] for match in reversed(matches)}
         for name, quoted in (

@@ -5,7 +5,6 @@ import os
 import pathlib
 import pickle
 import pickletools
-import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,6 +14,7 @@ from typing import Any
 
 import torch
 
+from onnxfit.backports import ignoring_warnings
 from onnxfit.data.arrays import read_arrays
 from onnxfit.errors import ModelFileError, UsageError
 from onnxfit.exporters.loaded import Loaded
@@ -139,7 +139,7 @@ def load_weights(module: torch.nn.Module, weights: dict[str, torch.Tensor], orig
 
 def torchscript(path: Path) -> Loaded:
     try:
-        with warnings.catch_warnings(action="ignore"):  # That TorchScript is deprecated is no news about this file.
+        with ignoring_warnings():  # That TorchScript is deprecated is no news about this file.
             return Loaded(torch.jit.load(path, map_location="cpu"))
     except Exception as error:
         raise ModelFileError(f"{path} cannot be loaded as TorchScript: {describe(error)}") from error

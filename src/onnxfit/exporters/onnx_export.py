@@ -2,7 +2,6 @@
 
 import logging
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from io import StringIO
@@ -11,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 import torch
 from onnx import GraphProto, helper
 
+from onnxfit.backports import ignoring_warnings
 from onnxfit.exporters import examples
 from onnxfit.exporters.examples import Axes, Tensors
 from onnxfit.exporters.signature import Flat
@@ -100,7 +100,7 @@ def _silence() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+        with ignoring_warnings(), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
             yield
     finally:
         logging.disable(before)

@@ -17,6 +17,8 @@ from onnxfit.files.guard import Role, protect
 from onnxfit.files.protos import tensors_in
 from onnxfit.graph import dtypes
 from onnxfit.graph.model import Model
+from onnxfit.graph.node import DEFAULT_DOMAINS
+from onnxfit.graph.schema import beyond_installed_onnx
 from onnxfit.graph.weight_store import LARGE_BYTES, Span, WeightStore
 from onnxfit.limits import MOST_NODES
 
@@ -77,6 +79,7 @@ def open_model(model: ModelLike | Source) -> Source:
     if not skeleton.HasField("graph"):
         raise ModelFileError(f"{shown} is not an ONNX model: it holds no graph")
     bounds.require_within_limits(skeleton, shown)
+    _require_known_opset(skeleton, shown)
     texts.require_readable_names(skeleton, shown)
     texts.escape_descriptions(skeleton)
     for tensor in tensors_in(skeleton):
@@ -86,6 +89,12 @@ def open_model(model: ModelLike | Source) -> Source:
             tensor.raw_data = store.add(tensor.raw_data)
         _check_length(tensor, store)
     return Source(skeleton, store, path)
+
+
+def _require_known_opset(model: ModelProto, shown: str) -> None:
+    for entry in (*model.opset_import, *(entry for function in model.functions for entry in function.opset_import)):
+        if entry.domain in DEFAULT_DOMAINS and (reason := beyond_installed_onnx(entry.version)):
+            raise ModelFileError(f"{shown} has opset {entry.version}, and {reason}")
 
 
 def _read_skeleton(path: Path, shown: str, store: WeightStore) -> ModelProto:
@@ -155,8 +164,11 @@ def _check_length(tensor: TensorProto, store: WeightStore) -> None:
 
 
 def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def open_protected(model: ModelLike | Source) -> Source:

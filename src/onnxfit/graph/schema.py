@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import onnx
 from onnx import AttributeProto, defs, helper
 
 from onnxfit.graph import dtypes
@@ -35,6 +36,17 @@ class Schema:
 
     def output_param(self, index: int) -> str:
         return self.output_params[min(index, len(self.output_params) - 1)]
+
+
+def beyond_installed_onnx(opset: int) -> str | None:
+    """An older onnx would describe such a node by an older schema, and so misread it in silence."""
+    known = defs.onnx_opset_version()
+    if not known < opset <= NEWEST_OPSET:
+        return None
+    return (
+        f"the installed onnx {onnx.__version__} knows opsets only up to {known}. "
+        f"Use {known} or below, or run: python -m pip install --upgrade onnx"
+    )
 
 
 @cache

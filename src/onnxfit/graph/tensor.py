@@ -6,9 +6,9 @@ import hashlib
 import math
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto
 
-from onnxfit.graph import dtypes
+from onnxfit.graph import dtypes, tensor_data
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.weight_store import LARGE_BYTES, WeightStore
 
@@ -29,7 +29,7 @@ class Tensor:
     def of(array: Array, store: WeightStore) -> Tensor:
         dtype = dtypes.from_numpy(array.dtype)
         if dtype not in dtypes.NATIVE:
-            return Tensor(numpy_helper.from_array(array), store)
+            return Tensor(tensor_data.from_array(array), store)
         if array.nbytes < LARGE_BYTES:
             raw_data = array.tobytes()
         else:
@@ -50,7 +50,7 @@ class Tensor:
             if self.dtype in dtypes.NATIVE and self.proto.HasField("raw_data"):
                 self._array = self._decode(self.proto.raw_data)
             else:
-                self._array = numpy_helper.to_array(self.proto)
+                self._array = tensor_data.to_array(self.proto)
             return self._array
         return self._decode(self._store.read(self._span))
 
@@ -78,4 +78,4 @@ class Tensor:
     def _decode(self, data: bytes) -> Array:
         if self.dtype in dtypes.NATIVE:
             return np.frombuffer(data, dtypes.to_numpy(self.dtype)).reshape(self.shape)
-        return numpy_helper.to_array(TensorProto(dims=self.shape, data_type=self.dtype, raw_data=data))
+        return tensor_data.to_array(TensorProto(dims=self.shape, data_type=self.dtype, raw_data=data))

@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from enum import StrEnum
 
+from onnxfit.backports import StrEnum
 from onnxfit.graph import dtypes
 from onnxfit.targets.limits import Limit
 from onnxfit.verdicts import Severity as Severity

@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 import numpy as np
-from onnx import SparseTensorProto, numpy_helper
+from onnx import SparseTensorProto
 
-from onnxfit.graph import dim, dtypes
+from onnxfit.graph import dim, dtypes, tensor_data
 from onnxfit.graph.dim import Shape
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Node
@@ -24,7 +24,7 @@ def is_random(node: Node) -> bool:
 
 
 def dense(sparse: SparseTensorProto) -> Array:
-    values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
+    values, indices = tensor_data.to_array(sparse.values), tensor_data.to_array(sparse.indices)
     array = np.zeros(tuple(sparse.dims), values.dtype)
     if indices.ndim == 1:
         array.reshape(-1)[indices] = values

@@ -124,7 +124,8 @@ def gather_nd_shape(node: Node) -> Partial:
 def gather_nd(node: Node, read: Reader) -> Array:
     data, indices = map(read, node.inputs)
     batch = np.indices(indices.shape[:-1], sparse=True)[: node.attr("batch_dims", 0)]
-    return data[(*batch, *np.moveaxis(indices, -1, 0))]
+    positions = (*batch, *np.moveaxis(indices, -1, 0))
+    return data[positions]
 
 
 @moving_kernel("ScatterND")

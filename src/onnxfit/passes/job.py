@@ -7,7 +7,7 @@ from onnxfit.errors import UsageError
 from onnxfit.files.encode import encode_model
 from onnxfit.files.read import Source
 from onnxfit.graph.node import Node
-from onnxfit.graph.schema import OLDEST_OPSET
+from onnxfit.graph.schema import OLDEST_OPSET, beyond_installed_onnx
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.driver import Driver
 from onnxfit.rewrite.finalize import finalize
@@ -26,6 +26,8 @@ def has_error(observations: Iterable[Observation]) -> bool:
 def require_writable_opset(opset: int | None, target: Target) -> None:
     if opset is not None and not OLDEST_OPSET <= opset <= target.opset:
         raise UsageError(f"--opset has to be from {OLDEST_OPSET} to {target.opset} for {target.title}")
+    if opset is not None and (reason := beyond_installed_onnx(opset)):
+        raise UsageError(f"--opset {opset} cannot be written: {reason}")
 
 
 class Job:

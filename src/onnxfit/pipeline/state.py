@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import TypeAlias
+
+from typing_extensions import Self
 
 from onnxfit.data.preprocessing import Preparation
 from onnxfit.data.samples import Sample

@@ -1,9 +1,9 @@
 """A rule, a target or an error log in plain words."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
 import onnxfit.rules  # noqa: F401
+from onnxfit.backports import StrEnum
 from onnxfit.deploy.logs import Entry, causes, causes_in
 from onnxfit.documents import Document
 from onnxfit.errors import UsageError

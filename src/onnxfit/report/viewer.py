@@ -5,7 +5,8 @@ import re
 import webbrowser
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Self
+
+from typing_extensions import Self
 
 from onnxfit.documents import Document
 from onnxfit.errors import UsageError

@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from onnxfit.backports import StrEnum
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.legality.mismatch import Mismatch

@@ -2,10 +2,10 @@
 
 import json
 from dataclasses import asdict, dataclass, fields
-from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from onnxfit.backports import StrEnum
 from onnxfit.documents import document_in
 from onnxfit.errors import ModelFileError
 from onnxfit.files.read import sha256_of

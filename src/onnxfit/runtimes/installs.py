@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import subprocess
-import sys
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 from onnx import parser
 
 from onnxfit.runtimes.base import one_line
+from onnxfit.runtimes.children import script_command
 
 _PROBE = Path(__file__).with_name("provider_probe.py")
 _TINY_MODEL = '<ir_version: 7, opset_import: ["": 13]> probe (float[2] x) => (float[2] y) { y = Relu(x) }'
@@ -36,7 +36,7 @@ def runtime_state() -> RuntimeState:
     state = RuntimeState(installs())
     model = parser.parse_model(_TINY_MODEL).SerializeToString()
     try:
-        done = subprocess.run([sys.executable, "-P", str(_PROBE)], input=model, capture_output=True, timeout=120)
+        done = subprocess.run(script_command(_PROBE), input=model, capture_output=True, timeout=120)
     except subprocess.TimeoutExpired:
         state.failure = "starting its providers took over two minutes"
         return state
@@ -72,9 +72,7 @@ def installs() -> list[Install]:
 def _matches(path: Path, recorded: str) -> bool:
     algorithm, _, digest = recorded.partition("=")
     try:
-        with path.open("rb") as file:
-            return (
-                base64.urlsafe_b64encode(hashlib.file_digest(file, algorithm).digest()).rstrip(b"=").decode() == digest
-            )
+        found = hashlib.new(algorithm, path.read_bytes()).digest()
+        return base64.urlsafe_b64encode(found).rstrip(b"=").decode() == digest
     except (OSError, ValueError):
         return False

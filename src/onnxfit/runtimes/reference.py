@@ -1,10 +1,10 @@
 """ONNX's reference evaluator: slow, and able to run types that ONNX Runtime has no kernel for."""
 
-import warnings
 from pathlib import Path
 
 import onnx
 
+from onnxfit.backports import ignoring_warnings
 from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, one_line
 
 
@@ -20,7 +20,7 @@ class ReferenceRunner:
     def run(self, feeds: Feeds) -> Outputs:
         taken = {name: feeds[name] for name in self._evaluator.input_names if name in feeds}
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with ignoring_warnings():
                 return dict(zip(self._evaluator.output_names, self._evaluator.run(None, taken)))
         except Exception as error:
             raise RunFailure(one_line(error)) from error

@@ -14,6 +14,7 @@ from onnxfit.errors import UsageError
 from onnxfit.extras import install_command
 from onnxfit.progress import Progress, Step, quiet
 from onnxfit.runtimes.base import Feeds, one_line
+from onnxfit.runtimes.children import script_command
 from onnxfit.runtimes.tensorrt_child import MARK
 
 RTX, CLASSIC = "tensorrt_rtx", "tensorrt"
@@ -81,7 +82,7 @@ def spanning(samples: list[Feeds]) -> tuple[dict[str, Range], dict[str, Range]]:
 
 
 def build(order: Order, progress: Progress = quiet) -> BuildReport:
-    report, command = BuildReport(), [sys.executable, "-P", str(_CHILD)]
+    report, command = BuildReport(), script_command(_CHILD)
     with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as log:
         request.write(json.dumps(asdict(order)).encode())
         request.seek(0)

@@ -1,9 +1,10 @@
 """Each operator's widest form, and the limits that narrow it. A release accepts what meets all of them."""
 
-import tomllib
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
+
+import tomli
 
 from onnxfit.targets.forms import Form, read_form
 from onnxfit.targets.releases import Target, releases
@@ -41,7 +42,7 @@ class Limit:
 
 @cache
 def _files() -> list[dict[str, Any]]:
-    return [tomllib.loads(path.read_text(encoding="utf-8")) for path in sorted((DATA / "forms").glob("*.toml"))]
+    return [tomli.loads(path.read_text(encoding="utf-8")) for path in sorted((DATA / "forms").glob("*.toml"))]
 
 
 @cache

@@ -1,10 +1,11 @@
 """The data files, and the version numbers in them."""
 
-import tomllib
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
+
+import tomli
 
 DATA = Path(__file__).parent / "data"
 Version: TypeAlias = tuple[int, ...]
@@ -12,7 +13,7 @@ Version: TypeAlias = tuple[int, ...]
 
 @cache
 def table(name: str = "releases") -> dict[str, Any]:
-    return tomllib.loads((DATA / f"{name}.toml").read_text(encoding="utf-8"))
+    return tomli.loads((DATA / f"{name}.toml").read_text(encoding="utf-8"))
 
 
 def parse_version(text: str) -> Version:

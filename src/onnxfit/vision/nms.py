@@ -1,9 +1,9 @@
 """NMS in NumPy, and as nodes for a consumer that has none. The first is what the second is judged by."""
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
+from typing_extensions import Self
 
 from onnxfit.data.preprocessing import Size
 from onnxfit.graph import dtypes
