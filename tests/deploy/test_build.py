@@ -9,6 +9,7 @@ import pytest
 from support import model, weights
 
 import onnxfit
+from onnxfit.deploy import builders
 
 rtx = pytest.mark.skipif(not find_spec("tensorrt_rtx"), reason="needs the rtx extra")
 BODY = "c = Conv(x, w) [act] y = Tanh(c)"
@@ -142,6 +143,16 @@ def test_another_installed_release_points_to_bundle_on_a_fake(fake_tensorrt, com
     fake_tensorrt(installed)
     status, said = command(f"build m.onnx -t {asked} -o e", m=STATIC)
     assert status == 2 and f"but {installed}" in said and "onnxfit bundle" in said
+
+
+@pytest.mark.parametrize("version, network", [("8.5.2", []), ("10.3.0", ["STRONGLY_TYPED"])])
+def test_a_board_with_several_lines_builds_for_its_own_on_a_fake(
+    fake_tensorrt, tmp_path, monkeypatch, version, network
+):
+    trt = fake_tensorrt(version)
+    monkeypatch.setattr(builders, "TEGRA_RELEASE", tmp_path)
+    assert onnxfit.build(HALF, "jetson-orin-nano", tmp_path / "e").record.library_version == version
+    assert trt.settings_of((tmp_path / "e").read_bytes())["network"] == ["EXPLICIT_BATCH", *network]
 
 
 def test_what_the_release_would_misread_is_not_built_on_a_fake(fake_tensorrt, command):

@@ -96,6 +96,16 @@ def test_a_wrong_output_is_caught(board, bundled, fault, cause):
     assert not json.loads((folder / "report.json").read_text())["ok"]
 
 
+def test_a_board_with_several_jetpack_lines_gets_the_flags_and_inputs_of_its_own(board, bundled):
+    proto = model("int64[1,3] ids", "g = Gather(t, ids) m = MatMul(g, w) y = Tanh(m)", t=weights(9, 4), w=weights(4, 3))
+    folder = bundled(proto, "jetson-orin-nano", fp16=True, keep_fp32=["Tanh"])
+    for version, held in (("8.5.2", ["Tanh"]), ("10.3.0", [])):
+        assert board(folder, version)[0] == 0
+        engine = json.loads((folder / "model.engine").read_text())
+        assert (engine["held"], "stronglyTyped" in engine["flags"]) == (held, not held)
+    assert board(folder, "8.2.1")[0] == 1
+
+
 def test_the_board_finishes_when_nobody_reads_it(board, bundled):
     folder, (reader, writer) = bundled(), os.pipe()
     os.close(reader)

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 
 VERSION = tuple(map(int, os.environ["FAKE_TENSORRT"].split(".")))
@@ -19,6 +20,10 @@ LIFETIMES = {
     "buildOnly": ((7, 0), (10, 0)),
     "workspace": ((7, 0), (10, 0)),
     "fp16": ((7, 0), (11, 0)),
+    "int8": ((7, 0), (11, 0)),
+    "precisionConstraints": ((8, 2), (11, 0)),
+    "layerPrecisions": ((8, 4), (11, 0)),
+    "layerOutputTypes": ((8, 4), (11, 0)),
     "noTF32": ((7, 1), (99, 0)),
     "memPoolSize": ((8, 4), (99, 0)),
     "skipInference": ((8, 6), (99, 0)),
@@ -58,8 +63,19 @@ def build(flags):
         )
     if VERSION[:2] == (7, 0) and "explicitBatch" not in flags:
         fail("ONNX parser only supports networks with an explicit batch dimension")
+    nodes = onnx.load(flags["onnx"]).graph.node
+    casts = {node.attribute[-1].i for node in nodes if node.op_type == "Cast"}
+    needs = {"fp16": onnx.TensorProto.FLOAT16 in casts, "int8": any(node.op_type == "QuantizeLinear" for node in nodes)}
+    for switch in (switch for switch, is_needed in needs.items() if is_needed and switch not in flags):
+        if VERSION < (11,) and "stronglyTyped" not in flags:
+            fail(f"{switch} is not configured in the builder")
     profile = [listed(flags.get(f"{kind}Shapes", "")) for kind in ("min", "max")]
-    Path(flags["saveEngine"]).write_text(json.dumps({"model": str(Path(flags["onnx"]).absolute()), "profile": profile}))
+    for text in (text for shapes in profile for text in shapes.values()):
+        lengths(text)
+    precisions = listed(flags.get("layerPrecisions", "")) if flags.get("precisionConstraints") == "obey" else {}
+    held = [node.op_type for node in nodes if precisions.get(node.name) == "fp32"]
+    engine = {"model": str(Path(flags["onnx"]).absolute()), "profile": profile, "held": held, "flags": flags}
+    Path(flags["saveEngine"]).write_text(json.dumps(engine))
 
 
 def infer(flags):

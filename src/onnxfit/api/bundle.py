@@ -5,7 +5,7 @@ from typing import Any
 from onnxfit.arguments import PathLike, ShapeLike, optional_path
 from onnxfit.data.preprocessing import Preparation
 from onnxfit.data.samples import InputsLike
-from onnxfit.deploy.engine_options import Shapes, workspace_bytes
+from onnxfit.deploy.engine_options import EngineOptions, Shapes, workspace_bytes
 from onnxfit.files.guard import guarded
 from onnxfit.files.read import ModelLike, open_protected
 from onnxfit.pipeline.bundle import BundleOptions, BundleResult, bundle_model
@@ -52,9 +52,9 @@ def bundle(
     options = FitOptions.of(locals())
     bundling = BundleOptions(
         resolved=resolve_target(target),
-        fp16=fp16,
-        shapes=(min_shapes, opt_shapes, max_shapes),
-        workspace=workspace_bytes(workspace),
+        engine=EngineOptions(
+            shapes=(min_shapes, opt_shapes, max_shapes), fp16=fp16, workspace=workspace_bytes(workspace)
+        ),
         expected=optional_path(expected),
     )
     return bundle_model(open_protected(model), bundling, options, Path(output))

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxfit.deploy.engine_options import EngineOptions
+from onnxfit.deploy.settings import BuildSettings
+from onnxfit.deploy.trtexec import builders_of
 from onnxfit.errors import ModelFileError, UsageError
 from onnxfit.extras import install_command
 from onnxfit.files.read import Source
@@ -14,23 +16,29 @@ from onnxfit.progress import Progress
 from onnxfit.runtimes import tensorrt
 from onnxfit.runtimes.environment import TEGRA_RELEASE
 from onnxfit.targets.names import resolve_target
+from onnxfit.targets.releases import Target
 
 
-def library_of(target: str) -> str:
-    release = resolve_target(target).target
-    if not release.is_tensorrt:
+def installed_release(target: str) -> Target:
+    """The release of a target that is to build here. A board that has several is taken at the one that it runs."""
+    releases = builders_of(resolve_target(target).target)
+    if not releases:
         raise UsageError("build needs a TensorRT target; ONNX Runtime loads the ONNX file itself")
-    if release.is_rtx:
+    newest = releases[-1]
+    if newest.is_rtx:
         if not tensorrt.is_installed(tensorrt.RTX):
             raise UsageError(f"TensorRT-RTX is not installed; run: {install_command('rtx')}")
-        return tensorrt.RTX
-    if release.jetpack and not TEGRA_RELEASE.exists():
+        return newest
+    if newest.jetpack and not TEGRA_RELEASE.exists():
         raise UsageError(f"an engine for {target} has to be built on the board; {_bundling(target)}")
     if not tensorrt.is_installed(tensorrt.CLASSIC):
-        raise UsageError(f"TensorRT {release.tensorrt} is not installed here; {_bundling(target)}")
-    if release.version and release.version < (8, 0):
+        raise UsageError(f"TensorRT {newest.tensorrt} is not installed here; {_bundling(target)}")
+    if newest.version and newest.version < (8, 0):
         raise UsageError(f"build drives TensorRT 8 and later; {_bundling(target)}")
-    return tensorrt.CLASSIC
+    if len(releases) == 1:
+        return newest
+    version = tensorrt.installed_version(tensorrt.CLASSIC)
+    return next((release for release in releases if f"{version}.".startswith(f"{release.tensorrt}.")), newest)
 
 
 def _bundling(target: str) -> str:
@@ -45,22 +53,34 @@ def capability_of(text: str) -> str:
     return f"{digits[:-1]}.{digits[-1]}"
 
 
-def order_for(target: str, options: EngineOptions) -> tensorrt.Order:
-    """Still without a model and a profile."""
+def order_for(release: Target, options: EngineOptions) -> tensorrt.Order:
+    """Still without a model, and the settings that follow from it."""
     order = tensorrt.Order(
-        library_of(target),
+        tensorrt.RTX if release.is_rtx else tensorrt.CLASSIC,
         model="",
         shapes={},
         values={},
-        release=resolve_target(target).target.tensorrt,
-        workspace=options.workspace,
-        plugin_libraries=[str(Path(path).absolute()) for path in options.plugin_libraries],
+        release=release.tensorrt,
         dla_core=options.dla_core,
         gpu_fallback=options.gpu_fallback,
         compute_capabilities=[capability_of(text) for text in options.compute_capabilities],
     )
     _require_consistent(order, options.fp16)
     return order
+
+
+def with_settings(order: tensorrt.Order, settings: BuildSettings) -> tensorrt.Order:
+    return replace(
+        order,
+        shapes=settings.profile.shapes,
+        values=settings.profile.values,
+        switches=settings.switches,
+        strongly_typed=settings.strongly_typed or settings.trtexec.strong_typing == "always",
+        float32_layers=settings.float32_layers,
+        tf32=settings.tf32,
+        workspace=settings.workspace,
+        plugin_libraries=[str(Path(path).absolute()) for path in settings.plugin_libraries],
+    )
 
 
 def _require_consistent(order: tensorrt.Order, fp16: bool) -> None:

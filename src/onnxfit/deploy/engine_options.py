@@ -1,28 +1,36 @@
-"""The options that `build` and `bundle` share, read against a model."""
+"""The options that `build`, `bundle` and `adapt` share, read against a model."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import TypeAlias
 
 from onnxfit.arguments import ShapeLike, parse_shape
 from onnxfit.deploy.profiles import KINDS, Asked, unasked_note
 from onnxfit.errors import UsageError
-from onnxfit.graph.model import Model
 from onnxfit.graph.node import Graph
 from onnxfit.passes import pins
-from onnxfit.precision.half.emulate import has_half
-from onnxfit.runtimes.engine_record import EnginePrecision
 from onnxfit.vision.head import Layout
 
 Shapes: TypeAlias = Mapping[str, ShapeLike] | None
 
 
+class Driver(Enum):
+    """What drives the builder, and so which settings can reach it."""
+
+    TRTEXEC = auto()
+    API = auto()
+    SWITCH = auto()  # A program that only turns the FP16 switch on.
+
+
 @dataclass(frozen=True, kw_only=True)
 class EngineOptions:
+    driver: Driver = Driver.TRTEXEC
     shapes: tuple[Shapes, ...] = (None, None, None)  # The least, the usual and the greatest.
     fp16: bool = False
+    tf32: bool = True
     workspace: int | None = None
     timing_cache: Path | None = None
     plugin_libraries: Sequence[str] = ()
@@ -50,12 +58,6 @@ def workspace_bytes(given: int | float | str | None) -> int | None:
     if not 0 < size < 1 << 40:
         raise UsageError(f"--workspace takes a size such as 512M or 4G, or a number of MiB; '{given}' is not one")
     return size
-
-
-def precision_of(model: Model, switch: bool) -> EnginePrecision:
-    if has_half(model):
-        return EnginePrecision.IN_THE_FILE
-    return EnginePrecision.SWITCH if switch else EnginePrecision.FLOAT32
 
 
 def detector_shapes(graph: Graph, layout: Layout | None) -> tuple[Asked, list[str]] | None:

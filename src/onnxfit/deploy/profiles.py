@@ -12,6 +12,7 @@ from onnxfit.graph.value import Unknown, Value
 from onnxfit.runtimes.base import Feeds
 from onnxfit.runtimes.tensorrt import Range, spanning
 from onnxfit.verify.samples import Generator, Sizes
+from onnxfit.verify.sizes import SizeSearch
 
 KINDS = ("min", "opt", "max")
 Asked = Sequence[Mapping[str, list[int]]]  # For each of KINDS, lengths by input.
@@ -97,6 +98,7 @@ def _generated(graph: Graph) -> Feeds:
 
 def _sizes(graph: Graph, kind: str, given: Mapping[str, list[int]], holders: list[str]) -> Sizes:
     sizes: dict[Sym, int] = {}
+    leaders = SizeSearch(graph).leaders  # The first axis of each name.
     for value in (value for value in graph.inputs if value.name in given):
         lengths, where = given[value.name], f"--{kind}-shapes gives '{value.name}' as {spelled(given[value.name])}"
         if value.name in holders:
@@ -108,9 +110,9 @@ def _sizes(graph: Graph, kind: str, given: Mapping[str, list[int]], holders: lis
         for size, length in zip(value.dims, lengths):
             if isinstance(size, int) and size != length:
                 raise UsageError(f"{where}, and the model takes {value}; `onnxfit edit` can make an axis dynamic")
-            if isinstance(size, Sym) and sizes.setdefault(size, length) != length:
-                raise UsageError(f"{where}, and another input has the axis '{size}' at {sizes[size]}")
-    return sizes
+            if isinstance(size, Sym) and sizes.setdefault(leader := leaders[size], length) != length:
+                raise UsageError(f"{where}, and another input has the axis '{leader}' at {sizes[leader]}")
+    return {size: sizes[leader] for size, leader in leaders.items() if leader in sizes}
 
 
 def _completed(value: Value, given: Sequence[int | None]) -> tuple[int, ...] | None:

@@ -1,55 +1,35 @@
-"""The flags of a target's trtexec. `targets/data/trtexec.toml` has them for each release."""
+"""What a target's trtexec takes. `targets/data/trtexec.toml` has that for each release."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from onnxfit.deploy.profiles import KINDS, Profile, spelled
 from onnxfit.errors import UsageError
 from onnxfit.graph.dtypes import Array
-from onnxfit.runtimes.engine_record import EnginePrecision
 from onnxfit.targets.releases import Target
 from onnxfit.targets.tables import parse_version, table
+
+_RTX = "rtx"
+_JETPACK_FOLDER = "/usr/src/tensorrt/bin"  # It is not on the PATH.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trtexec:
+    program: str
     always: list[str]
-    build_only: str
-    float32: list[str]
-    fp16_switch: list[str]
-    half_in_the_file: list[str]
+    build_only: list[str]
+    no_tf32: list[str]
+    switches: list[str]
+    strong_typing: Literal["never", "optional", "always"]
+    names_layers: bool
     workspace: str
     default_workspace: int  # In MiB. With 0 it is left to trtexec.
+    loads_inputs: bool
     inference: list[str]
     narrowed: dict[str, str]  # The element types that a binding has in place of the model's.
     quotes_colons: bool
-
-    @property
-    def has_fp16_switch(self) -> bool:
-        return bool(self.fp16_switch)
-
-    def building(self, profile: Profile, precision: EnginePrecision, workspace: int | None) -> list[str]:
-        flags = [*self.always, self.build_only]
-        for index, kind in enumerate(KINDS) if profile.ranges else ():
-            flags.append(self._listed(f"{kind}Shapes", {n: spelled(span[index]) for n, span in profile.ranges.items()}))
-        if precision is EnginePrecision.FLOAT32:
-            flags += self.float32
-        else:
-            flags += self.half_in_the_file if precision is EnginePrecision.IN_THE_FILE else self.fp16_switch
-        if mebibytes := max(workspace >> 20, 1) if workspace else self.default_workspace:
-            flags.append(self.workspace.format(mebibytes=mebibytes))
-        return flags
-
-    def feeding(self, files: Mapping[str, str], lengths: Mapping[str, list[int]]) -> list[str]:
-        lists = {"loadInputs": files, "shapes": {name: spelled(row) for name, row in lengths.items()}}
-        return [
-            *self.always,
-            *(self._listed(flag, entries) for flag, entries in lists.items() if entries),
-            *self.inference,
-        ]
 
     def as_bound(self, name: str, array: Array) -> bytes:
         """The bytes that the engine's binding takes. trtexec reads them without a look at their type."""
@@ -58,27 +38,48 @@ class Trtexec:
             raise UsageError(f"'{name}' holds numbers beyond 32 bits, which this TensorRT cannot bind")
         return bound.tobytes()
 
-    def _listed(self, flag: str, entries: Mapping[str, str]) -> str:
+    def listed(self, flag: str, entries: Mapping[str, str]) -> list[str]:
+        """The flag with a text for each name, or nothing if there are none."""
         quoted = {f"'{name}'" if self.quotes_colons and ":" in name else name: text for name, text in entries.items()}
-        return f"--{flag}={','.join(f'{name}:{text}' for name, text in quoted.items())}"
+        return [f"--{flag}={','.join(f'{name}:{text}' for name, text in quoted.items())}"] if entries else []
 
 
-def trtexec_of(target: Target) -> Trtexec:
-    if target.tensorrt is None:
-        raise UsageError("a bundle is for a board's trtexec, so it needs a JetPack or a classic TensorRT as its target")
+def trtexec_of(release: Target) -> Trtexec:
+    """Of one release of TensorRT, classic or RTX."""
     facts: dict[str, Any] = {}
     for since, changes in table("trtexec").items():
-        if parse_version(since) <= parse_version(target.tensorrt):
+        if release.is_rtx or (since != _RTX and parse_version(since) <= parse_version(release.tensorrt or "0")):
             facts |= changes
-    if not facts:
-        oldest = next(iter(table("trtexec")))
-        raise UsageError(f"before TensorRT {oldest} trtexec cannot load inputs, so no numbers can be checked with it")
+    if release.jetpack:
+        facts["program"] = f"{_JETPACK_FOLDER}/{facts['program']}"
     return Trtexec(**facts)
 
 
-def require_usable(role: str, name: str, type_name: str) -> None:
+def builders_of(target: Target) -> list[Target]:
+    """The releases that each build an engine of their own for a target, oldest first."""
+    return list(target.lines) if target.is_tensorrt else []
+
+
+def has_fp16_switch(target: Target) -> bool:
+    return all("fp16" in trtexec_of(release).switches for release in builders_of(target))
+
+
+def require_checking(target: Target) -> None:
+    """That trtexec can run an engine on given inputs, as a bundle needs."""
+    if target.is_rtx or not target.is_tensorrt:
+        raise UsageError("a bundle is for a board's trtexec, so it needs a JetPack or a classic TensorRT as its target")
+    for release in builders_of(target):
+        if not trtexec_of(release).loads_inputs:
+            raise UsageError(f"trtexec of {release.title} cannot load inputs, so no numbers can be checked with it")
+
+
+def require_listable(role: str, name: str) -> None:
     if not name.isprintable() or set(name) & set(",'\"\\"):
         raise UsageError(f"trtexec cannot handle the name of {role} '{name}'; change it with `onnxfit edit --rename`")
+
+
+def require_usable(role: str, name: str, type_name: str) -> None:
+    require_listable(role, name)
     if type_name == "int8" or (type_name, role) == ("uint8", "output"):
         cause = "feeds it as float32" if role == "input" else "prints it as characters"
         raise UsageError(f"{role} '{name}' is {type_name}, and trtexec {cause}; see `onnxfit edit --{role}-type`")

@@ -7,8 +7,9 @@ from pathlib import Path
 from onnxfit.consumers import require_own_flags
 from onnxfit.consumers.consumer import Consumer, ConsumerOptions, Request
 from onnxfit.data.preprocessing import Size
+from onnxfit.deploy.engine_options import EngineOptions
 from onnxfit.deploy.package import FIXED_FILES, Package
-from onnxfit.deploy.trtexec import trtexec_of
+from onnxfit.deploy.trtexec import has_fp16_switch, require_checking
 from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import write_atomically
@@ -57,7 +58,8 @@ class Adaptation:
         )
         if options.bundle and consumer.why_no_bundle:
             raise UsageError(consumer.why_no_bundle)
-        self._trtexec = trtexec_of(resolved.target) if options.bundle else None
+        if options.bundle:
+            require_checking(resolved.target)
         self._consumer, self._resolved, self._fitting = consumer, resolved, fitting
         self._request = Request(
             source=source,
@@ -98,7 +100,7 @@ class Adaptation:
             self._consumer.model_path(self._request),
             *self._files,
             _LAUNCH,
-            *(FIXED_FILES if self._trtexec else ()),
+            *(FIXED_FILES if self._request.options.bundle else ()),
         ]
         reserve(Role.IN_FOLDER, *(folder / name for name in names))
         if self._wrapped.nms and self._fitting.verify and self._fitting.inputs:
@@ -128,13 +130,13 @@ class Adaptation:
         result.ok = all(is_acceptable(verdict.status, fitting.strict) for verdict in verdicts if verdict)
 
     def _pack(self, result: AdaptResult, fitted: Source) -> Package | None:
-        if self._trtexec is None:
+        if not self._request.options.bundle:
             return None
         self._fitting.progress("computing what the board should")
         wrapped = self._wrapped
         bundling = BundleOptions(
             resolved=self._resolved,
-            fp16=self._consumer.builds_in_half and self._trtexec.has_fp16_switch,
+            engine=EngineOptions(fp16=self._consumer.builds_in_half and has_fp16_switch(self._resolved.target)),
             inputs=self._fitting.inputs,
             images=wrapped.preparation,
             plugin_floor=wrapped.nms.confidence if wrapped.nms and wrapped.without_plugin else 0,

@@ -5,14 +5,11 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from onnxfit.deploy import profiles
-from onnxfit.deploy.builders import order_for, run_builder
-from onnxfit.deploy.engine_options import (
-    EngineOptions,
-    asked_shapes,
-    detector_shapes,
-    precision_of,
-)
+from onnxfit.deploy.builders import installed_release, order_for, run_builder, with_settings
+from onnxfit.deploy.engine_options import Driver, EngineOptions, asked_shapes, detector_shapes
 from onnxfit.deploy.logs import Entry, causes
+from onnxfit.deploy.settings import notes_on, settings_for
+from onnxfit.deploy.trtexec import has_fp16_switch
 from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import publish_file, staging_folder, write_atomically, writing
@@ -33,7 +30,6 @@ from onnxfit.progress import quiet
 from onnxfit.runtimes import tensorrt
 from onnxfit.runtimes.engine_record import EnginePrecision, EngineRecord, record_path
 from onnxfit.targets.names import Resolved, resolve_target
-from onnxfit.targets.tables import parse_version
 from onnxfit.verify.stand_ins import infer_all, plugin_nodes
 from onnxfit.version import VERSION
 from onnxfit.vision.detector import detector_layout
@@ -59,14 +55,15 @@ class BuildResult(Document):
 def build_engine(
     source: Source, target: str, building: EngineOptions, options: FitOptions, engine: Path
 ) -> BuildResult:
-    resolved, order = resolve_target(target), order_for(target, building)
-    protect(Role.PLUGIN, *order.plugin_libraries)
+    release, building = installed_release(target), replace(building, driver=Driver.API)
+    resolved, order = Resolved(release, resolve_target(target).note), order_for(release, building)
+    protect(Role.PLUGIN, *building.plugin_libraries)
     reserve(Role.ENGINE, engine)
     reserve(Role.RECORD, record_path(engine))
     reserve(Role.TIMING_CACHE, building.timing_cache)
-    if order.plugin_libraries:
+    if building.plugin_libraries:
         options = replace(options, plugins=options.plugins | {node.op_type for node in plugin_nodes(source.load())})
-    if options.precision and (_has_switch(order) or has_half(infer_all(source.load()))):
+    if options.precision and (has_fp16_switch(release) or has_half(infer_all(source.load()))):
         options = left_to_the_builder(options)
     result = BuildResult(False, resolved.target.name)
     state = _prepare(source, resolved, options, result)
@@ -80,12 +77,13 @@ def build_engine(
     asked = asked_shapes(graph, *building.shapes)
     if not any(asked) and not options.inputs and (usual := detector_shapes(graph, layout)):
         asked, result.notes = usual
-    profile, precision = profiles.choose(graph, asked, state.given), precision_of(state.job.model, building.fp16)
-    result.notes += profile.warning()
-    if precision is EnginePrecision.SWITCH:
+    profile = profiles.choose(graph, asked, state.given)
+    (settings,) = settings_for(state.job.model, release, building, profile)
+    result.notes += profile.warning() + notes_on([settings])
+    if settings.precision is EnginePrecision.SWITCH:
         options.progress("emulating half precision")
         result.notes += _about_the_switch(state)
-    order = _in_precision(replace(order, shapes=profile.shapes, values=profile.values), precision)
+    order = with_settings(order, settings)
     with staging_folder(engine) as folder:
         report = run_builder(order, built, folder, building.timing_cache, options.progress)
         if report.stage != "done":
@@ -103,7 +101,7 @@ def build_engine(
             library=order.library,
             library_version=report.version,
             compute_capabilities=list(order.compute_capabilities),
-            precision=precision,
+            precision=settings.precision,
             profile=profile.ranges,
             inputs=[asdict(binding) for binding in facts.inputs],
             outputs=[asdict(binding) for binding in facts.outputs],
@@ -131,18 +129,6 @@ def _prepare(source: Source, resolved: Resolved, options: FitOptions, result: Bu
     state = Fitting.of(source, resolved.target, replace(options.without_pins(), progress=quiet))
     state.gone_inputs = result.conversion._gone_inputs if result.conversion else frozenset()
     return state.run(REPAIR)
-
-
-def _has_switch(order: tensorrt.Order) -> bool:
-    return order.release is not None and parse_version(order.release) < (11, 0)
-
-
-def _in_precision(order: tensorrt.Order, precision: EnginePrecision) -> tensorrt.Order:
-    """Without strong typing a builder runs half nodes in float32, or with its switch, float32 nodes in half."""
-    can_type = order.dla_core is None and (order.release is None or parse_version(order.release) >= (10, 0))
-    typed = precision is EnginePrecision.IN_THE_FILE and can_type
-    switch = precision is not EnginePrecision.FLOAT32 and _has_switch(order) and not typed
-    return replace(order, fp16=switch, strongly_typed=typed)
 
 
 def _culprits(built: Source, report: tensorrt.BuildReport) -> list[str]:

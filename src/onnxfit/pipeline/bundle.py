@@ -8,9 +8,10 @@ from onnxfit.data.preprocessing import Preparation
 from onnxfit.data.samples import InputsLike, Kind, Sample, load_samples
 from onnxfit.deploy import criteria, profiles
 from onnxfit.deploy.criteria import Boxes, Unusable
-from onnxfit.deploy.engine_options import Shapes, asked_shapes, detector_shapes, precision_of
+from onnxfit.deploy.engine_options import EngineOptions, asked_shapes, detector_shapes
 from onnxfit.deploy.package import FIXED_FILES, Package
-from onnxfit.deploy.trtexec import require_usable, trtexec_of
+from onnxfit.deploy.settings import notes_on, settings_for
+from onnxfit.deploy.trtexec import has_fp16_switch, require_checking, require_usable
 from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
@@ -59,24 +60,23 @@ class BundleResult(Document):
 @dataclass(frozen=True, kw_only=True)
 class BundleOptions:
     resolved: Resolved
-    fp16: bool = False
+    engine: EngineOptions
     inputs: InputsLike | None = None
     images: Preparation | None = None
     gone_inputs: frozenset[str] = frozenset()  # `inputs` may hold them, although the model does not take them.
-    shapes: tuple[Shapes, ...] = (None, None, None)
-    workspace: int | None = None
     expected: Path | None = None
     plugin_floor: float = 0.0  # The score below which the model's NMS plugin returns nothing.
 
 
 def bundle_model(source: Source, bundling: BundleOptions, options: FitOptions, folder: Path) -> BundleResult:
-    resolved, trtexec = bundling.resolved, trtexec_of(bundling.resolved.target)
+    resolved = bundling.resolved
+    require_checking(resolved.target)
     protect(Role.EXPECTED, bundling.expected)
     reserve(Role.IN_FOLDER, *(folder / name for name in ("model.onnx", *FIXED_FILES)))
     if bundling.expected and not options.inputs:
         raise UsageError("--load-outputs needs the --inputs that they were made from")
     options = replace(options, images=preparation_for(source, options.inputs, options.images))
-    if trtexec.has_fp16_switch:
+    if has_fp16_switch(resolved.target):
         options = left_to_the_builder(options)
     fixed = reference = fit(source, resolved, replace(options, precision=None))
     if reference.ok and options.precision:
@@ -100,36 +100,26 @@ def pack(model: Source, reference: Source, options: BundleOptions) -> tuple[Bund
     for role, bindings in (("input", facts.inputs), ("output", facts.outputs)):
         for binding in bindings:
             require_usable(role, binding.name, binding.type)
-    precision, graph = precision_of(loaded, options.fp16), loaded.graph
-    result = BundleResult(False, tensorrt=target.tensorrt or "", precision=precision)
-    asked, layout = asked_shapes(graph, *options.shapes), detector_layout(reference)
+    graph, engine = loaded.graph, replace(options.engine, tf32=False)  # TF32 would hide small errors behind its own.
+    unsized = settings_for(loaded, target, engine, profiles.Profile({}, {}, []))
+    precision, half = unsized[-1].precision, any(settings.has_half for settings in unsized)
+    releases = ", ".join(settings.release.tensorrt or "" for settings in unsized)
+    result = BundleResult(False, tensorrt=releases, precision=precision, notes=notes_on(unsized))
+    asked, layout = asked_shapes(graph, *engine.shapes), detector_layout(reference)
     if not any(asked) and not options.inputs and (usual := detector_shapes(graph, layout)):
-        asked, result.notes = usual
+        asked, notes = usual
+        result.notes += notes
     given = load_samples(options.inputs, graph.inputs, options.gone_inputs, options.images or Preparation())
     samples = given or (list(profiles.corners(graph, profiles.choose(graph, asked, []))) if any(asked) else [])
     with staging_folder(None) as folder:
-        cases = _cases(
-            ScratchModels(folder, reference),
-            model,
-            reference,
-            samples,
-            precision is not EnginePrecision.FLOAT32,
-            options,
-        )
+        cases = _cases(ScratchModels(folder, reference), model, reference, samples, half, options)
         profile = profiles.choose(graph, asked, [sample for sample, _, _ in cases])
-        package = Package(
-            target=target.name,
-            release=result.tensorrt,
-            trtexec=trtexec_of(target),
-            profile=profile,
-            precision=precision,
-            workspace=options.workspace,
-        )
+        package = Package(settings_for(loaded, target, engine, profile))
         _fill(package, cases, model, _boxes(reference, layout), options, result)
     for name, (least, _, most) in profile.ranges.items() if not any(asked) else ():
         sizes = f"{profiles.spelled(least)} to {profiles.spelled(most)}"
         result.notes.append(f"the engine takes '{name}' only from {sizes}; see --min-shapes and --max-shapes")
-    result.ok, result.samples = bool(package.samples), [sample["label"] for sample in package.samples]
+    result.ok, result.samples = bool(package.labels), package.labels
     if not result.ok:
         remedy = "" if precision is EnginePrecision.FLOAT32 else ", or see `onnxfit check --fp16`"
         result.reason = f"no sample would tell a wrong engine from a right one; give real --inputs{remedy}"
@@ -174,12 +164,12 @@ def _cases(
 def _fill(
     package: Package, cases: list[Case], model: Source, here: Boxes | None, options: BundleOptions, result: BundleResult
 ) -> None:
-    half = package.precision is not EnginePrecision.FLOAT32
+    half = package.newest.precision is not EnginePrecision.FLOAT32
     outputs = tuple(declared.name for declared in model.skeleton.graph.output)
     there = Boxes("plugin", outputs, options.plugin_floor) if options.plugin_floor else here
     result.compares = Compared.DETECTIONS if here else Compared.NUMBERS
     for sample, right, rounded in cases:
-        package.profile.require(sample)
+        package.newest.profile.require(sample)
         try:
             if here and there:
                 found = criteria.for_boxes(here, there, right, rounded, half)
@@ -190,7 +180,7 @@ def _fill(
             continue
         package.add(sample, found)
         result.loosest = max(result.loosest, found.loosest)
-        if len(package.samples) == _MOST_SAMPLES:
+        if len(package.labels) == _MOST_SAMPLES:
             break
 
 

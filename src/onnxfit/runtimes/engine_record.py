@@ -17,6 +17,7 @@ class EnginePrecision(StrEnum):
     FLOAT32 = "float32"
     SWITCH = "fp16 switch"
     IN_THE_FILE = "half in the file"
+    QUANTISED = "Q/DQ in the file"
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,9 @@ class BuildingRunner:
             plan, ranges = Path(folder) / "model.engine", tensorrt.spanning(samples)
             # TF32 would hide an error of one part in a thousand behind its own.
             order = tensorrt.Order(self._library, str(self._model), *ranges, str(plan), tf32=False)
-            report = tensorrt.build(replace(order, fp16=self._fp16, plugin_libraries=self._plugins))
+            report = tensorrt.build(
+                replace(order, switches=["fp16"] if self._fp16 else [], plugin_libraries=self._plugins)
+            )
             if report.stage != "done":
                 raise RunFailure(f"TensorRT builds no engine: {one_line(' '.join(report.errors))}")
             return Engine(self._library, plan.read_bytes(), self._plugins)

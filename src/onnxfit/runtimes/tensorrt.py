@@ -32,7 +32,8 @@ class Order:
     values: dict[str, Range]  # Used for the inputs that turn out to hold a shape.
     engine: str | None = None
     release: str | None = None  # The library's version has to start with this.
-    fp16: bool = False
+    switches: Sequence[str] = ()  # The lower precisions that the builder may use, such as fp16.
+    float32_layers: Sequence[tuple[str, Sequence[str]]] = ()  # Each node's name, and its outputs if they are float32.
     tf32: bool = True
     strongly_typed: bool = False
     workspace: int | None = None
@@ -65,6 +66,11 @@ def installed_library(prefer_rtx: bool) -> str:
     if found is None:
         raise UsageError(f"no TensorRT is installed; TensorRT-RTX builds with no GPU: {install_command('rtx')}")
     return found
+
+
+def installed_version(library: str) -> str:
+    """Asked of a child, like all else. No release has the number 0, so it stops once it has told its own."""
+    return build(Order(library, model="", shapes={}, values={}, release="0")).version
 
 
 def spanning(samples: list[Feeds]) -> tuple[dict[str, Range], dict[str, Range]]:

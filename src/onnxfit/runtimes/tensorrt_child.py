@@ -45,6 +45,8 @@ def build(order: dict[str, Any]) -> None:
         return tell(parser_errors=[str(error) for error in errors], nodes=[error.node() for error in errors])
     tell(stage="build")
     _add_profile(builder, network, config, order)
+    if order["float32_layers"]:
+        _hold_in_float32(trt, network, config, order["float32_layers"])
     monitor = _monitor(trt) if hasattr(trt, "IProgressMonitor") else None  # It has to outlive the build.
     if monitor is not None:
         config.progress_monitor = monitor
@@ -77,10 +79,10 @@ def _network_flags(trt: Any, strongly_typed: bool) -> int:
 
 def _config(trt: Any, builder: Any, order: dict[str, Any]) -> Any:
     config = builder.create_builder_config()
-    if order["fp16"]:
-        if not hasattr(trt.BuilderFlag, "FP16"):
-            raise Unavailable("this TensorRT has no FP16 switch; convert the file with `onnxfit fix --fp16`")
-        config.set_flag(trt.BuilderFlag.FP16)
+    for switch in map(str.upper, order["switches"]):
+        if not hasattr(trt.BuilderFlag, switch):
+            raise Unavailable(f"this TensorRT has no {switch} switch; the precision has to be in the file")
+        config.set_flag(getattr(trt.BuilderFlag, switch))
     if not order["tf32"]:
         config.clear_flag(trt.BuilderFlag.TF32)
     if order["workspace"] and hasattr(config, "set_memory_pool_limit"):
@@ -110,6 +112,22 @@ def _choose_gpus(trt: Any, config: Any, wanted: list[str]) -> None:
     for index, capability in enumerate(wanted):
         if capability not in known or not config.set_compute_capability(known[capability], index):
             raise Unavailable(f"TensorRT-RTX builds for compute capability {', '.join(known)}, and not {capability}")
+
+
+def _hold_in_float32(trt: Any, network: Any, config: Any, nodes: list[tuple[str, list[str]]]) -> None:
+    """A node's name goes to one of its layers, and the names of its outputs to the tensors of the last."""
+    names, tensors = {name for name, _ in nodes}, {tensor for _, outputs in nodes for tensor in outputs}
+    for layer in map(network.get_layer, range(network.num_layers)):
+        outputs = [layer.get_output(index) for index in range(layer.num_outputs)]
+        if layer.name in names or any(output.name in tensors for output in outputs):
+            layer.precision = trt.float32
+            for index, output in enumerate(outputs):
+                if output.dtype == trt.float32:
+                    layer.set_output_type(index, trt.float32)
+    flags = trt.BuilderFlag
+    config.set_flag(
+        flags.OBEY_PRECISION_CONSTRAINTS if hasattr(flags, "OBEY_PRECISION_CONSTRAINTS") else flags.STRICT_TYPES
+    )
 
 
 def _add_profile(builder: Any, network: Any, config: Any, order: dict[str, Any]) -> None:

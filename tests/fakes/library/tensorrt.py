@@ -24,7 +24,9 @@ def _before(release, name):
     return [name] if release > _RELEASE else []
 
 
-BuilderFlag = IntEnum("BuilderFlag", ["TF32", "GPU_FALLBACK", *_before((11, 0), "FP16")])
+_CONSTRAINTS = "OBEY_PRECISION_CONSTRAINTS" if _RELEASE >= (8, 2) else "STRICT_TYPES"
+_WEAK_TYPING = ["FP16", "INT8", _CONSTRAINTS] if _RELEASE < (11, 0) else []
+BuilderFlag, float32 = IntEnum("BuilderFlag", ["TF32", "GPU_FALLBACK", *_WEAK_TYPING]), "FLOAT"
 NetworkDefinitionCreationFlag = IntEnum(
     "Flag", [*_before((11, 0), "EXPLICIT_BATCH"), *(["STRONGLY_TYPED"] if _RELEASE >= (10, 0) else [])], start=0
 )
@@ -118,7 +120,18 @@ class Builder:
             return self.logger.log(1, "Could not find any implementation for node act: insufficient workspace")
         plain = {name: getattr(config, name) for name in ("DLA_core", "max_workspace_size") if hasattr(config, name)}
         settings = config.settings | plain | {"network": network.flags}
+        settings["held"] = {layer.get_output(0).name: layer.held for layer in network.layers if layer.precision}
         return b"ftrt" + json.dumps(settings).encode() + b"\0" + network.model.SerializeToString()
+
+
+class _Layer:
+    def __init__(self, node, types):
+        self.name, self.num_outputs = node.name or f"node_of_{node.output[0]}", len(node.output)
+        self.get_output = [SimpleNamespace(name=name, dtype=types.get(name)) for name in node.output].__getitem__
+        self.precision, self.held = None, []
+
+    def set_output_type(self, index, dtype):
+        self.held.append(dtype)
 
 
 class OnnxParser:
@@ -132,6 +145,10 @@ class OnnxParser:
             for x in model.graph.input
         ]
         self.network.num_inputs, self.network.get_input = len(inputs), inputs.__getitem__
+        graph = onnx.shape_inference.infer_shapes(model).graph
+        types = {x.name: _TYPES.get(x.type.tensor_type.elem_type) for x in (*graph.value_info, *graph.output)}
+        layers = self.network.layers = [_Layer(node, types) for node in graph.node]
+        self.network.num_layers, self.network.get_layer = len(layers), layers.__getitem__
         return True
 
 

@@ -8,6 +8,7 @@ from itertools import count
 
 import numpy as np
 
+from onnxfit.analysis.precisions import can_be_listed, float32_nodes
 from onnxfit.analysis.roles import is_weight
 from onnxfit.graph import edit
 from onnxfit.graph.node import Graph, Node
@@ -157,6 +158,26 @@ def quantiser_names(context: Context) -> Iterator[ModelFinding]:
         match = _NUMBERED.fullmatch(name)
         if node.op in QUANTISING and match and match[1] in others:
             yield ModelFinding(_clash(match[1]), partial(_rename, node, taken), node, limit)
+
+
+@model_rule("float32-names", Stage.SPELL, rank=1)
+def float32_names(context: Context) -> Iterator[ModelFinding]:
+    """Before TensorRT 10, a half model's float32 nodes stay so only if the build command lists them by name.
+
+    A node gets a name if it has none, or one with a comma, a quote or a star.
+    """
+    if not any(release.version and release.version < (10, 0) for release in context.target.members):
+        return
+    graph = context.model.graph
+    if unlisted := [node for node in float32_nodes(graph) if not can_be_listed(node.name)]:
+        repair = partial(_name_by_operator, unlisted, Counter(node.name for node in graph.walk()))
+        yield ModelFinding("float32 nodes have no names that trtexec can list", repair, severity=Severity.NOTE)
+
+
+def _name_by_operator(nodes: list[Node], taken: Counter[str]) -> None:
+    numbers = count(1)
+    for node in nodes:
+        node.name = next(name for name in (f"float32/{node.op_type}.{n}" for n in numbers) if name not in taken)
 
 
 def _clash(name: str) -> str:
