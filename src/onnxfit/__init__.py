@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from onnxfit.api.detect import detect
     from onnxfit.api.doctor import doctor
     from onnxfit.api.edit import edit
+    from onnxfit.api.eval import eval
     from onnxfit.api.explain import explain
     from onnxfit.api.export import export
     from onnxfit.api.fix import fix
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from onnxfit.pipeline.detect import DetectResult
     from onnxfit.pipeline.export import ExportResult
     from onnxfit.pipeline.results import CheckResult, FixResult, InspectResult
+    from onnxfit.pipeline.scores import EvalResult
     from onnxfit.report.explanations import Explanation
     from onnxfit.report.viewer import ViewResult
     from onnxfit.rewrite.user_rules import Builder, Finding, Node, Value, rule
@@ -51,6 +53,7 @@ __all__ = [
     "DetectResult",
     "Diagnostic",
     "DoctorResult",
+    "EvalResult",
     "Explanation",
     "ExportResult",
     "Finding",
@@ -73,6 +76,7 @@ __all__ = [
     "detect",
     "doctor",
     "edit",
+    "eval",
     "explain",
     "export",
     "fix",
@@ -97,6 +101,8 @@ _HOMES = {
     "pipeline.detect": ["DetectResult"],
     "api.doctor": ["doctor"],
     "api.edit": ["edit"],
+    "api.eval": ["eval"],
+    "pipeline.scores": ["EvalResult"],
     "api.explain": ["explain"],
     "api.export": ["export"],
     "api.fix": ["fix"],

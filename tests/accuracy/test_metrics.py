@@ -3,7 +3,8 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from onnxfit.vision.mean_ap import CROWD, MeanAp, confident, final_boxes
+from onnxfit.data.datasets.dataset import CROWD
+from onnxfit.vision.mean_ap import MeanAp, confident, final_boxes
 from onnxfit.vision.nms import NmsOptions, greedy_nms
 from onnxfit.vision.scorer import noise
 from onnxfit.vision.top_k import TopK, first_choice

@@ -20,6 +20,7 @@ from onnxfit.cli.completion import completion, offer_completions
 from onnxfit.cli.detect import detect
 from onnxfit.cli.doctor import doctor
 from onnxfit.cli.edit import edit
+from onnxfit.cli.eval import evaluate
 from onnxfit.cli.explain import explain
 from onnxfit.cli.export import export
 from onnxfit.cli.fix import fix
@@ -47,6 +48,7 @@ from onnxfit.version import VERSION
         detect,
         run_command,
         compare,
+        evaluate,
         edit,
         view,
         explain,

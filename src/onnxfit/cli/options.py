@@ -76,10 +76,7 @@ image_options = _together(
     click.option("--bgr", is_flag=True, help="Feed images as BGR."),
 )
 feeding_options = _together(shape_option, inputs_option, image_options)
-detector_options = _together(
-    click.option(
-        "--labels", "--data", "labels", metavar="FILE", help="Class names: a text file, or a data set's YAML."
-    ),
+vision_options = _together(
     click.option(
         "--layout", cls=NamesOption, names=head_names, help="The detector's head, if it is not recognised: {}."
     ),
@@ -89,6 +86,12 @@ detector_options = _together(
         "--std", callback=numbers, metavar="N[,N,N]", help="The model wants (pixel - mean) / std on 0 to 255."
     ),
     click.option("--bgr/--rgb", default=None, help="The model's own order of channels."),
+)
+detector_options = _together(
+    click.option(
+        "--labels", "--data", "labels", metavar="FILE", help="Class names: a text file, or a data set's YAML."
+    ),
+    vision_options,
 )
 verifying_options = _together(
     click.option(

@@ -18,7 +18,7 @@ from onnxfit.cli.streams import INTERRUPTED, about_written, shield_streams
 from onnxfit.files.atomic import PUBLISHED_LOG, STAGING_LOG, STAGING_PREFIX, logged_paths
 from onnxfit.version import SCHEMA_VERSION
 
-_WITH_RUNTIMES = "adapt build bundle check compare detect edit export fix run simplify"
+_WITH_RUNTIMES = "adapt build bundle check compare detect edit eval export fix run simplify"
 _GRACE_SECONDS = 2  # A native call does not return to Python for an interrupt.
 _WORKER = "import sys; sys.path[:] = {}; from onnxfit.cli.main import main; main({})"
 

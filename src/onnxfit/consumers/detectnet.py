@@ -90,7 +90,8 @@ class DetectNet(JetsonProgram, Emulator):
         outputs = {"coverage": op.concat([background, found.scores], 1), "bboxes": boxes}
         if batch_axis:
             outputs = {name: op.unsqueeze(value, [0]) for name, value in outputs.items()}
-        return wrapper.finish(outputs, wrapper.metadata(record(Ssd.name, _PREPARATION)))
+        limits = {} if nms.iou is None else {"iou": nms.iou, "candidates": nms.candidates}
+        return wrapper.finish(outputs, wrapper.metadata(record(Ssd.name, _PREPARATION, built_in=limits)))
 
 
 def clustered(rows: Array, threshold: float, across_classes: bool) -> Array:

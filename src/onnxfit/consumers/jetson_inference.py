@@ -29,6 +29,7 @@ from onnxfit.verify.compare import HALF_TOLERANCE, Verdict, compare
 from onnxfit.vision.agreement import BoxReport
 from onnxfit.vision.image_model import ImageModel, open_runner
 from onnxfit.vision.labels import class_names, numbered_names
+from onnxfit.vision.recognition import CLASSIFIER_KEY
 
 _LONGEST_LABEL = 500
 
@@ -115,8 +116,9 @@ class JetsonClassifier(JetsonProgram):
         wrapper, (output_name,) = Wrapper(model), self.output_flags
         wrapper.feed(self.input_name, given=IMAGENET, wanted=wanted)
         output = self.emit_scores(wrapper.op, wrapper.outputs[name])
+        output = output if batch_axis else wrapper.op.squeeze(output, [0])
         return Wrapped(
-            source=wrapper.finish({output_name: output if batch_axis else wrapper.op.squeeze(output, [0])}),
+            source=wrapper.finish({output_name: output}, {CLASSIFIER_KEY: '{"version": 1}'}),
             recognised=f"{self.kind}, {classes} classes",
             labels=names or numbered_names(classes),
             preparation=IMAGENET,

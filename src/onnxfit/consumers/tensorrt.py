@@ -90,13 +90,16 @@ def _with_nms(original: Original, method: NmsMethod) -> Source:
         if nms.agnostic:
             raise UsageError("--agnostic-nms goes with --nms graph or --nms onnx")
         wrapper.model.set_opset(1, PLUGIN_DOMAIN)
-        return wrapper.finish(_emit_plugin(op, found, nms, method), wrapper.metadata(record(_PLUGINS[method])))
+        metadata = wrapper.metadata(record(_PLUGINS[method], original.layout.preparation))
+        return wrapper.finish(_emit_plugin(op, found, nms, method), metadata)
     if method is NmsMethod.GRAPH:
         kept = emit_top(op, emit_cluster_nms(op, found, wrapper.size, nms), nms.max_detections)
         rows = op.unsqueeze(emit_rows(op, kept), [0])
     else:
         rows = _emit_onnx_nms(op, found, nms)
-    return wrapper.finish({"detections": rows}, wrapper.metadata(record(EndToEnd.name, original.layout.preparation)))
+    limits = {"iou": nms.most_overlap, "candidates": nms.candidates, "max_detections": nms.max_detections}
+    recorded = record(EndToEnd.name, original.layout.preparation, built_in=limits if method is NmsMethod.GRAPH else {})
+    return wrapper.finish({"detections": rows}, wrapper.metadata(recorded))
 
 
 def _best_class_only(op: Builder, found: Candidates) -> Candidates:

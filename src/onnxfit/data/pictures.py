@@ -1,7 +1,10 @@
 """Picture files, and a picture as the array that a model's input takes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +15,9 @@ from onnxfit.graph import dtypes
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
 from onnxfit.limits import MOST_PIXELS
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 _DYNAMIC_SIDE = 320
@@ -30,22 +36,49 @@ def image_files(path: Path) -> list[Path]:
     return files
 
 
-def read_picture(path: Path, mode: str = "RGB") -> Array:
-    """Upright, whatever its EXIF rotation, and with 8 bits for each channel."""
-    from PIL import Image, ImageOps
+@contextmanager
+def _opened(path: Path) -> Iterator["Image"]:
+    from PIL import Image
 
     try:
         with ignoring_warnings(), Image.open(path) as opened:
             if opened.width * opened.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
-            upright = ImageOps.exif_transpose(opened)
-            if upright.mode.startswith("I;16"):  # Pillow would clip these and not scale them.
-                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-            return np.asarray(upright.convert("RGBA" if upright.mode == "P" else upright.mode).convert(mode))
+            yield opened
     except Image.DecompressionBombError as error:
         raise UsageError(f"{path} has more than {MOST_PIXELS:,} pixels, which is onnxfit's limit") from error
     except (OSError, ValueError, SyntaxError) as error:
         raise UsageError(f"{path} cannot be read as an image: {error}") from error
+
+
+def read_picture(path: Path, mode: str = "RGB") -> Array:
+    """Upright, whatever its EXIF rotation, and with 8 bits for each channel."""
+    from PIL import Image, ImageOps
+
+    with _opened(path) as opened:
+        upright = ImageOps.exif_transpose(opened)
+        if upright.mode.startswith("I;16"):  # Pillow would clip these and not scale them.
+            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+        return np.asarray(upright.convert("RGBA" if upright.mode == "P" else upright.mode).convert(mode))
+
+
+def stored_size(path: Path) -> tuple[tuple[int, int], int]:
+    """The width and height before any EXIF rotation, and that orientation's number."""
+    from PIL import ExifTags
+
+    with _opened(path) as opened:
+        return opened.size, opened.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def centre_crop(picture: Array, size: Size, share: float) -> Array:
+    """The middle, smoothed as Pillow and torchvision do for classifiers. `share` is of the largest crop that fits."""
+    from PIL import Image
+
+    height, width = picture.shape[:2]
+    scale = share * min(height / size.height, width / size.width)
+    top, left = max(height - size.height * scale, 0) / 2, max(width - size.width * scale, 0) / 2
+    box = (left, top, width - left, height - top)
+    return np.asarray(Image.fromarray(picture).resize((size.width, size.height), Image.Resampling.BILINEAR, box))
 
 
 def noise_picture(height: int, width: int) -> Array:

@@ -32,6 +32,7 @@ class Role(Enum):
     PICTURE = "one of the pictures"
     EXPECTED = "the expected outputs"
     LABELS = "the labels"
+    DATA_SET = "a file of the data set"
     ANCHORS = "the anchors"
     RULES = "a file of rules"
     CHECKPOINT = "the checkpoint"

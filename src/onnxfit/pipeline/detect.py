@@ -1,7 +1,7 @@
 """Runs a detector on pictures: alone for `detect`, or against another for `compare`."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import write_atomically
 from onnxfit.files.guard import Role, protect, reserve
-from onnxfit.files.read import ModelLike, Source, open_protected
+from onnxfit.files.read import ModelLike, open_protected
 from onnxfit.files.texts import metadata_of
 from onnxfit.graph.dtypes import Array
 from onnxfit.progress import Progress
@@ -25,8 +25,7 @@ from onnxfit.targets.releases import Target
 from onnxfit.vision import drawing
 from onnxfit.vision.agreement import LEAST_SHARE, BoxReport, Finder, Sides, check_on_pictures, finder
 from onnxfit.vision.boxes import best_first
-from onnxfit.vision.detector import USUAL_SIZE, Detector, Postprocess
-from onnxfit.vision.image_model import ImageModel
+from onnxfit.vision.detector import USUAL_SIZE, Detector, Postprocess, open_detector
 from onnxfit.vision.nms import NmsOptions, greedy_nms
 from onnxfit.vision.options import VisionOptions
 from onnxfit.vision.recognition import RECORD_KEY
@@ -94,7 +93,7 @@ def detect_in(model: ModelLike, files: list[Path], options: DetectOptions, savin
     if (engine := engine_path(model)) and options.half:
         raise UsageError("an engine's precision was fixed when it was built, so --half does not apply")
     opened = EngineFile(engine) if engine else open_protected(model)
-    original = _open_detector(opened, options.size or USUAL_SIZE, options.vision)
+    original = open_detector(opened, options.size or USUAL_SIZE, options.vision)
     result = DetectResult(
         ok=True, recognised=str(original.layout), warnings=_warnings(original, options.size), pictures=[], written=[]
     )
@@ -127,7 +126,7 @@ def compare_detectors(
     try:
         if not paths or len(paths) < len(each_input(inputs)) or "reference" in (first.backend, second.backend):
             raise UsageError("--detections needs pictures as --inputs, and another backend than reference")
-        a, b = (_open_detector(s.engine or s.source, USUAL_SIZE, _overrides(s, images)) for s in (first, second))
+        a, b = (open_detector(s.engine or s.source, USUAL_SIZE, _overrides(s, images)) for s in (first, second))
     except UsageError:
         if required:
             raise
@@ -139,17 +138,6 @@ def compare_detectors(
         least_share=LEAST_SHARE,
         names=a.names or b.names,
     )
-
-
-def _open_detector(model: Source | EngineFile, usual_size: Size, options: VisionOptions) -> Detector:
-    if isinstance(model, Source):
-        return Detector(ImageModel(model, usual_size), options)
-    shapes = {port.name: [1, *(port.profile[1] if port.profile else port.shape)[1:]] for port in model.engine.inputs}
-    outline = ImageModel(model.outline(shapes), usual_size)
-    outline.engine = model.runner
-    if model.record and RECORD_KEY not in model.metadata:  # The layers that show the head are gone.
-        options = replace(options, layout=options.layout or model.record.detector)
-    return Detector(outline, options)
 
 
 def _warnings(detector: Detector, asked: Size | None) -> list[str]:

@@ -32,7 +32,7 @@ from onnxfit.verify.job_baseline import baseline_of
 from onnxfit.verify.verifier import Verification
 from onnxfit.verify.verifier import verify as run_verification
 from onnxfit.vision.detector import preparation_for
-from onnxfit.vision.recognition import RECORD_KEY
+from onnxfit.vision.recognition import CLASSIFIER_KEY, RECORD_KEY
 
 _FROZEN = "the graph holds the old sizes in its constants; export it again at the new size, or with --dynamic"
 
@@ -79,8 +79,8 @@ def edit_model(source: Source, edits: Edits, options: FitOptions, output: Path |
 
 def _edit_metadata(edited: Source, edits: Edits) -> None:
     dropped, may_be_stale = list(edits.drop_metadata), edits.cuts or edits.interface.image or edits.interface.names
-    if may_be_stale and RECORD_KEY in metadata_of(edited.skeleton):
-        dropped.append(RECORD_KEY)
+    if may_be_stale:
+        dropped += [key for key in (RECORD_KEY, CLASSIFIER_KEY) if key in metadata_of(edited.skeleton)]
     texts.change(edited.skeleton, edits.metadata, dropped, edits.strip_metadata)
 
 

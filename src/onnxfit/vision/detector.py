@@ -13,11 +13,12 @@ from onnxfit.files.read import Source
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Unknown
 from onnxfit.runtimes.base import Runner
+from onnxfit.runtimes.engine_file import EngineFile
 from onnxfit.vision.head import Layout
-from onnxfit.vision.image_model import ImageModel
+from onnxfit.vision.image_model import ImageModel, open_image_model
 from onnxfit.vision.labels import class_names, numbered_names
 from onnxfit.vision.options import VisionOptions
-from onnxfit.vision.recognition import recognise
+from onnxfit.vision.recognition import RECORD_KEY, recognise
 
 USUAL_SIZE = Size(640, 640)  # For a detector that leaves its size open.
 Postprocess: TypeAlias = Callable[[Array], Array]  # From candidates to detections, as NMS does.
@@ -58,6 +59,12 @@ class Detector:
         """Detections in the picture's pixels."""
         rows, where = self.candidates(runner, picture, stretched_to)
         return where.in_picture(postprocess(rows), picture)
+
+
+def open_detector(model: Source | EngineFile, usual_size: Size, options: VisionOptions) -> Detector:
+    if isinstance(model, EngineFile) and model.record and RECORD_KEY not in model.metadata:
+        options = replace(options, layout=options.layout or model.record.detector)  # Its layers do not show the head.
+    return Detector(open_image_model(model, usual_size), options)
 
 
 def detector_layout(source: Source) -> Layout | None:

@@ -15,7 +15,9 @@ def colour_of(index: int) -> tuple[int, int, int]:
     return round(red * 255), round(green * 255), round(blue * 255)
 
 
-def draw(picture: Array, rows: Array, names: Sequence[str] | None, caption: str = "") -> Array:
+def draw(
+    picture: Array, rows: Array, names: Sequence[str] | None, caption: str = "", *, with_scores: bool = True
+) -> Array:
     from PIL import Image, ImageDraw
 
     image = Image.fromarray(picture.astype(np.uint8))
@@ -29,10 +31,18 @@ def draw(picture: Array, rows: Array, names: Sequence[str] | None, caption: str 
     for left, top, right, bottom, score, index in rows[::-1].tolist():
         colour = colour_of(int(index))
         pen.rectangle((left, top, max(right, left), max(bottom, top)), outline=colour, width=max(size // 6, 2))
-        tag(f"{name_of(int(index), names)} {score:.2f}", left, max(top - size * 1.25, 0), colour)
+        name = name_of(int(index), names)
+        tag(f"{name} {score:.2f}" if with_scores else name, left, max(top - size * 1.25, 0), colour)
     if caption:
         tag(caption, 0, image.height - size * 1.25, (255, 255, 255))
     return np.asarray(image)
+
+
+def thumbnail(picture: Array, longest: int) -> Array:
+    from PIL import Image
+
+    height, width = (max(round(side * longest / max(picture.shape[:2])), 1) for side in picture.shape[:2])
+    return np.asarray(Image.fromarray(picture).resize((width, height)))
 
 
 def as_jpeg(*pictures: Array) -> bytes:

@@ -23,6 +23,7 @@ from onnxfit.passes.repair import repair
 from onnxfit.precision.half.builder_switch import run_in_half
 from onnxfit.rewrite.rule import Severity
 from onnxfit.runtimes.base import Outputs, RunFailure, Runner
+from onnxfit.runtimes.engine_file import EngineFile
 from onnxfit.runtimes.engine_runners import BuildingRunner
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.targets.releases import no_target
@@ -92,6 +93,15 @@ class ImageModel:
         raise UsageError(
             f"the model is not valid for one picture of this size: {first.op_type} {first.node}: {first.message}"
         )
+
+
+def open_image_model(model: Source | EngineFile, usual_size: Size) -> ImageModel:
+    if isinstance(model, Source):
+        return ImageModel(model, usual_size)
+    shapes = {port.name: [1, *(port.profile[1] if port.profile else port.shape)[1:]] for port in model.engine.inputs}
+    outline = ImageModel(model.outline(shapes), usual_size)
+    outline.engine = model.runner
+    return outline
 
 
 def _for_one_picture(inputs: list[Value], open_size: Size, pins: Pins) -> Pins:

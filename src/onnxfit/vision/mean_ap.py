@@ -10,12 +10,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from onnxfit.data.datasets.dataset import CROWD
 from onnxfit.graph.dtypes import Array
 from onnxfit.vision.boxes import above, best_first
 from onnxfit.vision.nms import NmsOptions, greedy_nms
 from onnxfit.vision.scorer import Curve, Scorer
 
-CROWD = 0  # In the score column of a true box. Detections inside it count neither as right nor as wrong.
 SHOWN_CONFIDENCE = NmsOptions().confidence  # From where a person is shown a box.
 SCORING_NMS = NmsOptions(iou=0.6, confidence=0.001, max_detections=300)  # As YOLOv5's validation has it.
 

@@ -1,6 +1,7 @@
 """Finds a model's head from its shapes, structure and metadata. When unsure, it asks."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from onnxfit.vision.head import Layout, ModelFacts
 from onnxfit.vision.heads import heads
 
 RECORD_KEY = "onnxfit.detector"  # In the metadata of an adapted model, which no longer shows its head.
+CLASSIFIER_KEY = "onnxfit.classifier"  # Marks a classifier that takes its pictures as jetson-inference feeds them.
 
 
 def recognise(facts: ModelFacts, name: str | None = None) -> Layout:
@@ -25,13 +27,12 @@ def recognise(facts: ModelFacts, name: str | None = None) -> Layout:
     return _from_record(facts) if RECORD_KEY in facts.metadata else _from_structure(facts)
 
 
-def record(family: str, preparation: Preparation | None = None, iou: float | None = None) -> str:
-    """`family` is a head's name. Without a preparation it names outputs that only their consumer can read."""
-    entry: dict[str, object] = {"version": 1, "family": family}
-    if preparation:
-        entry |= {"mean": preparation.mean, "std": preparation.std, "bgr": preparation.bgr}
-        entry |= {"fit": preparation.fit, "iou": iou}
-    return json.dumps(entry)
+def record(
+    family: str, preparation: Preparation, iou: float | None = None, *, built_in: Mapping[str, float] | None = None
+) -> str:
+    """`family` names a head, or a plugin. `iou` is for NMS that is still to do, `built_in` about that in the graph."""
+    entry = {"version": 1, "family": family, "mean": preparation.mean, "std": preparation.std, "bgr": preparation.bgr}
+    return json.dumps(entry | {"fit": preparation.fit, "iou": iou, "built_in": built_in or {}})
 
 
 def _from_record(facts: ModelFacts) -> Layout:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from onnxfit.data.names import is_yaml, yaml_entry
 from onnxfit.errors import UsageError
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
 from onnxfit.vision import decoding, structure
 from onnxfit.vision.head import Candidates, Head, Layout, ModelFacts
-from onnxfit.vision.labels import is_yaml, yaml_entry
 
 _ANCHORS_PER_CELL = 3
 _DEFAULT_ANCHORS = {

@@ -1,0 +1,1 @@
+"""Labelled pictures, in the layouts that training tools and labelling tools write."""
