@@ -59,7 +59,10 @@ def test_the_examples_run(command, detector, pictures, page):
         best=yolo,
     )
     shutil.copytree(pictures, "photos"), shutil.copytree(pictures, "frames")
-    Path("labels.txt").write_text("a\nb\nc\n"), Path("data.yaml").write_text("names: [a, b, c]")
+    Path("labels.txt").write_text("a\nb\nc\n"), Path("data.yaml").write_text("val: labelled\nnames: [a, b, c]")
+    shutil.copytree(pictures, "labelled")
+    for picture in list(Path("labelled").iterdir()):
+        picture.with_suffix(".txt").write_text("0 0.5 0.5 0.4 0.4")
     Path("build.log").write_text("No importer registered for op: ScatterND")
     Path("nets.py").write_text("import torch\ndef load(): return torch.nn.Conv2d(3, 4, 3)")
     lines, programs = examples(page)

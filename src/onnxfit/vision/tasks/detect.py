@@ -87,4 +87,6 @@ class _BoxPredictor(Predictor):
     def answer(self, runner: Runner, picture: Array) -> tuple[Array, bool]:
         with np.errstate(all="ignore"):
             rows, where = self._detector.candidates(runner, picture)
-        return where.in_picture(final_boxes(rows, self._nms), picture), bool(np.isfinite(rows).all())
+        found = where.in_picture(final_boxes(rows, self._nms), picture)
+        is_inside = (found[:, 2:4] > found[:, :2]).all(1)  # The others lie in the padding.
+        return found[is_inside], bool(np.isfinite(rows).all())
