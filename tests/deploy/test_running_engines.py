@@ -78,6 +78,7 @@ def test_detections_from_a_file_and_from_its_engine(target, detector, pictures, 
             right, abs=1
         )
     assert onnxfit.compare("m.onnx", "m.engine", inputs=pictures).detections.status == "verified"
+    assert onnxfit.eval(["m.onnx", "m.engine"], pictures).models[1].metrics["map50"] > 0.9
 
 
 def test_a_wrong_engine_a_foreign_one_and_a_wide_integer_on_a_fake(fake_tensorrt, command, monkeypatch):
