@@ -59,6 +59,8 @@ def numbered(*names):
         (numbered("2", "10"), 1000, [2, 10]),
         (numbered("0", "1"), ["tench", "goldfish"], [0, 1]),
         (numbered("1", "2", "10"), ["1", "10", "2"], [0, 2, 1]),
+        (numbered("02", "10"), ["1", "10", "2"], [2, 1]),
+        (folders("cafe\u0301"), ["tea", "caf\u00e9"], [1]),
         (folders("cat dog"), 2, [0, 1]),
         (folders("n01440764 n15075141"), 1000, [0, 999]),
         (folders("n01440764 n15075141"), 1001, [1, 1000]),
@@ -68,7 +70,9 @@ def numbered(*names):
 )
 def test_a_clear_match(data, model, right):
     count, names = (None, model) if isinstance(model, list) else (model, None)
-    assert match_classes(data, count, names).to_model == dict(zip(data.used, right))
+    found = match_classes(data, count, names)
+    assert found.to_model == dict(zip(data.used, right))
+    assert bool(found.warning) == ("auto" in data.names.values())
 
 
 @pytest.mark.parametrize(
@@ -84,6 +88,7 @@ def test_a_clear_match(data, model, right):
         (yolo(dict(enumerate(sorted(COCO)))), 80),
         (coco({1: "a", 2: "b"}), 3),
         (numbered("1", "2"), 2),
+        (numbered("0", "1"), ["1", "10", "2"]),
         (folders("crane"), ["crane", "bird", "crane"]),
         (folders({n: f"word{n}" for n in range(1000)}), 1000),
     ],

@@ -82,6 +82,7 @@ def test_ultralytics_layouts(path, files):
         ("set", {"set/val2017/a.png": None, "set/annotations/instances_val2017.json": coco()}),
         ("ann/instances_val.json", {"images/val/a.png": None, "ann/instances_val.json": coco()}),
         ("r.json", {"images/a.png": None, "r.json": coco({"file_name": "C:\\up\\a.png", "id": "7", "width": None})}),
+        ("val_gt.json", {"val/a.png": None, "val_gt.json": coco({"id": 7.0}, {"category_id": 1.0})}),
         ("r.json", {"a.png": None, "r.json": coco({"width": 160, "height": 80}, {"bbox": [40, 10, 80, 20]})}),
     ],
 )

@@ -121,6 +121,19 @@ def test_a_wrongly_assumed_order_is_warned_of(colours):
     assert (result.models[0].metrics["top1"], result.warnings, result.pictures, result.labels) == (1, [], 4, 4)
 
 
+def test_folders_that_are_no_classes_can_be_ignored(command, colours):
+    Path("colours/red").rename("colours/monday")
+    assert command("eval a.onnx --half --data colours", a=classifier())[0] == 2
+    _, result = command("eval a.onnx --half --data colours --ignore-labels --json")
+    assert (result["labelled"], result["pictures"], result["models"][1]["top1"]) == (False, 30, 1)
+
+
+def test_scores_beside_boxes_are_not_a_classifier(colours):
+    net = model("float[1,3,16,16] x", f"{MEANS} y = Flatten<axis=3>(x)", outputs="f, y")
+    with pytest.raises(onnxfit.UsageError, match="--layout"):
+        onnxfit.eval([net, net], "colours")
+
+
 def test_half_is_emulated_whether_it_is_asked_for_or_in_the_file(colours):
     overflowing = classifier("a = Mul(f, big) b = Mul(a, big) y = Sub(b, a)", big=np.float32(60000))
     full, half = onnxfit.eval(overflowing, "colours", half=True).models
@@ -135,7 +148,8 @@ def test_quantisation_is_computed_as_written(colours):
     """ONNX Runtime's optimiser would keep only one of the two pairs."""
     pairs = "q = QuantizeLinear(f, s, z) d = DequantizeLinear(q, s, z) r = QuantizeLinear(d, t, z) y = DequantizeLinear(r, t, z)"
     coarse, fine = (classifier(pairs, s=scale, t=0.05, z=np.int8(0)) for scale in (10.0, 0.1))
-    assert [one.metrics["top1"] for one in onnxfit.eval([fine, coarse], "colours").models] == pytest.approx([1, 1 / 3])
+    scores = onnxfit.eval([fine, coarse], "colours", half=True).models
+    assert [one.metrics["top1"] for one in scores] == pytest.approx([1, 1, 1 / 3, 1 / 3])
 
 
 def test_an_adapted_classifier_keeps_its_own_preprocessing(command, colours):

@@ -22,6 +22,7 @@ from onnxfit.report.terminal.eval import show_eval
 @click.option("--images", metavar="DIR", help="The pictures of a COCO JSON, if they are not near it.")
 @click.option("--classes", multiple=True, metavar="CLASS...", help="Score only these of the data set's classes.")
 @click.option("--limit", type=int, metavar="N", help="Use only this many pictures, evenly spaced.")
+@click.option("--ignore-labels", is_flag=True, help="Measure only agreement, on every picture under the folder.")
 @click.option("--half", is_flag=True, help="Score each float32 model in emulated half precision too.")
 @click.option("--conf-thres", default=0.001, help="[default: 0.001]")
 @click.option("--iou-thres", type=float, help="[default: 0.6, the family's own if higher, or an adapted model's]")

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnxfit.data.datasets.dataset import Classes, DataOptions, DataSet, Example, some_of
+from onnxfit.data.datasets.dataset import Classes, DataOptions, DataSet, Example, some_of, unlabelled
+from onnxfit.data.datasets.folders import pictures_under
 from onnxfit.data.pictures import read_picture
 from onnxfit.errors import UsageError
 from onnxfit.files.guard import Role, protect
@@ -27,6 +28,7 @@ class EvalOptions:
     data: DataOptions
     predict: PredictOptions
     half: bool
+    ignore_labels: bool
     classes: Sequence[str]  # Empty for all.
     limit: int | None
     writes_files: bool
@@ -40,6 +42,8 @@ class EvalOptions:
             raise UsageError("--max-det and --limit have to be at least 1")
         if not self.data.path.exists():
             raise UsageError(f"{self.data.path} does not exist")
+        if self.ignore_labels and (not self.data.path.is_dir() or self.data.split or self.data.images):
+            raise UsageError("--ignore-labels takes a folder of pictures as --data, and no --split or --images")
 
 
 def evaluate(models: Sequence[ModelLike], options: EvalOptions) -> EvalResult:
@@ -110,7 +114,8 @@ def _open(file: Source | EngineFile, name: str, options: PredictOptions) -> tupl
 
 
 def _read(task: Task, options: EvalOptions) -> DataSet:
-    data = task.read(options.data)
+    path = options.data.path
+    data = unlabelled(path, pictures_under(path)) if options.ignore_labels else task.read(options.data)
     if options.writes_files:  # This takes seconds on a large data set.
         protect(Role.DATA_SET, *data.files, *(example.picture for example in data.examples))
     if options.classes:

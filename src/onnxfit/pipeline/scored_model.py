@@ -98,7 +98,7 @@ class ScoredModel:
             path=self.path,
             recognised=predictor.recognised,
             half=self.half,
-            preprocessing=predictor.preprocessing,
+            preprocessing=f"{predictor.model.size.width}x{predictor.model.size.height}, {predictor.preprocessing}",
             thresholds=predictor.thresholds,
             classes_matched=matched.basis if matched else "its own",
             metrics=metrics,
@@ -117,6 +117,8 @@ class ScoredModel:
     def doubts(self, classes: Classes | None) -> Iterator[str]:
         """Signs that the score is that of a wrong set-up, and not of the model."""
         yield from self.predictor.warnings
+        if (matched := self._from_data or self._from_first) and matched.warning:
+            yield matched.warning
         if self._not_finite:
             yield f"it gave NaN or an infinity on {counted(self._not_finite, 'picture')}"
         seen, names = Counter[int](), self._names(classes)

@@ -1,6 +1,7 @@
 """Which of a model's classes each class of a data set is. Where two readings are possible, it asks."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -16,6 +17,7 @@ _ADVICE = "give --labels with a name for each of the model's classes, in its ord
 class ClassMap(NamedTuple):
     to_model: dict[int, int]  # For each class that has a label.
     basis: str
+    warning: str = ""
 
 
 def match_classes(data: Classes, count: int | None, names: list[str] | None) -> ClassMap:
@@ -27,8 +29,9 @@ def match_classes(data: Classes, count: int | None, names: list[str] | None) -> 
             return ClassMap(_by_position(data), "by name")
         if (found := _by_name(data, own)) is not None:
             return ClassMap(found, "by name")
-        are_ids = all(_WORDNET_ID.fullmatch(name) for name in data.names.values())
-        if _say_something(data.names) and not (are_ids and usual_names(count)):
+        needs_id_table = _are_wordnet_ids(data.names) and not _are_wordnet_ids(own) and usual_names(count)
+        has_numbers_as_names = all(name.isdecimal() for name in own.values())
+        if (_say_something(data.names) or has_numbers_as_names) and not needs_id_table:
             return _despite_names(data, own)
     if data.numbering is Numbering.INDEX and not _say_something(data.names):
         return _by_number(data, count)
@@ -36,13 +39,17 @@ def match_classes(data: Classes, count: int | None, names: list[str] | None) -> 
 
 
 def _key(name: str) -> str:
-    plain = re.sub(r"[\s_-]+", "", name.casefold())
-    return SYNONYMS.get(plain, plain)
+    plain = re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())  # macOS stores accents apart.
+    return re.sub(r"^0+(?=\d+$)", "", SYNONYMS.get(plain, plain))
 
 
 def _say_something(names: Mapping[int, str]) -> bool:
     """Tools fill in `class0` or `0`, and `item` for a single class."""
     return any(_key(name).removeprefix("class").lstrip("0") not in (str(n or ""), "item") for n, name in names.items())
+
+
+def _are_wordnet_ids(names: Mapping[int, str]) -> bool:
+    return all(map(_WORDNET_ID.match, names.values()))
 
 
 def _is_same_list(data: Classes, own: Mapping[int, str]) -> bool:
@@ -75,7 +82,8 @@ def _despite_names(data: Classes, own: Mapping[int, str]) -> ClassMap:
     pairs = [(a, b) for a, b in zip(data.names.values(), own.values()) if _key(a) != _key(b)]
     has_moved = {_key(a) for a, _ in pairs} & set(map(_key, own.values()))
     if len(data.names) == len(own) and not has_moved and 2 * len(pairs) < len(own):
-        return ClassMap(_by_position(data), f"by position, so {some_of([f'{a} is {b}' for a, b in pairs])}")
+        renamed = some_of([f"'{label}' is taken to be its '{name}'" for label, name in pairs])
+        return ClassMap(_by_position(data), "by position", f"the data set's {renamed}")
     candidates = _candidates(data, own)
     if unknown := [f"'{data.names[number]}'" for number, indices in candidates.items() if not indices]:
         raise UsageError(

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from onnxfit.data.datasets.dataset import CROWD, Classes, DataSet, Example, Numbering, some_of
-from onnxfit.data.datasets.folders import as_path
+from onnxfit.data.datasets.folders import as_path, split_of
 from onnxfit.data.names import listed_names
 from onnxfit.data.pictures import stored_size
 from onnxfit.errors import UsageError
@@ -39,7 +40,7 @@ def read_coco(file: Path, folder: Path | None) -> DataSet:
     numbers = _class_numbers(list(names), file)
 
     def place(entry: Any) -> int:
-        image, category = str(entry["image_id"]), str(entry["category_id"])
+        image, category = _id(entry["image_id"]), _id(entry["category_id"])
         if image not in images or category not in names:
             raise ValueError(f"there is no image {image}" if category in names else f"there is no category {category}")
         images[image].rows.append([*_corners(entry["bbox"]), _score(entry), numbers[category]])
@@ -77,12 +78,17 @@ def _each(file: Path, document: dict[str, Any], section: str, read: Callable[[An
     return results
 
 
+def _id(value: object) -> str:
+    """Tools write 7 as "7" and 7.0 too."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def _by_id(file: Path, document: dict[str, Any], section: str, read: Callable[[Any], Entry]) -> dict[str, Entry]:
     """By rising id, which is the order in which pycocotools breaks ties."""
     entries: dict[str, Entry] = {}
 
     def add(entry: Any) -> None:
-        if (key := str(entry["id"])) in entries:
+        if (key := _id(entry["id"])) in entries:
             raise ValueError(f"an earlier one has the id {key} too")
         entries[key] = read(entry)
 
@@ -102,11 +108,11 @@ def _image(entry: Any) -> _Image:
 
 
 def _corners(box: Any) -> list[float]:
-    if not isinstance(box, list) or len(box) != 4:
+    if not isinstance(box, list) or len(box) != 4 or not all(isinstance(number, int | float | str) for number in box):
         raise ValueError("its bbox is not [x, y, width, height]")
     x, y, width, height = map(float, box)
     if not math.isfinite(x + y + width + height) or min(width, height) < 0:
-        raise ValueError(f"its bbox {box} has a negative or no finite size")
+        raise ValueError(f"its bbox {box} is not finite, or has a negative size")
     return [x, y, x + width, y + height]
 
 
@@ -157,7 +163,8 @@ def _turned(rows: Array, turn: tuple[int, int, int]) -> Array:
 
 def _locator(file: Path, images: list[_Image], given: Path | None) -> Callable[[Path], Path]:
     """The first of the usual folders that has every picture: by its whole name, or else by the last part of it."""
-    home, split = file.parent, file.stem.rpartition("_")[2]
+    home, words = file.parent, re.split(r"[_.-]", file.stem)
+    split = next(filter(split_of, words), words[-1])
     below = (split, f"images/{split}", "images", "data", ".")
     folders = [given] if given else [start / name for start in (home, home / "..") for name in below]
     ways: list[Callable[[Path], Path]] = [folder.joinpath for folder in folders]

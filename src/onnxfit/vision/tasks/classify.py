@@ -41,7 +41,10 @@ class Classify(Task):
         if has_maps or options.vision.layout or RECORD_KEY in metadata_of(skeleton):
             return None
         opened = open_image_model(model, options.size or _USUAL_SIZE)
-        outputs = [name for name, value in opened.graph.named_outputs.items() if _may_be_scores(value)]
+        values = opened.graph.named_outputs
+        if not all(map(_is_vector, values.values())):  # A detector may give a vector of scores beside its boxes.
+            return None
+        outputs = [name for name, value in values.items() if value.dtype in _SCORE_TYPES and value.count > 1]
         if len(outputs) > 1:
             raise UsageError(f"any of {', '.join(outputs)} could be the scores; keep one with `onnxfit edit --outputs`")
         return _Classifier(opened, outputs[0], options) if outputs else None
@@ -83,5 +86,5 @@ class _Classifier(Predictor):
         return scores.ravel().astype(np.float32), bool(np.isfinite(scores).all())
 
 
-def _may_be_scores(value: Value) -> bool:
-    return value.is_static and value.dtype in _SCORE_TYPES and value.count > 1 and value.count in value.sizes
+def _is_vector(value: Value) -> bool:
+    return value.is_static and sum(length != 1 for length in value.sizes) <= 1
