@@ -82,6 +82,8 @@ def verdicts(result: EvalResult) -> list[str]:
     for model in later:
         change = 100 * (model.metrics[main] - first.metrics[main])
         amount = f"{model.name} {'gains' if change > 0 else 'loses'} {abs(change):.2f} of {title}"
+        if model.thresholds and first.thresholds and _in_effect(model.thresholds) != _in_effect(first.thresholds):
+            amount += " at other thresholds"
         if change == 0:
             sentences.append(f"{model.name} has the same {title}")
         elif model.difference_noise is None:
