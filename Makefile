@@ -25,9 +25,9 @@ docs: $(VENV)/.base
 rtx: $(VENV)/.base
 	$(INSTALL) '.[rtx]'
 
-# With this, it also tests export, timm's and torchvision's models, and view. PyTorch takes several GB.
+# With this, it also tests export, timm's, torchvision's and Ultralytics' models, and view. PyTorch takes several GB.
 extras: $(VENV)/.dev
-	$(INSTALL) '.[gpu,rtx,torch,view]' timm torchvision
+	$(INSTALL) '.[gpu,rtx,torch,view]' timm torchvision ultralytics
 
 # The boards' Python, for the tests of a bundle's script. It needs micromamba.
 python36: $(VENV)/.base

@@ -1,11 +1,15 @@
 """What a source gives."""
 
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
 from onnxfit.exporters.examples import Axes
+
+# What a file has to say about its input, given the example's shape and the axes that are dynamic.
+SizedMetadata: TypeAlias = Callable[[Sequence[int], Collection[int]], dict[str, str]]
 
 
 @dataclass
@@ -17,4 +21,5 @@ class Loaded:
     outputs: list[str] = field(default_factory=list)
     stride: int = 1  # An image's sides are multiples of this.
     metadata: dict[str, str] = field(default_factory=dict)
+    sized_metadata: SizedMetadata | None = None
     notes: list[str] = field(default_factory=list)

@@ -24,6 +24,7 @@ class Plan:
     axes: Axes
     samples: list[Sample]  # The example comes first.
     notes: list[str]
+    metadata: dict[str, str]
 
     @property
     def shapes(self) -> dict[str, list[int | str]]:
@@ -55,7 +56,11 @@ def make_plan(loaded: Loaded, options: ExportOptions) -> Plan:
     kept = [("the example", example), *(pair for pair in tried if subject.accepts(pair[1]))]
     if second and "another size" not in dict(kept):
         kept.append(("another size", examples.resized(example, axes, second)))
-    return Plan(subject, axes, [Sample(label, as_feeds(tensors)) for label, tensors in kept], notes + subject.notes)
+    samples, metadata = [Sample(label, as_feeds(tensors)) for label, tensors in kept], loaded.metadata
+    if loaded.sized_metadata:
+        name, image = next(iter(example.items()))
+        metadata = metadata | loaded.sized_metadata(list(image.shape), axes.get(name, {}))
+    return Plan(subject, axes, samples, notes + subject.notes, metadata)
 
 
 def _device(given: str) -> str:

@@ -1,6 +1,7 @@
 """YOLOv5 and Ultralytics checkpoints, through those projects' own classes."""
 
 import os
+from collections.abc import Collection, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -28,7 +29,15 @@ def load(kind: str, path: Path, options: ExportOptions) -> Loaded:
     channels = next(weight.shape[1] for weight in model.parameters() if weight.ndim == 4)
     shapes = {"images": [1, channels, _USUAL_SIDE, _USUAL_SIDE]}
     outputs = ["output0", "output1"][: 1 + (metadata.get("task") == "segment")]
-    return Loaded(model, shapes=shapes, outputs=outputs, stride=stride, metadata=metadata)
+    sized = None if kind == "yolov5" else _about_the_input
+    return Loaded(model, shapes=shapes, outputs=outputs, stride=stride, metadata=metadata, sized_metadata=sized)
+
+
+def _about_the_input(shape: Sequence[int], dynamic: Collection[int]) -> dict[str, str]:
+    """Ultralytics' loader feeds any size to a model that is `dynamic`, and otherwise `imgsz`."""
+    batch, channels, *size = shape
+    arguments = {"batch": batch, "dynamic": {2, 3} <= set(dynamic), "nms": False}
+    return {"batch": str(batch), "channels": str(channels), "imgsz": str(size), "args": str(arguments)}
 
 
 def _yolov5(path: Path, options: ExportOptions) -> tuple[torch.nn.Module, dict[str, str]]:
@@ -55,4 +64,8 @@ def _ultralytics(path: Path, options: ExportOptions) -> tuple[torch.nn.Module, d
     for part in model.modules():
         if hasattr(part, "export"):
             part.export, part.format, part.dynamic, part.shape = True, "onnx", options.is_dynamic, None
-    return model, {"task": wrapper.task, "end2end": str(bool(getattr(model, "end2end", False)))}
+    metadata = {"task": wrapper.task, "end2end": str(bool(getattr(model, "end2end", False)))}
+    if wrapper.task == "pose":
+        metadata["kpt_shape"] = str(list(model.model[-1].kpt_shape))
+        metadata |= {"kpt_names": str(model.kpt_names)} if getattr(model, "kpt_names", None) else {}
+    return model, metadata | {"head": type(model.model[-1]).__name__}

@@ -86,13 +86,12 @@ def export_module(
         if options.precision and not options.inputs and exporting.example is not None and _is_informative(plan):
             options = replace(options, inputs=plan.samples[0].feeds)
         exporters = [exporting.exporter] if exporting.exporter else EXPORTERS
-        return _try_each(exporters, plan, loaded.metadata, resolved, options, output)
+        return _try_each(exporters, plan, resolved, options, output)
 
 
 def _try_each(
     exporters: Sequence[str],
     plan: "Plan",
-    metadata: dict[str, str],
     resolved: Resolved,
     options: FitOptions,
     output: Path | None,
@@ -104,7 +103,7 @@ def _try_each(
     for exporter in exporters:
         options.progress(f"exporting with {exporter}")
         try:
-            source = onnx_export.export(exporter, plan.subject, plan.axes, metadata)
+            source = onnx_export.export(exporter, plan.subject, plan.axes, plan.metadata)
         except onnx_export.ExportFailure as failure:
             result.failures.append(Attempt(exporter, str(failure)))
             continue
