@@ -1,13 +1,11 @@
-import configparser
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from google.protobuf import text_format
+from readers import key_file
 from support import errors, model, ops, run, weights
-from tritonclient.grpc import model_config_pb2
 
 import onnxfit
 from onnxfit.consumers import detectnet, jetson_inference
@@ -67,19 +65,26 @@ def test_a_dynamic_model_takes_the_camera_s_shape(detector, tmp_path):
     assert result.fix.after.inputs[0].shape == [1, 3, 360, 640]
 
 
-def test_the_batch_axis_follows_the_target(detector, tmp_path):
-    result = onnxfit.adapt(detector("ssd"), "detectnet", "jetpack-6.2", tmp_path)
-    assert [len(b.shape) for b in result.fix.after.outputs] == [2, 2] and any(
-        "unconfirmed" in note for note in result.notes
-    )
-    assert (
-        len(
-            onnxfit.adapt(detector("ssd"), "detectnet", "jetpack-6.2", tmp_path, batch_axis=True)
-            .fix.after.outputs[0]
-            .shape
-        )
-        == 3
-    )
+@pytest.mark.parametrize(
+    ("target", "needs_patch"), [("jetpack-6.0", False), ("jetpack-6.2", True), ("orin-nano", True)]
+)
+def test_jetson_inference_keeps_the_batch_axis_and_needs_its_patch_on_tensorrt_10(
+    detector, tmp_path, target, needs_patch
+):
+    result = onnxfit.adapt(detector("ssd"), "detectnet", target, tmp_path, verify=False)
+    checked = onnxfit.check(tmp_path / "model.onnx", target, consumer="detectnet")
+    assert [b.shape for b in result.fix.after.outputs] == [[1, 84, 4]] * 2 and checked.ok
+    assert ("pull/1925/head" in (tmp_path / "launch.txt").read_text()) == needs_patch
+    assert [(f.severity, "pull/1925/head" in f.advice) for f in checked.findings] == [("note", True)] * needs_patch
+
+
+def test_the_batch_axis_goes_only_on_request(detector, tmp_path):
+    segmenter = model("float[1,3,32,32] x", "y = Conv(x, w)", w=weights(4, 3, 1, 1))
+    for proto, consumer, rank in ((detector("ssd"), "detectnet", 3), (segmenter, "segnet", 4)):
+        for asked, keeps in ((None, True), (True, True), (False, False)):
+            result = onnxfit.adapt(proto, consumer, "jetpack-6.2", tmp_path, batch_axis=asked, verify=False)
+            assert len(result.fix.after.outputs[0].shape) == rank - (not keeps)
+            assert onnxfit.check(tmp_path / "model.onnx", "jetpack-6.2", consumer=consumer).ok == keeps
 
 
 @pytest.mark.parametrize("with_pictures", [False, True])
@@ -171,18 +176,16 @@ def test_detectnet_grows_boxes_and_old_builds_merge_classes():
 def test_deepstream(detector, pictures, tmp_path):
     result = onnxfit.adapt(detector("yolox"), "deepstream", "jetpack-4.6.1", tmp_path, inputs=pictures, min_match=0.9)
     assert result.check.status == "verified" and result.fix.after.outputs == [Binding("output", "float32", [1, 84, 6])]
-    (config := configparser.ConfigParser()).read(tmp_path / "config_infer.txt")
-    assert [config["property"][key] for key in ("num-detected-classes", "symmetric-padding", "cluster-mode")] == [
-        "3",
-        "0",
-        "2",
-    ]
+    config = key_file(tmp_path / "config_infer.txt")["property"]
+    assert [config[key] for key in ("num-detected-classes", "symmetric-padding", "cluster-mode")] == ["3", "0", "2"]
 
 
 @pytest.mark.parametrize(
     ("nms", "target", "op"),
     [
-        (None, "trt-8.2", "EfficientNMS_TRT"),
+        (None, "trt-8.4", "EfficientNMS_TRT"),
+        (None, "trt-8.2", "BatchedNMS_TRT"),
+        (None, "trt-8.0", "BatchedNMS_TRT"),
         (None, "trt-7.1", "BatchedNMS_TRT"),
         ("onnx", "trt-8.5", "NonMaxSuppression"),
         (None, "trt-rtx", "TopK"),
@@ -194,31 +197,30 @@ def test_nms_in_the_engine(detector, pictures, tmp_path, nms, target, op):
     assert op in ops(onnx.load(tmp_path / "model.onnx")) and errors(tmp_path / "model.onnx", target) == []
 
 
+@pytest.mark.parametrize(("target", "activation"), [("trt-8.2", 1), ("trt-8.4", 0)])
+def test_an_old_efficient_nms_gets_logits_which_it_reads_rightly_in_half(detector, tmp_path, target, activation):
+    onnxfit.adapt(detector("yolov8"), "tensorrt", target, tmp_path, nms="efficient", verify=False)
+    adapted, feeds = onnx.load(tmp_path / "model.onnx"), {"x": np.abs(weights(1, 3, 64, 64)) % 1}
+    plugin = adapted.graph.node.pop()
+    assert onnx.helper.get_node_attr_value(plugin, "score_activation") == activation
+    del adapted.graph.output[:]
+    adapted.graph.output.add(name=plugin.input[1])
+    (scores,), (columns,) = run(adapted, feeds), run(detector("yolov8"), feeds)
+    scores = 1 / (1 + np.exp(-scores)) if activation else scores
+    np.testing.assert_allclose(scores.max(2), columns[:, 4:].max(1), atol=5e-4)
+    assert ((scores > 0.01).sum(2) <= 1).all()
+
+
+def test_the_efficient_nms_of_8_0_is_refused_on_the_boards_where_it_cannot_start(detector, tmp_path):
+    with pytest.raises(onnxfit.UsageError, match="--nms batched"):
+        onnxfit.adapt(detector("yolov8"), "tensorrt", "jetson-nano:4.6", tmp_path, nms="efficient")
+    assert onnxfit.adapt(detector("yolov8"), "tensorrt", "xavier-nx:4.6", tmp_path, nms="efficient", verify=False).ok
+
+
 def test_only_what_the_target_has(detector, tmp_path):
     for nms, target in (("efficient", "trt-7.1"), ("onnx", "trt-8.2"), ("batched", "trt-11.1")):
         with pytest.raises(onnxfit.UsageError, match="it can do"):
             onnxfit.adapt(detector("yolov8"), "tensorrt", target, tmp_path, nms=nms)
-
-
-@pytest.mark.parametrize(
-    ("target", "integer"), [("trt-8.2", "TYPE_INT32"), ("trt-10.3", "TYPE_INT64"), ("onnxruntime", "TYPE_INT64")]
-)
-def test_the_triton_config_parses_with_triton_s_schema(tmp_path, target, integer):
-    proto = model("int64[N,T] ids", "e = Gather(w, ids) y = ReduceMean<axes=[1,2], keepdims=0>(e)", w=weights(9, 4))
-    proto.graph.input[0].name = proto.graph.node[0].input[1] = 'i"ds é'
-    onnx.save(proto, tmp_path / "my model.onnx")
-    assert onnxfit.adapt(tmp_path / "my model.onnx", "triton", target, tmp_path / "repository").ok
-    config = text_format.Parse(
-        (tmp_path / "repository/my_model/config.pbtxt").read_text(), model_config_pb2.ModelConfig()
-    )
-    (ids,), (y,) = config.input, config.output
-    assert (config.max_batch_size, ids.name, list(ids.dims), model_config_pb2.DataType.Name(ids.data_type)) == (
-        8,
-        'i"ds é',
-        [-1],
-        integer,
-    )
-    assert list(y.dims) == [1] and y.HasField("reshape") and (tmp_path / "repository/my_model/1/model.onnx").exists()
 
 
 def test_imagenet_gets_its_softmax_and_the_model_s_own_normalisation(pictures, tmp_path):

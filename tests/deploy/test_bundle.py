@@ -191,6 +191,14 @@ def test_detections_may_come_in_another_order_and_not_in_another_place(board, de
         assert status == 1 and "detections are missing or extra" in said
 
 
+def test_the_board_tries_a_whole_batch(board, detector, pictures, tmp_path):
+    options = {"inputs": pictures, "bundle": True, "batch_size": 3, "nms": "graph"}
+    assert onnxfit.adapt(detector("yolov8"), "tensorrt", "trt-8.2", tmp_path / "out", **options).ok
+    samples = json.loads((tmp_path / "out/bundle.json").read_text())["samples"]
+    assert [sample["flags"][-1] for sample in samples] == [f"--shapes=x:{n}x3x64x64" for n in (3, 1, 1)]
+    assert board(tmp_path / "out", "8.2.1")[0] == 0
+
+
 def test_an_nms_plugin_is_judged_by_its_standard_equivalent(board, detector, pictures, tmp_path):
     assert onnxfit.adapt(detector("yolov8"), "tensorrt", "trt-8.5", tmp_path / "out", inputs=pictures, bundle=True).ok
     onnxfit.adapt(detector("yolov8"), "tensorrt", "trt-8.5", tmp_path / "plain", nms="onnx")

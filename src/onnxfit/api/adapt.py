@@ -2,10 +2,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from onnxfit.arguments import PathLike, ShapeLike, optional_path
+from onnxfit.arguments import PathLike, ShapeLike, names, optional_path
 from onnxfit.consumers import consumer_named
 from onnxfit.consumers.consumer import ConsumerOptions
 from onnxfit.data.samples import InputsLike
+from onnxfit.deploy.engine_options import EngineOptions, Shapes, workspace_bytes
 from onnxfit.files.atomic import write_atomically
 from onnxfit.files.guard import Role, guarded, reserve
 from onnxfit.files.read import ModelLike, open_protected
@@ -42,6 +43,12 @@ def adapt(
     agnostic_nms: bool = False,
     nms: str | None = None,
     batch_axis: bool | None = None,
+    batch_size: int | None = None,
+    min_shapes: Shapes = None,
+    opt_shapes: Shapes = None,
+    max_shapes: Shapes = None,
+    workspace: int | str | None = None,
+    plugin_libraries: Iterable[PathLike] = (),
     min_match: float = LEAST_SHARE,
     input_shapes: Mapping[str, ShapeLike] | None = None,
     set_inputs: Mapping[str, Any] | None = None,
@@ -76,6 +83,12 @@ def adapt(
         nms_method=nms,
         camera=parse_camera(camera) if camera else None,
         batch_axis=batch_axis,
+        batch_size=batch_size,
+        engine=EngineOptions(
+            shapes=(min_shapes or None, opt_shapes or None, max_shapes or None),
+            workspace=workspace_bytes(workspace),
+            plugin_libraries=tuple(names(plugin_libraries)),
+        ),
         min_match=min_match,
         bundle=bundle,
     )

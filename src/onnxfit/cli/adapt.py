@@ -3,7 +3,15 @@ from typing import Any
 import click
 
 import onnxfit
-from onnxfit.cli.options import detector_options, fitting_options, one_target, output_options, report_option
+from onnxfit.cli.options import (
+    detector_options,
+    engine_options,
+    fitting_options,
+    one_target,
+    output_options,
+    plugin_libraries_option,
+    report_option,
+)
 from onnxfit.cli.output import finish, progress
 from onnxfit.cli.registries import NamesOption, consumer_names
 from onnxfit.cli.spellings import ListingCommand
@@ -23,7 +31,10 @@ from onnxfit.report.terminal.adapt import show_adapt
 @click.option("--max-det", default=100, help="Boxes that --nms returns.  [default: 100]")
 @click.option("--agnostic-nms", is_flag=True, help="Run NMS across classes.")
 @click.option("--nms", help="NMS inside the engine: efficient, batched, onnx or graph.")
-@click.option("--batch-axis/--no-batch-axis", default=None, help="On the outputs.  [default: as the target needs]")
+@click.option("--batch-axis/--no-batch-axis", default=None, help="On jetson-inference's outputs.  [default: kept]")
+@click.option("--batch-size", type=int, metavar="N", help="Take up to N pictures at once, as from N cameras.")
+@engine_options
+@plugin_libraries_option
 @click.option("--inputs", multiple=True, metavar="IMAGE|DIR", help="Pictures on which to compare detections.")
 @click.option("--min-match", default=0.95, help="The share of boxes that have to match.  [default: 0.95]")
 @click.option("--bundle", is_flag=True, help="Add samples, and a script that checks the engine on the board.")

@@ -4,14 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from onnxfit.data.pictures import image_files
 from onnxfit.data.preprocessing import Preparation, Size
 from onnxfit.data.samples import InputsLike, each_input
+from onnxfit.deploy.engine_options import Driver, EngineOptions
+from onnxfit.deploy.settings import BuildSettings
 from onnxfit.errors import UsageError
 from onnxfit.files.read import Source
 from onnxfit.graph.node import Graph
+from onnxfit.limits import MOST_BATCH
 from onnxfit.rewrite.rule import Severity
 from onnxfit.targets.releases import Target
 from onnxfit.vision.agreement import LEAST_SHARE, BoxReport
@@ -21,7 +24,6 @@ from onnxfit.vision.nms import MOST_CANDIDATES, NmsOptions
 from onnxfit.vision.options import VisionOptions
 
 MODEL_FILE, LABELS_FILE = "model.onnx", "labels.txt"
-Content: TypeAlias = bytes | Callable[[Source], bytes]  # A function, if the file describes the fitted model.
 
 
 class Breach(NamedTuple):
@@ -29,6 +31,7 @@ class Breach(NamedTuple):
 
     message: str
     severity: Severity = Severity.ERROR
+    advice: str | None = None  # Where `adapt` is not the cure.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +41,8 @@ class ConsumerOptions:
     nms_method: str | None = None
     camera: Size | None = None
     batch_axis: bool | None = None
+    batch_size: int | None = None  # The greatest.
+    engine: EngineOptions = field(default_factory=EngineOptions)
     min_match: float = LEAST_SHARE
     bundle: bool = False
 
@@ -47,6 +52,12 @@ class ConsumerOptions:
             raise UsageError("--conf-thres, --iou and --min-match have to be between 0 and 1")
         if not (0 < nms.candidates <= MOST_CANDIDATES and 0 < nms.max_detections <= MOST_CANDIDATES):
             raise UsageError(f"--candidates and --max-det have to be from 1 to {MOST_CANDIDATES}")
+        if self.batch_size is not None and not (isinstance(self.batch_size, int) and 0 < self.batch_size <= MOST_BATCH):
+            raise UsageError(f"--batch-size has to be from 1 to {MOST_BATCH}")
+
+    @property
+    def is_batched(self) -> bool:
+        return (self.batch_size or 1) > 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +69,7 @@ class Request:
     options: ConsumerOptions
     inputs: InputsLike | None
     image_model: Callable[[Size], ImageModel]  # Opens it with the user's pins, at this size if it leaves that open.
+    free_batch: Callable[[Source], Source]  # Makes a fixed first axis dynamic, and checks that row by row.
 
     @property
     def pictures(self) -> list[Path]:
@@ -72,6 +84,7 @@ class Wrapped:
     """A model with the consumer's input and outputs, which is yet to be fitted to the target."""
 
     source: Source
+    keeps_bindings: bool = False  # The user's pins and sample inputs still apply to it.
     recognised: str | None = None
     labels: list[str] = field(default_factory=list)
     preparation: Preparation | None = None  # How the new input wants its pictures.
@@ -81,12 +94,30 @@ class Wrapped:
     notes: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Fitted:
+    """The model that goes into the folder, and how its engine is built."""
+
+    source: Source
+    settings: list[BuildSettings]  # For each release that the machine may have. None for ONNX Runtime.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """How to start the program, from inside the folder."""
+
+    commands: list[str]  # Lines for a POSIX shell.
+    configs: dict[str, bytes] = field(default_factory=dict)  # By their paths in the folder.
+    notes: list[str] = field(default_factory=list)
+
+
 class Consumer(ABC):
     """A subclass's docstring describes the adapted model in the manual."""
 
     name: str  # For `--for`.
     special_flags: frozenset[str] = frozenset()  # Of those that only some consumers take.
     builds_in_half = False  # It turns on the builder's FP16 switch.
+    driver = Driver.TRTEXEC  # What builds its engine.
     why_no_bundle: str | None = None
 
     @abstractmethod
@@ -97,12 +128,23 @@ class Consumer(ABC):
     def wrap(self, request: Request) -> Wrapped: ...
 
     @abstractmethod
-    def files(self, request: Request, wrapped: Wrapped) -> dict[str, Content]:
-        """What goes beside the model, by its path in the folder."""
+    def files(self, request: Request, wrapped: Wrapped) -> dict[str, bytes]:
+        """What goes beside the model whatever its engine, by its path in the folder."""
 
     @abstractmethod
-    def commands(self, request: Request, fitted: Source) -> list[str]:
-        """How to start the program, from inside the folder."""
+    def launch(self, request: Request, wrapped: Wrapped, fitted: Fitted) -> Launch: ...
+
+    def config_paths(self, request: Request) -> list[str]:
+        """Those that `launch` always writes, so that a clash with an input is refused before the work."""
+        return []
+
+    def rebind(self, request: Request, fitted: Source) -> Source | None:
+        """The model with other inputs or outputs, if the program cannot take those that fitting left."""
+        return None
+
+    def batch_size(self, request: Request, fitted: Source) -> int | None:
+        """The greatest batch that the program forms, from 1 on. None if it forms none."""
+        return request.options.batch_size
 
     def model_path(self, request: Request) -> str:
         return MODEL_FILE

@@ -1,28 +1,47 @@
-"""DeepStream's nvinfer, with DeepStream-Yolo's parser."""
+"""DeepStream's nvinfer with DeepStream-Yolo's parser, and deepstream-app around it."""
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from onnxfit.consumers import contracts
-from onnxfit.consumers.consumer import LABELS_FILE, MODEL_FILE, Breach, Consumer, Content, Request, Wrapped
+from onnxfit.analysis.precisions import quantised_types
+from onnxfit.consumers import contracts, launching
+from onnxfit.consumers.consumer import LABELS_FILE, MODEL_FILE, Breach, Consumer, Fitted, Launch, Request, Wrapped
 from onnxfit.consumers.detection import Original
-from onnxfit.consumers.wrapping import DetectorWrapper, labels_file
+from onnxfit.consumers.launching import ENGINE_FILE
+from onnxfit.consumers.wrapping import labels_file
 from onnxfit.data.preprocessing import Fit, Preparation
+from onnxfit.deploy.commands import build_command
+from onnxfit.deploy.settings import BuildSettings
 from onnxfit.errors import UsageError
-from onnxfit.files.read import Source
 from onnxfit.graph.node import Graph
+from onnxfit.rewrite.rule import Severity
+from onnxfit.runtimes.engine_record import EnginePrecision
 from onnxfit.targets.releases import Target
 from onnxfit.vision.decoding import emit_rows
 from onnxfit.vision.heads.end2end import EndToEnd
 from onnxfit.vision.recognition import record
 
-_CONFIG_FILE, _PARSER_LIBRARY = "config_infer.txt", "libnvdsinfer_custom_impl_Yolo.so"
+_INFER_CONFIG, _APP_CONFIG = "config_infer.txt", "deepstream_app.txt"
+_PARSER_LIBRARY = "libnvdsinfer_custom_impl_Yolo.so"
+_NETWORK_MODES = {EnginePrecision.FLOAT32: 0, EnginePrecision.QUANTISED: 1}  # The others are 2, for half.
+_SAMPLE_VIDEO = "file:///opt/nvidia/deepstream/deepstream/samples/streams/sample_1080p_h264.mp4"
+_ABOUT_SOURCES = """\
+# Each source plays DeepStream's sample video. For a camera, change its group, and set live-source=1:
+#   RTSP  type=4, uri=rtsp://...
+#   USB   type=1, camera-v4l2-dev-node=0
+#   CSI   type=5, camera-csi-sensor-id=0
+# USB and CSI also need camera-width, camera-height, camera-fps-n and camera-fps-d.
+# Without a display, set type=1 in sink0.
+
+"""
 
 
 class DeepStream(Consumer):
-    """Takes `input` from 0 to 1. Gives `output` as `[1, N, 6]`, and comes with `config_infer.txt`."""
+    """Takes `input` from 0 to 1. Gives `output` as `[batch, N, 6]`, with configs for nvinfer and `deepstream-app`."""
 
     name = "deepstream"
+    special_flags = launching.ENGINE_FLAGS
     builds_in_half = True
 
     def breaches(self, graph: Graph, target: Target | None) -> Iterator[Breach]:
@@ -30,41 +49,66 @@ class DeepStream(Consumer):
         yield from contracts.float_outputs(graph)
         if (graph.outputs[0].shape or ())[2:] != (6,):
             yield Breach(f"DeepStream-Yolo's parser reads [1, boxes, 6], and the first output is {graph.outputs[0]}")
+        if quantised_types(graph):
+            yield Breach("nvinfer does not build a model with Q/DQ nodes, so trtexec has to", Severity.WARNING)
 
     def wrap(self, request: Request) -> Wrapped:
         original = Original(request)
         if original.nms.agnostic:
             raise UsageError("DeepStream runs NMS class by class, so --agnostic-nms does not apply")
         # nvinfer has one scale for all channels, so any other normalisation goes into the graph.
-        given, wrapper = Preparation(fit=original.layout.preparation.fit), DetectorWrapper(original.detector)
+        given, wrapper = Preparation(fit=original.layout.preparation.fit), original.wrapper()
         wrapper.feed("input", given=given, wanted=original.layout.preparation)
-        rows = wrapper.op.unsqueeze(emit_rows(wrapper.op, wrapper.decode()), [0])
+        rows = emit_rows(wrapper.op, wrapper.decode())
         return original.wrapped_as(
             wrapper.finish({"output": rows}, wrapper.metadata(record(EndToEnd.name, given, original.nms.iou))),
             given,
             check=partial(original.check, half=True),
-            notes=[f"build DeepStream-Yolo's parser, and put {_PARSER_LIBRARY} beside the config"],
+            notes=[],
         )
 
-    def files(self, request: Request, wrapped: Wrapped) -> dict[str, Content]:
+    def files(self, request: Request, wrapped: Wrapped) -> dict[str, bytes]:
         labels = [label.replace(";", ",") for label in wrapped.labels]  # nvinfer splits at semicolons.
-        return {LABELS_FILE: labels_file(labels), _CONFIG_FILE: _config(wrapped)}
+        return {LABELS_FILE: labels_file(labels), _APP_CONFIG: _app_config(request.options.batch_size or 1)}
 
-    def commands(self, request: Request, fitted: Source) -> list[str]:
-        return [f"nvinfer config-file-path={_CONFIG_FILE}"]
+    def config_paths(self, request: Request) -> list[str]:
+        return [_INFER_CONFIG]
+
+    def launch(self, request: Request, wrapped: Wrapped, fitted: Fitted) -> Launch:
+        start = launching.with_plugins(f"deepstream-app -c {_APP_CONFIG}", request)
+        batch_size = request.options.batch_size or 1
+        notes = [f"build DeepStream-Yolo's parser, and put {_PARSER_LIBRARY} beside the config"]
+        if all(settings.is_switch_only for settings in fitted.settings):
+            # nvinfer saves its engine under this name, and builds at every start unless it is told the same.
+            engine = f"{MODEL_FILE}_b{batch_size}_gpu0_fp16.engine"
+            commands, model = [start], {"onnx-file": MODEL_FILE, "model-engine-file": engine}
+            notes.append(f"after replacing {MODEL_FILE} on the board, delete {engine}")
+        else:
+            # Given the ONNX file, nvinfer would answer a missing engine by building one without these settings.
+            model = {"model-engine-file": ENGINE_FILE}
+            commands = launching.for_each_release(
+                fitted.settings, lambda settings: [build_command(settings, MODEL_FILE, ENGINE_FILE), start]
+            )
+        config = _infer_config(wrapped, {"batch-size": batch_size, **model, **_building(fitted.settings)})
+        notes += launching.notes_on_plugins(request, fitted) + launching.notes_on_rtx(request, "DeepStream")
+        return Launch(commands=commands, configs={_INFER_CONFIG: config}, notes=notes)
 
 
-def _config(wrapped: Wrapped) -> bytes:
+def _building(settings: list[BuildSettings]) -> dict[str, int]:
+    keys = {"network-mode": _NETWORK_MODES.get(settings[-1].precision, 2) if settings else 2}
+    if workspace := max((each.workspace or 0 for each in settings), default=0):
+        keys["workspace-size"] = max(workspace >> 20, 1)
+    return keys
+
+
+def _infer_config(wrapped: Wrapped, engine: Mapping[str, object]) -> bytes:
     assert wrapped.nms and wrapped.preparation
     nms, fit = wrapped.nms, wrapped.preparation.fit
     properties = {
         "gie-unique-id": 1,
         "process-mode": 1,
         "network-type": 0,
-        "network-mode": 2,
-        "batch-size": 1,
-        "onnx-file": MODEL_FILE,
-        "model-engine-file": f"{MODEL_FILE}_b1_gpu0_fp16.engine",
+        **engine,
         "labelfile-path": LABELS_FILE,
         "num-detected-classes": len(wrapped.labels),
         "net-scale-factor": 1 / 255,
@@ -78,8 +122,28 @@ def _config(wrapped: Wrapped) -> bytes:
     thresholds = {"pre-cluster-threshold": nms.confidence, "topk": 300}
     if nms.iou is not None:
         thresholds["nms-iou-threshold"] = nms.iou
-    return f"{_section('property', properties)}\n{_section('class-attrs-all', thresholds)}".encode()
+    return _key_file({"property": properties, "class-attrs-all": thresholds})
 
 
-def _section(name: str, entries: Mapping[str, object]) -> str:
-    return f"[{name}]\n" + "".join(f"{key}={value}\n" for key, value in entries.items())
+def _app_config(sources: int) -> bytes:
+    columns = math.ceil(math.sqrt(sources))
+    frames = {"width": 1920, "height": 1080, "enable-padding": 1}  # A frame of another shape is not distorted.
+    tiles = {"rows": math.ceil(sources / columns), "columns": columns, "width": 1280, "height": 720}
+    return _ABOUT_SOURCES.encode() + _key_file(
+        {
+            "application": {"enable-perf-measurement": 1, "perf-measurement-interval-sec": 5},
+            **{f"source{number}": {"enable": 1, "type": 2, "uri": _SAMPLE_VIDEO} for number in range(sources)},
+            "streammux": {"batch-size": sources, "live-source": 0, "batched-push-timeout": 40000, **frames},
+            "primary-gie": {"enable": 1, "gie-unique-id": 1, "batch-size": sources, "config-file": _INFER_CONFIG},
+            "tiled-display": {"enable": 1, **tiles},
+            "osd": {"enable": 1, "border-width": 2, "text-size": 15, "text-color": "1;1;1;1", "font": "Serif"},
+            "sink0": {"enable": 1, "type": 2, "sync": 0},
+        }
+    )
+
+
+def _key_file(groups: Mapping[str, Mapping[str, object]]) -> bytes:
+    return "\n".join(
+        f"[{name}]\n" + "".join(f"{key}={value}\n" for key, value in entries.items())
+        for name, entries in groups.items()
+    ).encode()

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 from onnxfit.consumers.consumer import Request, Wrapped
-from onnxfit.consumers.wrapping import notes_on_defaults
+from onnxfit.consumers.wrapping import DetectorWrapper, notes_on_defaults
 from onnxfit.data.preprocessing import Placement, Preparation, Size
+from onnxfit.errors import UsageError
 from onnxfit.files.read import Source
 from onnxfit.graph.dtypes import Array
 from onnxfit.verdicts import Status
 from onnxfit.vision.agreement import BoxReport, Sides, check_decoding, check_on_pictures, finder
+from onnxfit.vision.batches import check_batch
 from onnxfit.vision.detector import USUAL_SIZE, Detector
 from onnxfit.vision.image_model import ImageModel
 
@@ -22,6 +25,23 @@ class Original:
         self.detector = Detector(request.image_model(usual_size), request.options.vision)
         self.layout, self.labels = self.detector.layout, self.detector.labels
         self.nms = request.options.nms.for_layout(self.layout)
+
+    def wrapper(self) -> DetectorWrapper:
+        """With a dynamic batch, if the user asked for more than one picture."""
+        if not self._request.options.is_batched:
+            return DetectorWrapper(self.detector)
+        wrapper, single = DetectorWrapper(self.detector, self._batched), self.detector.model.graph.named_outputs
+        for name in self.layout.outputs:
+            output, batch = wrapper.outputs[name], wrapper.graph.inputs[0].dims[0]
+            if not single[name].is_static or output.shape != (batch, *single[name].dims[1:]):
+                raise UsageError(
+                    f"--batch-size needs outputs of a fixed size for each picture, and a batch gives {output}"
+                )
+        return wrapper
+
+    @cached_property
+    def _batched(self) -> Source:
+        return self._request.free_batch(self.detector.model.for_wrapping())
 
     def wrapped_as(
         self, source: Source, preparation: Preparation, *, check: Callable[[Source], BoxReport], notes: list[str]
@@ -47,6 +67,9 @@ class Original:
         """`stretched_to` is how the consumer resizes, and `cluster` its own step on the boxes above a score."""
         original, result = self.detector, Detector(ImageModel(fitted, self.layout.size))
         decoding = check_decoding(original, result, stretched_to)
+        batch_size = self._request.options.batch_size or 1
+        if batch_size > 1 and (fault := check_batch(result, fitted, self._pictures, batch_size)):
+            return BoxReport(Status.MISMATCH, fault)
         if decoding.status is Status.MISMATCH or not self._pictures:
             return decoding
         remaining = replace(self.nms, iou=result.layout.iou)

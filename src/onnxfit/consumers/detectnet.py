@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from onnxfit.consumers.consumer import LABELS_FILE, MODEL_FILE, Content, Emulator, Request, Wrapped
+from onnxfit.consumers.consumer import LABELS_FILE, MODEL_FILE, Emulator, Request, Wrapped
 from onnxfit.consumers.detection import Original
 from onnxfit.consumers.jetson_inference import JetsonProgram, choose_batch_axis, jetson_labels_file
 from onnxfit.consumers.wrapping import DetectorWrapper
@@ -61,7 +61,7 @@ class DetectNet(JetsonProgram, Emulator):
             notes=[*notes, f"after replacing {MODEL_FILE} on the board, delete its cached .engine file"],
         )
 
-    def files(self, request: Request, wrapped: Wrapped) -> dict[str, Content]:
+    def files(self, request: Request, wrapped: Wrapped) -> dict[str, bytes]:
         return {LABELS_FILE: jetson_labels_file(["BACKGROUND", *wrapped.labels])}
 
     def launch_flags(self, request: Request) -> list[str]:
@@ -86,10 +86,10 @@ class DetectNet(JetsonProgram, Emulator):
         if nms.iou is not None:
             found = emit_cluster_nms(op, found, wrapper.size, nms)
         boxes = op.Div(op.Sub(found.boxes, [where.left, where.top] * 2), [where.width, where.height] * 2)
-        background = op.Mul(op.slice(found.scores, 1, 0, 1), 0)
-        outputs = {"coverage": op.concat([background, found.scores], 1), "bboxes": boxes}
-        if batch_axis:
-            outputs = {name: op.unsqueeze(value, [0]) for name, value in outputs.items()}
+        background = op.Mul(op.slice(found.scores, 2, 0, 1), 0)
+        outputs = {"coverage": op.concat([background, found.scores], 2), "bboxes": boxes}
+        if not batch_axis:
+            outputs = {name: op.squeeze(value, [0]) for name, value in outputs.items()}
         limits = {} if nms.iou is None else {"iou": nms.iou, "candidates": nms.candidates}
         return wrapper.finish(outputs, wrapper.metadata(record(Ssd.name, _PREPARATION, built_in=limits)))
 
@@ -111,7 +111,7 @@ def clustered(rows: Array, threshold: float, across_classes: bool) -> Array:
 
 def _merges_classes(target: Target) -> bool:
     """Builds up to L4T R35.2.1 keep only the better of two overlapping boxes of different classes."""
-    return target.version is not None and target.version < (8, 5)
+    return any(line.version and line.version < (8, 5) for line in target.lines)
 
 
 def _size_for(camera: Size | None) -> Size:

@@ -9,11 +9,13 @@ from typing import ClassVar
 
 import numpy as np
 
+from onnxfit.analysis.precisions import quantised_types
 from onnxfit.consumers import contracts
-from onnxfit.consumers.consumer import LABELS_FILE, MODEL_FILE, Breach, Consumer, Content, Request, Wrapped
+from onnxfit.consumers.consumer import LABELS_FILE, MODEL_FILE, Breach, Consumer, Fitted, Launch, Request, Wrapped
 from onnxfit.consumers.wrapping import Wrapper, notes_on_defaults
 from onnxfit.data.pictures import noise_picture, read_picture
 from onnxfit.data.preprocessing import IMAGENET, Fit, Preparation, Size, preprocess
+from onnxfit.deploy.engine_options import Driver
 from onnxfit.errors import UsageError
 from onnxfit.files.read import Source
 from onnxfit.graph import dtypes
@@ -22,6 +24,7 @@ from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.rule import Severity
+from onnxfit.runtimes.engine_record import EnginePrecision
 from onnxfit.targets.releases import Target
 from onnxfit.text import counted
 from onnxfit.verdicts import Status
@@ -32,10 +35,15 @@ from onnxfit.vision.labels import class_names, numbered_names
 from onnxfit.vision.recognition import CLASSIFIER_KEY
 
 _LONGEST_LABEL = 500
+_NO_QUANTISATION = "jetson-inference cannot build a model with Q/DQ nodes, since it turns INT8 on only to calibrate"
+_WITHOUT_QUANTISATION = "use the float model, which it runs in half precision, or a program that loads an engine"
+_CRASH = "on TensorRT 10 (JetPack 6.1 and later) jetson-inference ends in a segmentation fault with every model"
+_PATCH = "apply its pull request 1925 with `git pull origin pull/1925/head`, and build it again"
 
 
 class JetsonProgram(Consumer):
     builds_in_half = True
+    driver = Driver.SWITCH
     python_class: str
     input_name = "data"
     output_flags: ClassVar[dict[str, str]]  # For each output that it looks for, the flag that names another.
@@ -50,12 +58,12 @@ class JetsonProgram(Consumer):
         ranks = {len(value.shape or ()) for value in values}
         if not self.go_together(values) or not ranks <= {rank, rank + 1}:
             yield Breach(f"it reads {self.output_shapes}, and the model gives {values}")
-        elif target is not None and not self._has_right_batch_axis(ranks, target):
-            wanted = "without" if drops_batch_axis(target) else "with"
-            message = (
-                f"on {target.title} its source reads outputs {wanted} a batch axis; that is unconfirmed on a board"
-            )
-            yield Breach(message, Severity.WARNING)
+        elif ranks != {rank + 1} and rank > 1:  # A vector is read either way.
+            yield Breach(f"it drops the first axis of each output as the batch, and so misreads {values}")
+        if quantised_types(graph):
+            yield Breach(_NO_QUANTISATION, advice=_WITHOUT_QUANTISATION)
+        if target is not None and _needs_patch(target):
+            yield Breach(_CRASH, Severity.NOTE, advice=_PATCH)
 
     def go_together(self, outputs: list[Value]) -> bool:
         return True
@@ -63,15 +71,14 @@ class JetsonProgram(Consumer):
     def launch_flags(self, request: Request) -> list[str]:
         return []
 
-    def commands(self, request: Request, fitted: Source) -> list[str]:
+    def launch(self, request: Request, wrapped: Wrapped, fitted: Fitted) -> Launch:
         """For the shell and for Python. `argv` works in every release of the bindings."""
+        if any(settings.precision is EnginePrecision.QUANTISED for settings in fitted.settings):
+            raise UsageError(f"{_NO_QUANTISATION}; {_WITHOUT_QUANTISATION}")
         flags = [f"--model={MODEL_FILE}", f"--labels={LABELS_FILE}", *self.launch_flags(request)]
-        return [f"{self.name} {' '.join(flags)} csi://0", f"net = jetson.inference.{self.python_class}(argv={flags})"]
-
-    def _has_right_batch_axis(self, ranks: set[int], target: Target) -> bool:
-        if drops_batch_axis(target):
-            return ranks == {self.output_rank}
-        return ranks == {self.output_rank + 1} or self.output_rank == 1  # A vector is read either way.
+        in_python = f"# In Python: net = jetson.inference.{self.python_class}(argv={flags})"
+        notes = [f"{_CRASH}; {_PATCH}"] if _needs_patch(request.target) else []
+        return Launch(commands=[f"{self.name} {' '.join(flags)} csi://0", in_python], notes=notes)
 
     def _misnamed(self, graph: Graph) -> Iterator[Breach]:
         expected, outputs = self.output_flags, graph.named_outputs
@@ -126,7 +133,7 @@ class JetsonClassifier(JetsonProgram):
             notes=notes + notes_on_defaults(names, wanted),
         )
 
-    def files(self, request: Request, wrapped: Wrapped) -> dict[str, Content]:
+    def files(self, request: Request, wrapped: Wrapped) -> dict[str, bytes]:
         return {LABELS_FILE: jetson_labels_file(wrapped.labels)}
 
     def _scores_name(self, graph: Graph) -> str:
@@ -156,21 +163,15 @@ class JetsonClassifier(JetsonProgram):
         return BoxReport(reason=f"the scores agree with the original's {through}, on {basis}", pictures=len(pictures))
 
 
-def drops_batch_axis(target: Target) -> bool:
-    """On TensorRT 10 jetson-inference no longer strips the batch axis from outputs, and reads them as if it had."""
-    return target.is_tensorrt and target.opset >= 20
+def _needs_patch(target: Target) -> bool:
+    return any(line.version and line.version >= (10, 0) for line in target.lines)
 
 
 def choose_batch_axis(request: Request) -> tuple[bool, list[str]]:
-    """Whether the outputs keep theirs, and a note wherever that is in doubt."""
-    asked, drops = request.options.batch_axis, drops_batch_axis(request.target)
-    keeps = not drops if asked is None else asked
-    if keeps and not drops:
+    """Whether the outputs keep theirs, and a note if they do not."""
+    if request.options.batch_axis is not False:
         return True, []
-    return keeps, [
-        f"the outputs have {'a' if keeps else 'no'} batch axis; on TensorRT 10 they should have none: that is read "
-        "from jetson-inference's source and unconfirmed on a board; --batch-axis and --no-batch-axis switch it"
-    ]
+    return False, ["the outputs have no batch axis, so only a jetson-inference that was changed for that reads them"]
 
 
 def jetson_labels_file(labels: list[str]) -> bytes:

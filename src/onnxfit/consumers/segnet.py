@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from onnxfit.consumers.consumer import Content, Request, Wrapped
+from onnxfit.consumers.consumer import Request, Wrapped
 from onnxfit.consumers.jetson_inference import JetsonClassifier
 from onnxfit.data.preprocessing import Size
 from onnxfit.graph.value import Value
@@ -29,7 +29,7 @@ class SegNet(JetsonClassifier):
         maps = [name for name, x in outputs.items() if x.is_static and x.rank == 4 and 1 < x.size(1) <= _MOST_CLASSES]
         return [name for name in maps if "aux" not in name] or maps
 
-    def files(self, request: Request, wrapped: Wrapped) -> dict[str, Content]:
+    def files(self, request: Request, wrapped: Wrapped) -> dict[str, bytes]:
         colours = [(0, 0, 0), *map(colour_of, range(1, len(wrapped.labels)))]
         lines = "".join(f"{red} {green} {blue}\n" for red, green, blue in colours)
         return super().files(request, wrapped) | {"colors.txt": lines.encode()}

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from onnx import helper
+from onnx import ValueInfoProto, helper
 
 from onnxfit.data.pictures import is_channels_last
 from onnxfit.data.preprocessing import PADDING_PIXEL, Placement, Preparation, normalisation_text
@@ -20,16 +20,17 @@ from onnxfit.vision.recognition import RECORD_KEY
 
 
 class Wrapper(Editor):
-    def __init__(self, model: ImageModel) -> None:
-        super().__init__(model.for_wrapping())
+    def __init__(self, model: ImageModel, source: Source | None = None) -> None:
+        """`source` stands in for the model's own, which takes one picture."""
+        super().__init__(source or model.for_wrapping())
         self.size, self.outputs = model.size, self.graph.named_outputs
 
     def feed(self, name: str, *, given: Preparation, wanted: Preparation, where: Placement | None = None) -> None:
         """A new float32 input that holds `given` pixels of the frame, which lies at `where` in the old one."""
         (old,), op, where = self.graph.inputs, self.op, where or Placement(*self.size)
         new = Value(name)
-        new.dtype, new.shape = dtypes.FLOAT, (1, 3, where.height, where.width)
-        new.declared = describe(new)
+        new.dtype, new.shape = dtypes.FLOAT, (old.dims[0], 3, where.height, where.width)
+        new.declared = self._declared(new, name)
         order = slice(None, None, -1 if given.bgr != wanted.bgr else 1)
         mean, std, own_mean, own_std = (
             np.broadcast_to(numbers, 3).reshape(1, 3, 1, 1)
@@ -53,16 +54,23 @@ class Wrapper(Editor):
     def finish(self, outputs: dict[str, Value], metadata: dict[str, str] | None = None) -> Source:
         self.commit(at=len(self.graph.nodes))
         edit.set_outputs(self.graph, list(outputs.values()))
-        self.graph.declared_outputs = [describe(value, name) for name, value in outputs.items()]
+        self.graph.declared_outputs = [self._declared(value, name) for name, value in outputs.items()]
         helper.set_model_props(self.model.shell, metadata_of(self.model.shell) | (metadata or {}))
         return self.snapshot()
 
+    def _declared(self, value: Value, name: str) -> ValueInfoProto:
+        """A dynamic batch has one name in every binding, which is how Triton and people tell it."""
+        declared, batch = describe(value, name), self.graph.inputs[0].dims[0]
+        if not isinstance(batch, int):
+            declared.type.tensor_type.shape.dim[0].dim_param = str(batch)
+        return declared
+
 
 class DetectorWrapper(Wrapper):
-    def __init__(self, detector: Detector) -> None:
+    def __init__(self, detector: Detector, source: Source | None = None) -> None:
         self._labels = detector.labels
         self._layout = replace(detector.layout, classes=len(self._labels))
-        super().__init__(detector.model)
+        super().__init__(detector.model, source)
 
     def decode(self) -> Candidates:
         layout = self._layout

@@ -81,9 +81,9 @@ def centre_crop(picture: Array, size: Size, share: float) -> Array:
     return np.asarray(Image.fromarray(picture).resize((size.width, size.height), Image.Resampling.BILINEAR, box))
 
 
-def noise_picture(height: int, width: int) -> Array:
+def noise_picture(height: int, width: int, seed: int = 0) -> Array:
     """Smooth noise, for a check that was given no pictures."""
-    return resized(np.random.default_rng(0).integers(0, 256, (12, 12, 3)), height, width)
+    return resized(np.random.default_rng(seed).integers(0, 256, (12, 12, 3)), height, width)
 
 
 def is_channels_last(image: Value) -> bool:

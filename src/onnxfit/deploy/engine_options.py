@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from onnxfit.arguments import ShapeLike, parse_shape
-from onnxfit.deploy.profiles import KINDS, Asked, unasked_note
+from onnxfit.data.samples import Sample
+from onnxfit.deploy.profiles import KINDS, Asked, Profile, choose, unasked_note
 from onnxfit.errors import UsageError
 from onnxfit.graph.node import Graph
 from onnxfit.passes import pins
@@ -60,9 +61,21 @@ def workspace_bytes(given: int | float | str | None) -> int | None:
     return size
 
 
-def detector_shapes(graph: Graph, layout: Layout | None) -> tuple[Asked, list[str]] | None:
+def profile_for(
+    graph: Graph, options: EngineOptions, samples: list[Sample], layout: Layout | None, batch_size: int | None = None
+) -> tuple[Profile, list[str]]:
+    """With a note on any size that had to be guessed."""
+    asked, notes = asked_shapes(graph, *options.shapes), list[str]()
+    if not any(asked) and not samples and (usual := detector_shapes(graph, layout, batch_size or 1)):
+        asked, notes = usual
+    profile = choose(graph, asked, samples, batch_size)
+    return profile, notes + profile.warning()
+
+
+def detector_shapes(graph: Graph, layout: Layout | None, batch_size: int = 1) -> tuple[Asked, list[str]] | None:
     """For a dynamic detector whose user gave no sizes, the usual one is a better guess than a made-up one."""
     if layout is None or len(graph.inputs) != 1 or (image := graph.inputs[0]).is_static or image.dims[1] != 3:
         return None
-    shape = [image.dims[0] if isinstance(image.dims[0], int) else 1, 3, *layout.size]
-    return [{}, {image.name: shape}, {}], [unasked_note({image.name: shape})]
+    shape = [image.dims[0] if isinstance(image.dims[0], int) else batch_size, 3, *layout.size]
+    is_guess = batch_size == 1 or not all(isinstance(size, int) for size in image.dims[1:])
+    return [{}, {image.name: shape}, {}], [unasked_note({image.name: shape})] if is_guess else []

@@ -52,13 +52,21 @@ def unasked_note(shapes: Mapping[str, list[int]]) -> str:
     return f"no sizes were given, so the engine takes only {sizes}; see --min-shapes, --opt-shapes and --max-shapes"
 
 
-def choose(graph: Graph, asked: Asked, samples: list[Sample]) -> Profile:
-    """Axes that share a name share a range. What the options leave open comes from the samples."""
+def choose(graph: Graph, asked: Asked, samples: list[Sample], batch_size: int | None = None) -> Profile:
+    """Axes that share a name share a range. What the options leave open comes from the samples.
+
+    With `batch_size`, a dynamic first axis runs from 1 to that.
+    """
     holders = [value.name for value in shape_inputs(graph)]
     sizes = [_sizes(graph, kind, given, holders) for kind, given in zip(KINDS, asked)]
     dynamic = [value for value in graph.inputs if not value.is_static or value.name in holders]
     if not dynamic:
         return Profile({}, {}, [])
+    least, usual, most = sizes
+    for first in (value.dims[0] for value in dynamic) if batch_size else ():
+        if isinstance(first, Sym):
+            least.setdefault(first, 1)
+            most.setdefault(first, max(batch_size or 1, usual.get(first, 1), least[first]))
     seen_shapes, seen_values = spanning([sample.feeds for sample in samples] or [_generated(graph)])
     profile = Profile({}, {}, [])
     for value in dynamic:

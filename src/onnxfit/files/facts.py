@@ -56,6 +56,12 @@ def facts_of(source: Source, sha256: str | None = None) -> FileFacts:
     )
 
 
+def first_length(source: Source) -> int | None:
+    """Of the first input's first axis, which is the batch in most models. None unless it is fixed."""
+    first = next((binding.shape[0] for binding in facts_of(source).inputs if binding.shape), None)
+    return first if isinstance(first, int) else None
+
+
 def operator_counts(source: Source) -> dict[str, int]:
     nodes = _nodes(source.skeleton.graph)
     counts = Counter(n.op_type if n.domain in DEFAULT_DOMAINS else f"{n.domain}.{n.op_type}" for n in nodes)

@@ -4,9 +4,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from onnxfit.deploy import profiles
 from onnxfit.deploy.builders import installed_release, order_for, run_builder, with_settings
-from onnxfit.deploy.engine_options import Driver, EngineOptions, asked_shapes, detector_shapes
+from onnxfit.deploy.engine_options import Driver, EngineOptions, profile_for
 from onnxfit.deploy.logs import Entry, causes
 from onnxfit.deploy.settings import notes_on, settings_for
 from onnxfit.deploy.trtexec import has_fp16_switch
@@ -74,12 +73,9 @@ def build_engine(
         result.findings = [finding for finding in findings if finding.silent]
         return result
     graph, layout = state.job.model.graph, detector_layout(source)
-    asked = asked_shapes(graph, *building.shapes)
-    if not any(asked) and not options.inputs and (usual := detector_shapes(graph, layout)):
-        asked, result.notes = usual
-    profile = profiles.choose(graph, asked, state.given)
+    profile, result.notes = profile_for(graph, building, state.given, layout)
     (settings,) = settings_for(state.job.model, release, building, profile)
-    result.notes += profile.warning() + notes_on([settings])
+    result.notes += notes_on([settings])
     if settings.precision is EnginePrecision.SWITCH:
         options.progress("emulating half precision")
         result.notes += _about_the_switch(state)

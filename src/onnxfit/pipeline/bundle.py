@@ -1,7 +1,10 @@
 """A folder that builds, checks and times a model on the board, for `bundle` and `adapt`."""
 
 from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
 from pathlib import Path
+
+import numpy as np
 
 from onnxfit.backends.outputs import saved_outputs
 from onnxfit.data.preprocessing import Preparation
@@ -38,7 +41,7 @@ from onnxfit.vision.detector import detector_layout, preparation_for
 from onnxfit.vision.head import Layout
 from onnxfit.vision.recognition import RECORD_KEY
 
-_MOST_SAMPLES = 4
+_MOST_SAMPLES, _MOST_IN_A_BATCH = 4, 8
 
 
 @dataclass
@@ -64,6 +67,7 @@ class BundleOptions:
     inputs: InputsLike | None = None
     images: Preparation | None = None
     gone_inputs: frozenset[str] = frozenset()  # `inputs` may hold them, although the model does not take them.
+    batch_size: int = 1  # Above 1, the pictures are also tried as one batch.
     expected: Path | None = None
     plugin_floor: float = 0.0  # The score below which the model's NMS plugin returns nothing.
 
@@ -110,6 +114,8 @@ def pack(model: Source, reference: Source, options: BundleOptions) -> tuple[Bund
         asked, notes = usual
         result.notes += notes
     given = load_samples(options.inputs, graph.inputs, options.gone_inputs, options.images or Preparation())
+    if given and options.batch_size > 1:
+        given = [_as_one_batch(given, min(options.batch_size, _MOST_IN_A_BATCH)), *given]
     samples = given or (list(profiles.corners(graph, profiles.choose(graph, asked, []))) if any(asked) else [])
     with staging_folder(None) as folder:
         cases = _cases(ScratchModels(folder, reference), model, reference, samples, half, options)
@@ -124,6 +130,12 @@ def pack(model: Source, reference: Source, options: BundleOptions) -> tuple[Bund
         remedy = "" if precision is EnginePrecision.FLOAT32 else ", or see `onnxfit check --fp16`"
         result.reason = f"no sample would tell a wrong engine from a right one; give real --inputs{remedy}"
     return result, package
+
+
+def _as_one_batch(samples: list[Sample], count: int) -> Sample:
+    chosen = list(islice(cycle(samples), count))
+    feeds = {name: np.concatenate([sample.feeds[name] for sample in chosen]) for name in samples[0].feeds}
+    return replace(samples[0], label=f"a batch of {count} pictures", feeds=feeds)
 
 
 Case = tuple[Sample, Feeds, list[Feeds]]  # The right outputs, and those of runs that round differently.

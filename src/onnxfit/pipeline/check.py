@@ -122,8 +122,15 @@ def _confirm_as_it_is(state: Fitting) -> Confirmation:
 def _breaches(consumer: str, graph: Graph, target: Target | None) -> list[Diagnostic]:
     advice = f"`onnxfit adapt --for {consumer}` writes a model that it takes as it is"
     return [
-        Diagnostic(rule=consumer, severity=level, message=text, fixed=False, evidence=Evidence.SOURCE, advice=advice)
-        for text, level in consumer_named(consumer).breaches(graph, target)
+        Diagnostic(
+            rule=consumer,
+            severity=breach.severity,
+            message=breach.message,
+            fixed=False,
+            evidence=Evidence.SOURCE,
+            advice=breach.advice or advice,
+        )
+        for breach in consumer_named(consumer).breaches(graph, target)
     ]
 
 

@@ -23,7 +23,7 @@ from onnxfit.rewrite.editor import Editor
 from onnxfit.rewrite.rule import Stage
 from onnxfit.surgery import metadata as texts
 from onnxfit.surgery.checks import check_bindings, check_cut
-from onnxfit.surgery.steps import EditLog, Edits, apply_cut, apply_interface
+from onnxfit.surgery.steps import Cut, EditLog, Edits, Interface, apply_cut, apply_interface
 from onnxfit.targets.names import Resolved
 from onnxfit.targets.releases import no_target
 from onnxfit.verdicts import NOT_ASKED, Status, is_acceptable
@@ -75,6 +75,19 @@ def edit_model(source: Source, edits: Edits, options: FitOptions, output: Path |
     if result.ok:
         _write(result, source, edited, output, edits.external_data)
     return result
+
+
+def free_batch(source: Source, options: FitOptions) -> tuple[Source, list[str]]:
+    """`edit --dynamic-batch` as a step of another command. The notes say if it could not be checked."""
+    edits = Edits(cut=Cut(), interface=Interface(dynamic_batch=True))
+    checking = FitOptions(verify=options.verify, strict=options.strict, progress=options.progress)
+    result = edit_model(source, edits, checking, None)
+    verification = result.verification
+    if result._source is None:
+        cause = next((finding.message for finding in result.findings if finding.is_obstacle), verification.reason)
+        raise UsageError(f"the model's batch is fixed and cannot be freed ({cause}); export it with a dynamic batch")
+    is_checked = verification.status is Status.VERIFIED
+    return result._source, [] if is_checked else [f"the batch was freed, and not verified: {verification.reason}"]
 
 
 def _edit_metadata(edited: Source, edits: Edits) -> None:

@@ -60,6 +60,16 @@ class OrtRunner:
             raise _failure(error) from error
 
 
+def output_shapes(path: Path) -> dict[str, list[int]]:
+    """As a session with the default optimiser reports them, which is more than the file declares. -1 is dynamic."""
+    ort = library()
+    try:
+        session = ort.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    except Exception as error:
+        raise _failure(error) from error
+    return {x.name: [size if isinstance(size, int) else -1 for size in x.shape] for x in session.get_outputs()}
+
+
 def _failure(error: Exception) -> RunFailure:
     kind = MissingKernel if type(error).__name__ == "NotImplemented" else RunFailure
     return kind(one_line(_NOISE.sub("", str(error))))

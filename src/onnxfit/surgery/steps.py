@@ -22,33 +22,33 @@ from onnxfit.targets.releases import releases
 
 @dataclass(frozen=True, kw_only=True)
 class Cut:
-    set_inputs: Mapping[str, Any]
-    inputs: Sequence[str]
-    outputs: Sequence[str]
-    add_inputs: Sequence[str]
-    add_outputs: Sequence[str]
-    drop_inputs: Sequence[str]
-    drop_outputs: Sequence[str]
+    set_inputs: Mapping[str, Any] = field(default_factory=dict)
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    add_inputs: Sequence[str] = ()
+    add_outputs: Sequence[str] = ()
+    drop_inputs: Sequence[str] = ()
+    drop_outputs: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Interface:
-    shapes: Mapping[str, ShapeLike]
-    dynamic_batch: bool
-    input_types: Mapping[str, str]
-    output_types: Mapping[str, str]
-    image: Feeding | None  # Its type is UNDEFINED where that stays.
-    names: Mapping[str, str]
+    shapes: Mapping[str, ShapeLike] = field(default_factory=dict)
+    dynamic_batch: bool = False
+    input_types: Mapping[str, str] = field(default_factory=dict)
+    output_types: Mapping[str, str] = field(default_factory=dict)
+    image: Feeding | None = None  # Its type is UNDEFINED where that stays.
+    names: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Edits:
     cut: Cut
     interface: Interface
-    metadata: Mapping[str, str]
-    drop_metadata: Sequence[str]
-    strip_metadata: bool
-    external_data: bool | None  # None leaves the weights as they are stored.
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    drop_metadata: Sequence[str] = ()
+    strip_metadata: bool = False
+    external_data: bool | None = None  # None leaves the weights as they are stored.
 
     def __post_init__(self) -> None:
         changes_metadata = self.metadata or self.drop_metadata or self.strip_metadata

@@ -22,6 +22,7 @@ _THRESHOLDS = ("confidence", "iou", "max_detections")
 _PLUGIN_ATTRIBUTES = {
     "EfficientNMS_TRT": ("score_threshold", "iou_threshold", "max_output_boxes"),
     "BatchedNMS_TRT": ("scoreThreshold", "iouThreshold", "keepTopK"),
+    "BatchedNMSDynamic_TRT": ("scoreThreshold", "iouThreshold", "keepTopK"),
 }
 _OPERANDS = {"confidence": 4, "iou": 3, "max_per_class": 2}  # Of NonMaxSuppression.
 
@@ -60,7 +61,8 @@ def without_plugin(adapted: Source) -> Unplugged | None:
     thresholds = {
         key: round(plugin.attr(name), 6) for key, name in zip(_THRESHOLDS, _PLUGIN_ATTRIBUTES[plugin.op_type])
     }
-    rows = emit_rows(op, Candidates(*emit_matrices(op, list(plugin.inputs))))
+    boxes, scores = emit_matrices(op, list(plugin.inputs))
+    rows = emit_rows(op, Candidates(boxes, op.Sigmoid(scores) if plugin.attrs.get("score_activation") else scores))
     editor.commit(at=len(graph.nodes))
     edit.set_outputs(graph, [rows])
     graph.declared_outputs = [describe(rows, "candidates")]

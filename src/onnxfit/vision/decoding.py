@@ -1,5 +1,7 @@
 """The steps that heads share in decoding: first in NumPy, then in the graph."""
 
+import math
+
 import numpy as np
 
 from onnxfit.graph import dtypes
@@ -46,11 +48,18 @@ def by_objectness(layout: Layout, rows: Array) -> Array:
 
 
 def emit_matrices(op: Builder, outputs: list[Value]) -> list[Value]:
-    return [op.reshape(op.cast(value, dtypes.FLOAT), [-1, value.size(-1)]) for value in outputs]
+    """Each as [batch, rows, columns]. One of two axes is that of a single picture."""
+    return [op.reshape(op.cast(value, dtypes.FLOAT), _as_matrices(value)) for value in outputs]
+
+
+def _as_matrices(value: Value) -> list[int]:
+    if value.rank == 2 or value.dims[0] == 1:
+        return [1, -1, value.size(-1)]
+    return [0, math.prod(value.size(axis) for axis in range(1, value.rank - 1)), value.size(-1)]
 
 
 def emit_columns(op: Builder, matrix: Value, start: int, end: int = _TO_THE_END) -> Value:
-    return op.slice(matrix, 1, start, end)
+    return op.slice(matrix, 2, start, end)
 
 
 def emit_centre_and_size(op: Builder, matrix: Value) -> tuple[Value, Value]:
@@ -63,10 +72,10 @@ def emit_scores_by_objectness(op: Builder, matrix: Value) -> Value:
 
 def emit_corners(op: Builder, centre: Value, size: Value) -> Value:
     half = op.Mul(size, 0.5)
-    return op.concat([op.Sub(centre, half), op.Add(centre, half)], 1)
+    return op.concat([op.Sub(centre, half), op.Add(centre, half)], 2)
 
 
 def emit_rows(op: Builder, found: Candidates) -> Value:
-    """[N, 6]: corners, score and class."""
-    score = op.ReduceMax(found.scores, [1])
-    return op.concat([found.boxes, score, op.cast(op.ArgMax(found.scores, axis=1), dtypes.FLOAT)], 1)
+    """[batch, N, 6]: corners, score and class."""
+    score = op.ReduceMax(found.scores, [2])
+    return op.concat([found.boxes, score, op.cast(op.ArgMax(found.scores, axis=2), dtypes.FLOAT)], 2)

@@ -46,8 +46,8 @@ class Layout:
 class Candidates(NamedTuple):
     """Boxes in the graph, before NMS."""
 
-    boxes: Value  # [N, 4]: corners, in the input's pixels
-    scores: Value  # [N, classes]
+    boxes: Value  # [batch, N, 4]: corners, in the input's pixels
+    scores: Value  # [batch, N, classes]
 
 
 class Head(ABC):
@@ -75,7 +75,7 @@ class Head(ABC):
 
     @abstractmethod
     def decode_in_graph(self, op: Builder, layout: Layout, outputs: list[Value]) -> Candidates:
-        """The same as nodes: with operators that TensorRT 7.1 has, and in numbers that half precision holds."""
+        """The same as nodes, for a batch: with operators that TensorRT 7.1 has, and in numbers that half holds."""
 
     def with_anchors(self, layout: Layout, facts: ModelFacts, given: str | None) -> Layout:
         """For a head whose anchors are not in the file. `given` is the text of `--anchors`."""

@@ -38,5 +38,5 @@ class Detr(Head):
     def decode_in_graph(self, op: Builder, layout: Layout, outputs: list[Value]) -> Candidates:
         logits, boxes = decoding.emit_matrices(op, outputs)
         boxes = op.Mul(boxes, decoding.extent(layout))
-        scores = decoding.emit_columns(op, op.Softmax(logits), 0, logits.size(1) - 1)
+        scores = decoding.emit_columns(op, op.Softmax(logits), 0, logits.size(2) - 1)
         return Candidates(decoding.emit_corners(op, *decoding.emit_centre_and_size(op, boxes)), scores)

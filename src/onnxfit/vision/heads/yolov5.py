@@ -97,18 +97,20 @@ class Yolov5Raw(Head):
 
     def decode_in_graph(self, op: Builder, layout: Layout, outputs: list[Value]) -> Candidates:
         assert layout.anchors is not None
-        rows = op.Sigmoid(op.concat(decoding.emit_matrices(op, outputs), 0))
+        rows = op.Sigmoid(op.concat(decoding.emit_matrices(op, outputs), 1))
         scores = decoding.emit_scores_by_objectness(op, rows)
         units = decoding.emit_centre_and_size(op, rows)
         # Level by level, so that the grids and anchors broadcast and take little room in the file.
         centres, sizes, start = [], [], 0
         for level, stride, anchors in zip(outputs, layout.strides, layout.anchors):
-            cells, end = decoding.cell_grid(level.size(2), level.size(3)), start + level.count // level.size(-1)
-            offset, factor = (op.reshape(op.slice(x, 0, start, end), [len(anchors), len(cells), 2]) for x in units)
-            centres.append(op.reshape(op.Add(op.Mul(offset, 2 * stride), (cells - 0.5) * stride), [-1, 2]))
-            sizes.append(op.reshape(op.Mul(op.Mul(factor, factor), 4 * anchors[:, None]), [-1, 2]))
-            start = end
-        return Candidates(decoding.emit_corners(op, op.concat(centres, 0), op.concat(sizes, 0)), scores)
+            cells = decoding.cell_grid(level.size(2), level.size(3))
+            count = len(anchors) * len(cells)
+            by_anchor, flat = [0, len(anchors), len(cells), 2], [0, count, 2]
+            offset, factor = (op.reshape(op.slice(x, 1, start, start + count), by_anchor) for x in units)
+            centres.append(op.reshape(op.Add(op.Mul(offset, 2 * stride), (cells - 0.5) * stride), flat))
+            sizes.append(op.reshape(op.Mul(op.Mul(factor, factor), 4 * anchors[:, None]), flat))
+            start += count
+        return Candidates(decoding.emit_corners(op, op.concat(centres, 1), op.concat(sizes, 1)), scores)
 
 
 def _parse_anchors(text: str, levels: int, per_cell: int) -> Array:

@@ -32,6 +32,6 @@ class Yolov8(Head):
 
     def decode_in_graph(self, op: Builder, layout: Layout, outputs: list[Value]) -> Candidates:
         (matrix,) = decoding.emit_matrices(op, outputs)
-        rows = op.transpose(matrix, [1, 0])
+        rows = op.transpose(matrix, [0, 2, 1])
         scores = decoding.emit_columns(op, rows, 4)
         return Candidates(decoding.emit_corners(op, *decoding.emit_centre_and_size(op, rows)), scores)
