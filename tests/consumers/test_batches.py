@@ -68,6 +68,14 @@ def test_the_default_nms_takes_a_batch(detector, pictures, tmp_path, target, op)
     assert [flags[f"{kind}Shapes"] for kind in ("min", "opt", "max")] == [f"x:{n}x3x64x64" for n in (1, 3, 3)]
 
 
+@pytest.mark.parametrize("nms", ["onnx", "efficient"])
+def test_a_batch_in_which_nothing_is_found(detector, tmp_path, nms):
+    result = onnxfit.adapt(
+        detector("yolov8"), "tensorrt", "trt-8.5", tmp_path, nms=nms, batch_size=2, confidence=0.9999
+    )
+    assert (result.ok, result.check.status) == (True, "inconclusive")
+
+
 @pytest.mark.skipif(not find_spec("tensorrt_rtx"), reason="needs the rtx extra")
 def test_nms_in_the_graph_builds_for_a_batch(detector, tmp_path):
     adapted(detector("yolov8"), "tensorrt", "trt-rtx", tmp_path, batch_size=4, verify=False)
@@ -81,6 +89,13 @@ def test_triton_forms_the_batch_of_a_static_model(detector, tmp_path, nms):
     config = triton_config(tmp_path / "model/config.pbtxt")
     assert (config.max_batch_size, list(config.input[0].dims)) == (4, [3, 64, 64])
     assert [list(x.dims) for x in config.output] == ([[1], [84, 4], [84], [84]] if nms else [[7, 84]])
+
+
+def test_triton_forms_a_batch_that_has_no_name_if_the_output_follows_it(tmp_path):
+    adapted(model("float[?,6] x", "y = Relu(x)", outputs="float[M,6] y"), "triton", "trt-8.5", tmp_path, batch_size=4)
+    assert triton_config(tmp_path / "model/config.pbtxt").max_batch_size == 4
+    with pytest.raises(onnxfit.UsageError, match="batch"):
+        adapted(model("float[N,T] x", "y = Transpose(x)"), "triton", "trt-8.5", tmp_path, batch_size=4)
 
 
 @pytest.mark.parametrize("batch_size", [None, 4])

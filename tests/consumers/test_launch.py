@@ -182,6 +182,13 @@ def test_every_dynamic_axis_gets_numbers(detector, tmp_path):
         shapes(MEAN, max_shapes={"ids": "16x90"}, batch_size=4)
 
 
+def test_an_input_that_holds_a_shape_gets_the_values_that_were_given(tmp_path):
+    proto = model("float[2,6] x, int64[2] s", "y = Reshape(x, s)", outputs="float[A,B] y")
+    assert onnxfit.adapt(proto, "triton", "trt-8.5", tmp_path, inputs={"x": weights(2, 6), "s": [3, 4]}).ok
+    assert flags_of(launch_lines(tmp_path)[0])["optShapes"] == "s:3x4"
+    assert [x.is_shape_tensor for x in triton_config(tmp_path / "model/config.pbtxt").input] == [False, True]
+
+
 def test_the_onnxruntime_backend_gets_the_dims_that_the_runtime_infers(tmp_path):
     proto = model("float[N,T,4] x", "y = MatMul(x, w)", outputs="float[N,T,C] y", w=weights(4, 85))
     assert onnxfit.adapt(proto, "triton", "onnxruntime", tmp_path).ok

@@ -122,6 +122,12 @@ def test_build_holds_float32_nodes_through_the_api_of_a_fake(fake_tensorrt, tmp_
     assert (settings["flags"], settings["held"]) == (["TF32", *flags], held)
 
 
+@pytest.mark.parametrize("target, count", [("trt-8.2", 1), ("jetpack-6", 2), ("trt-11.1", 0), ("onnxruntime", 0)])
+def test_fix_says_for_each_release_what_holds_the_float32_nodes(tmp_path, target, count):
+    proto = model("float[1,4] x", "m = MatMul(x, w) y = Exp(m)", w=weights(4, 4) / 4)
+    assert len(onnxfit.fix(proto, target, tmp_path / "m.onnx", fp16=True, keep_fp32=["Exp"]).remarks) == count
+
+
 def test_build_allows_int8_for_a_quantised_model_on_a_fake(fake_tensorrt, tmp_path):
     trt = fake_tensorrt("8.5.2")
     assert onnxfit.build(QDQ, "trt-8.5", tmp_path / "e").record.precision == "Q/DQ in the file"

@@ -61,12 +61,16 @@ class Original:
         fitted: Source,
         *,
         half: bool,
+        has_threshold: bool = False,
         stretched_to: Placement | None = None,
         cluster: Callable[[Array, float], Array] | None = None,
     ) -> BoxReport:
-        """`stretched_to` is how the consumer resizes, and `cluster` its own step on the boxes above a score."""
+        """`stretched_to` is how the consumer resizes, and `cluster` its own step on the boxes above a score.
+
+        `has_threshold` says that the model itself drops what scores less than the confidence.
+        """
         original, result = self.detector, Detector(ImageModel(fitted, self.layout.size))
-        decoding = check_decoding(original, result, stretched_to)
+        decoding = check_decoding(original, result, stretched_to, self.nms.confidence if has_threshold else 0)
         batch_size = self._request.options.batch_size or 1
         if batch_size > 1 and (fault := check_batch(result, fitted, self._pictures, batch_size)):
             return BoxReport(Status.MISMATCH, fault)

@@ -46,7 +46,9 @@ class TensorRT(Consumer):
         wrapped = original.wrapped_as(
             source,
             original.layout.preparation,
-            check=lambda fitted: original.check(without_plugin or fitted, half=False),
+            check=lambda fitted: original.check(
+                without_plugin or fitted, half=False, has_threshold=method is not NmsMethod.GRAPH
+            ),
             notes=notes,
         )
         return replace(wrapped, recognised=f"{wrapped.recognised}; NMS: {method}", without_plugin=without_plugin)

@@ -74,7 +74,7 @@ class Triton(TensorRT):
         return editor.snapshot()
 
     def batch_size(self, request: Request, fitted: Source) -> int | None:
-        if _has_batch_axis(fitted.skeleton.graph):
+        if _has_batch_axis(fitted, is_asked=request.options.is_batched):
             return request.options.batch_size or _USUAL_BATCH
         if request.options.is_batched:
             raise UsageError(
@@ -123,12 +123,21 @@ def _model_name(request: Request) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "_", path.stem if path else "").lstrip("_-").rstrip("_") or "model"
 
 
-def _has_batch_axis(graph: GraphProto) -> bool:
-    """Whether every binding starts with the same dynamic axis."""
-    firsts = {
-        "".join(entry.dim_param for entry in x.type.tensor_type.shape.dim[:1]) for x in (*graph.input, *graph.output)
+def _has_batch_axis(source: Source, *, is_asked: bool) -> bool:
+    """Whether every binding starts with the same dynamic axis: by its name, or on request by inference."""
+    declared = source.skeleton.graph
+    names = {
+        "".join(entry.dim_param for entry in x.type.tensor_type.shape.dim[:1])
+        for x in (*declared.input, *declared.output)
     }
-    return len(firsts) == 1 and "" not in firsts
+    is_named = len(names) == 1 and "" not in names
+    if is_named or not is_asked:
+        return is_named
+    graph = Editor(source).graph
+    inputs, outputs = (
+        {value.shape[0] if value.shape else 1 for value in side} for side in (graph.inputs, graph.outputs)
+    )
+    return outputs <= inputs and not any(isinstance(size, int) for size in inputs)
 
 
 def _declared_dims(graph: GraphProto) -> Dims:

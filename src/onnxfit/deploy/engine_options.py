@@ -77,5 +77,6 @@ def detector_shapes(graph: Graph, layout: Layout | None, batch_size: int = 1) ->
     if layout is None or len(graph.inputs) != 1 or (image := graph.inputs[0]).is_static or image.dims[1] != 3:
         return None
     shape = [image.dims[0] if isinstance(image.dims[0], int) else batch_size, 3, *layout.size]
+    least = shape if isinstance(image.dims[0], int) else [1, *shape[1:]]
     is_guess = batch_size == 1 or not all(isinstance(size, int) for size in image.dims[1:])
-    return [{}, {image.name: shape}, {}], [unasked_note({image.name: shape})] if is_guess else []
+    return [{}, {image.name: shape}, {}], [unasked_note({image.name: [least, shape, shape]})] if is_guess else []

@@ -29,7 +29,7 @@ class Profile:
         return self.shapes | self.values
 
     def warning(self) -> list[str]:
-        return [unasked_note({name: self.ranges[name][1] for name in self.guessed})] if self.guessed else []
+        return [unasked_note({name: self.ranges[name] for name in self.guessed})] if self.guessed else []
 
     def require(self, sample: Sample) -> None:
         for name, (least, _, most) in self.ranges.items():
@@ -47,8 +47,9 @@ def spelled(lengths: Sequence[int]) -> str:
     return "x".join(map(str, lengths))
 
 
-def unasked_note(shapes: Mapping[str, list[int]]) -> str:
-    sizes = ", ".join(f"{name}:{spelled(shape)}" for name, shape in shapes.items())
+def unasked_note(ranges: Mapping[str, Range]) -> str:
+    spans = {name: dict.fromkeys([spelled(least), spelled(most)]) for name, (least, _, most) in ranges.items()}
+    sizes = ", ".join(f"{name}:{' to '.join(span)}" for name, span in spans.items())
     return f"no sizes were given, so the engine takes only {sizes}; see --min-shapes, --opt-shapes and --max-shapes"
 
 

@@ -155,7 +155,7 @@ class Adaptation:
         if not target.is_tensorrt:
             return Fitted(source=source, settings=[]), []
         model, samples, layout = infer_all(source.load()), [], None
-        if self._wrapped.keeps_bindings and not all(value.is_static for value in model.graph.inputs):
+        if self._wrapped.keeps_bindings:
             inputs, layout = self._fitting.inputs, detector_layout(source)
             samples = load_samples(inputs, model.graph.inputs, gone_inputs, preparation_for(source, inputs, None))
         profile, notes = profile_for(model.graph, self._engine, samples, layout, batch_size)

@@ -21,7 +21,7 @@ from onnxfit.passes.spell import declare, spell
 from onnxfit.pipeline import steps
 from onnxfit.pipeline.confirm import library_for
 from onnxfit.pipeline.options import FitOptions
-from onnxfit.pipeline.precision import convert_precision
+from onnxfit.pipeline.precision import convert_precision, notes_on_building
 from onnxfit.pipeline.results import FixResult
 from onnxfit.pipeline.state import Fitting, Observer
 from onnxfit.runtimes import ort
@@ -81,6 +81,7 @@ def fit(
             written = state.written()
             source.require_unchanged()
             if state.ok:
+                result.remarks += notes_on_building(state) if output else []
                 save_plan(result, options.save_plan)
                 place_output(result, state.fitted, written, output)
     return result

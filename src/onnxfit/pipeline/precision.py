@@ -3,6 +3,9 @@
 from dataclasses import replace
 
 from onnxfit.data.samples import Kind, Sample
+from onnxfit.deploy.engine_options import EngineOptions
+from onnxfit.deploy.profiles import Profile
+from onnxfit.deploy.settings import Caveat, settings_for
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
@@ -20,6 +23,7 @@ from onnxfit.rewrite.rule import RULES
 from onnxfit.verdicts import NOT_ASKED, Status, is_acceptable
 from onnxfit.verify.baseline import Baseline, expect
 from onnxfit.verify.scratch import ScratchModels
+from onnxfit.verify.stand_ins import infer_all
 
 
 def convert_precision(state: Fitting) -> None:
@@ -47,6 +51,22 @@ def convert_precision(state: Fitting) -> None:
     state.fitted, state.plan = planner.convert(samples, report), planner.plan
     state.is_rejected = not is_acceptable(report.status, options.strict)
     _respell(state, state.fitted)
+
+
+def notes_on_building(state: Fitting) -> list[str]:
+    """For a converted file that the user builds, where the FP16 switch alone would undo the choice of float32 nodes."""
+    if state.fitted is None or state.plan is None or not state.plan.kept:
+        return []
+    notes, model = [], infer_all(state.fitted.load())
+    for settings in settings_for(model, state.job.target, EngineOptions(), Profile({}, {}, [])):
+        needs = f"on {settings.release.title} the float32 nodes stay so only with"
+        if settings.strongly_typed:
+            notes.append(f"{needs} trtexec's --stronglyTyped")
+        elif settings.float32_layers:
+            notes.append(f"{needs} precision constraints; `onnxfit bundle` and `onnxfit adapt` write those flags")
+        elif note := settings.caveats.get(Caveat.FLOAT32_NOT_HELD):
+            notes.append(note)
+    return notes
 
 
 def left_to_the_builder(options: FitOptions) -> FitOptions:

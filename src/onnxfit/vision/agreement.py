@@ -134,15 +134,18 @@ def check_on_pictures(
     return report
 
 
-def check_decoding(original: Detector, result: Detector, stretched_to: Placement | None) -> BoxReport:
-    """On noise, the result's best rows have to be rows of the original. That proves nothing about detections."""
+def check_decoding(original: Detector, result: Detector, stretched_to: Placement | None, floor: float = 0) -> BoxReport:
+    """On noise, the result's best rows have to be rows of the original. That proves nothing about detections.
+
+    The result may give a score of 0 to what scores less than `floor`.
+    """
     area = stretched_to or original.layout.size
     picture = noise_picture(area.height, area.width)
     right, placed = original.candidates(original.model.runner(), picture, stretched_to)
     got, other = result.candidates(result.model.runner(), picture)
     right[:, :4] -= [placed.left, placed.top] * 2
     got[:, :4] -= [other.left, other.top] * 2
-    got = best_first(got)[:10]
+    got = best_first(above(got, 0) if right[:, 4].max() < floor else got)[:10]
     if len(got) and not np.isclose(got[0, 4], right[:, 4].max(), rtol=0.05, atol=1e-4):
         return _wrongly_decoded(f"the best score is {got[0, 4]:.4g} and not {right[:, 4].max():.4g}")
     scored = above(got, 0)
