@@ -57,9 +57,9 @@ def facts_of(source: Source, sha256: str | None = None) -> FileFacts:
 
 
 def first_length(source: Source) -> int | None:
-    """Of the first input's first axis, which is the batch in most models. None unless it is fixed."""
-    first = next((binding.shape[0] for binding in facts_of(source).inputs if binding.shape), None)
-    return first if isinstance(first, int) else None
+    """The first axis of the input with the most axes, which is the batch in most models. None unless it is fixed."""
+    shape = max((binding.shape or [] for binding in facts_of(source).inputs), key=len, default=[])
+    return shape[0] if shape and isinstance(shape[0], int) else None
 
 
 def operator_counts(source: Source) -> dict[str, int]:
