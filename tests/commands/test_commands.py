@@ -73,7 +73,7 @@ def test_a_skipped_rule_leaves_its_obstacle(command):
     ("line", "said"),
     [
         ("fix absent.onnx -t trt-8.2 -o out.onnx", "does not exist"), ("fix . -t trt-8.2 -o out.onnx", "is a folder"),
-        ("fix m.onnx -t trt-8.x -o out.onnx", "did you mean"), ("fix m.onnx -o out.onnx", "--target"), ("fix m.onnx -t trt-8.2 -o .", "folder"),
+        ("fix m.onnx -t jetson-nanno -o out.onnx", "did you mean"), ("fix m.onnx -o out.onnx", "--target"), ("fix m.onnx -t trt-8.2 -o .", "folder"),
         ("fix m.onnx -t trt-7.1 -o out.onnx --opset 13", "from 7 to 11"), ("simplify m.onnx", "name the output"),
         ("simplify m.onnx out.onnx --input-shape image:1x3x8x8", "'images'"), ("simplify m.onnx out.onnx --input-shape images:1x3", "4 axes"),
         ("simplify m.onnx out.onnx --input-shape images:1x3x8.5x8", "not a shape"), ("simplify m.onnx out.onnx --skip hardswish", "'hard-swish'"),

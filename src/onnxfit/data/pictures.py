@@ -47,7 +47,7 @@ def _opened(path: Path) -> Iterator["Image"]:
             yield opened
     except Image.DecompressionBombError as error:
         raise UsageError(f"{path} has more than {MOST_PIXELS:,} pixels, which is onnxfit's limit") from error
-    except (OSError, ValueError, SyntaxError) as error:
+    except (OSError, ValueError, SyntaxError, ImportError) as error:  # Ultralytics patches in a decoder's import.
         raise UsageError(f"{path} cannot be read as an image: {error}") from error
 
 

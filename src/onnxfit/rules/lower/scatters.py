@@ -9,10 +9,10 @@ from onnxfit.graph import dim, dtypes
 from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Node
-from onnxfit.graph.value import Value
+from onnxfit.graph.value import UnknownShape, Value
 from onnxfit.ops.windows import Window
 from onnxfit.rewrite.builder import Builder
-from onnxfit.rewrite.rule import Effect, Refusal, Results, decomposition, lowering
+from onnxfit.rewrite.rule import Effect, Results, decomposition, lowering
 from onnxfit.rules.lower.gathers import flat_index, index_columns
 from onnxfit.rules.lower.padding import padded_with
 from onnxfit.rules.lower.slice_assignment import Run, Selection, assigned
@@ -63,7 +63,7 @@ def _scatter_nd(op: Builder, node: Node, reduction: str) -> Value:
     if targets.is_constant and isinstance(rows.dims[0], int):
         return op.reshape(_through_table(op, rows, targets.array, new_rows, reduction), lengths)
     if sum(not isinstance(size, int) for size in data.dims[:depth]) > 1 and not isinstance(new_rows.dims[0], int):
-        raise Refusal("the rewrite's memory would grow with the square of the input; pin its size with --input-shape")
+        raise UnknownShape("the rewrite's memory would grow with the square of a dynamic input")
     return op.reshape(_by_comparison(op, rows, op.Unsqueeze(targets, [1]), new_rows, 0, reduction), lengths)
 
 
