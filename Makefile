@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint docs rtx extras python36 installed benchmark peers
+.PHONY: demo test lint docs rtx extras python36 oldest installed benchmark peers
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/make_detector.py examples/detector.onnx
@@ -33,8 +33,11 @@ extras: $(VENV)/.dev
 python36: $(VENV)/.base
 	test -x $(VENV)/python36/bin/python3.6 || micromamba create -q -y -p $(abspath $(VENV))/python36 -c conda-forge python=3.6
 
-installed: $(VENV)/.base
-	$(BIN)/python tools/try_installs.py
+# The oldest Python and libraries that are supported. It needs micromamba.
+oldest: $(VENV)/.oldest
+
+installed: $(VENV)/.base $(VENV)/.oldest
+	$(BIN)/python tools/try_installs.py $(VENV)/oldest
 
 # Rewrites the figures in README.md and docs/benchmarks.md. It needs Linux on x86-64; ARGS=--help lists the options.
 benchmark: $(VENV)/.base
@@ -48,6 +51,12 @@ peers: $(VENV)/.base
 $(VENV)/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) .
+	touch $@
+
+$(VENV)/.oldest: requirements-oldest.txt requirements-own-runtime.txt | $(VENV)/.base
+	micromamba create -q -y -p $(abspath $(VENV))/oldest -c conda-forge python=3.10 pip
+	$(VENV)/oldest/bin/python -m pip install --quiet --requirement requirements-oldest.txt
+	$(VENV)/oldest/bin/python -m pip install --quiet --requirement requirements-own-runtime.txt
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base

@@ -12,6 +12,7 @@ from PIL import Image
 
 from onnxfit.cli.main import run
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 pytest.register_assert_rewrite("support")
 FAKES = Path(__file__).with_name("fakes")
 

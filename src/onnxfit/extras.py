@@ -1,22 +1,22 @@
 """Optional packages, and the command that installs a missing one."""
 
 import importlib
-import json
+import re
 from contextlib import suppress
 from types import ModuleType
 
 from onnxfit.errors import UsageError
+from onnxfit.interpreters import Interpreter
 
 
 def install_command(extra: str) -> str:
-    """From where this copy came. By name alone, pip could fetch a stranger's package."""
+    """For the extra's own packages. Installing onnxfit again would put onnxruntime over another build of it."""
     from importlib import metadata
 
-    with suppress(metadata.PackageNotFoundError, ValueError, KeyError):
-        origin = json.loads(metadata.distribution("onnxfit").read_text("direct_url.json") or "")
-        url = f"{origin['vcs_info']['vcs']}+{origin['url']}" if "vcs_info" in origin else origin["url"]
-        editable = "-e " if origin.get("dir_info", {}).get("editable") else ""
-        return f'pip install {editable}"onnxfit[{extra}] @ {url}"'
+    with suppress(metadata.PackageNotFoundError):
+        rows = (row.partition(";") for row in metadata.requires("onnxfit") or ())
+        if wanted := [name.strip() for name, _, marker in rows if re.search(rf"extra == .{extra}.$", marker)]:
+            return Interpreter.running().install(*wanted)
     return f'pip install ".[{extra}]" in a checkout of onnxfit'
 
 
@@ -28,5 +28,6 @@ def optional(module: str, extra: str | None = None) -> ModuleType:
     except (ImportError, OSError) as error:
         is_absent = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
         state = "is not installed" if is_absent else f"does not import ({error})"
-        command = install_command(extra) if extra else f"pip install {package}"
-        raise UsageError(f"{package} {state}; run: {command}") from error
+        source = f"it comes with onnxfit[{extra}]. " if extra else ""
+        command = install_command(extra) if extra else Interpreter.running().install(package)
+        raise UsageError(f"{package} {state}; {source}Run: {command}") from error

@@ -32,6 +32,8 @@ from onnxfit.cli.streams import INTERRUPTED, Sink, about_written, shield_streams
 from onnxfit.cli.view import view
 from onnxfit.errors import OnnxfitError
 from onnxfit.files.atomic import recording_published
+from onnxfit.interpreters import Interpreter
+from onnxfit.runtimes.children import without_telemetry
 from onnxfit.version import VERSION
 
 
@@ -58,11 +60,22 @@ from onnxfit.version import VERSION
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(VERSION, "--version", prog_name="onnxfit")
-def onnxfit() -> None:
+@click.pass_context
+def onnxfit(context: click.Context) -> None:
     """Make an ONNX model load, build and compute the right numbers on the TensorRT release that you have.
 
     Exit status: 0 done; 1 the model does not fit or the results differ; 2 wrong call or unreadable input.
     """
+    if context.invoked_subcommand not in (doctor.name, completion.name):
+        _warn_of_clashing_runtimes()
+
+
+def _warn_of_clashing_runtimes() -> None:
+    from onnxfit.runtimes.installs import clash, installs
+
+    interpreter = Interpreter.running()
+    if problem := clash(installs(interpreter), interpreter):
+        warn(f"{problem.message}. To repair it, run: {' && '.join(problem.commands)}")
 
 
 offer_completions(onnxfit.commands.values())
@@ -115,6 +128,7 @@ def _described(error: Exception, written: list[Path]) -> str:
 
 def main(supervisor: int | None = None) -> None:
     """Run the command line in this process. `supervisor` is the process that waits for it, if one does."""
+    os.environ.update(without_telemetry())
     stdout = shield_streams()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)

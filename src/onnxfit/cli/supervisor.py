@@ -16,6 +16,7 @@ from pathlib import Path
 
 from onnxfit.cli.streams import INTERRUPTED, about_written, shield_streams
 from onnxfit.files.atomic import PUBLISHED_LOG, STAGING_LOG, STAGING_PREFIX, logged_paths
+from onnxfit.runtimes.children import without_telemetry
 from onnxfit.version import SCHEMA_VERSION
 
 _WITH_RUNTIMES = "adapt build bundle check compare detect edit eval export fix run simplify"
@@ -55,7 +56,7 @@ def _supervise(arguments: list[str], ledger: Path) -> int:
     logs = {STAGING_LOG: str(staging), PUBLISHED_LOG: str(published)}
     stops: list[float] = []
     command = [sys.executable, "-c", _WORKER.format(ascii(sys.path), os.getpid()), *arguments]
-    with subprocess.Popen(command, env={**os.environ, **logs}, close_fds=False) as worker:
+    with subprocess.Popen(command, env=without_telemetry() | logs, close_fds=False) as worker:
 
         def stop(*_: object) -> None:
             stops.append(time.monotonic())

@@ -1,6 +1,6 @@
 """ONNX's own checker, without the cost of reading the weights."""
 
-from onnx import GraphProto, ModelProto, checker, shape_inference
+from onnx import GraphProto, ModelProto, checker, helper, shape_inference
 
 from onnxfit.files.write import weightless_proto
 from onnxfit.graph.node import DEFAULT_DOMAINS
@@ -33,6 +33,8 @@ def _set_aside_unknown(graph: GraphProto, opset: int) -> None:
             schema = schema_of(node.op_type, opset)
             # ONNX Runtime takes GroupNormalization-18 although the standard withdrew it.
             node.domain = _ELSEWHERE if schema is None or schema.source.deprecated else ""
+            if node.op_type == "STFT" and all(attribute.name != "onesided" for attribute in node.attribute):
+                node.attribute.append(helper.make_attribute("onesided", 1))  # onnx 1.17 infers with the wrong default.
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 _set_aside_unknown(attribute.g, opset)

@@ -67,7 +67,7 @@ def _source_coordinates(node: Node, axis: int, size: int, count: int, scale: np.
     if mode == "pytorch_half_pixel" and count == 1:
         return target
     if mode == "half_pixel_symmetric":
-        centring = size / 2 * (1 - count / (scale * size))
+        centring = np.float32(size / 2) * (np.float32(1) - np.float32(count) / (scale * np.float32(size)))
         return (centring + (target.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
     return (target + 0.5) / scale - 0.5
 

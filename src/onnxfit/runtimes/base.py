@@ -16,6 +16,10 @@ class MissingKernel(RunFailure):
     """The runtime does not implement a node, which may well be valid."""
 
 
+class RuntimeTooOld(MissingKernel):
+    """The installed ONNX Runtime lacks an opset or a kernel, and a newer one may have it."""
+
+
 class Runner(Protocol):
     def run(self, feeds: Feeds) -> Outputs: ...
 

@@ -11,18 +11,25 @@ from pathlib import Path
 
 from onnxfit.documents import Document
 from onnxfit.errors import UsageError
-from onnxfit.runtimes.installs import RuntimeState, package_name, runtime_state
+from onnxfit.interpreters import Interpreter
+from onnxfit.runtimes.installs import (
+    GPU,
+    PLAIN,
+    Install,
+    Problem,
+    clash,
+    imported,
+    installs,
+    package_name,
+    reinstalling,
+)
+from onnxfit.runtimes.probing import RuntimeState, runtime_state
 from onnxfit.targets.names import resolve_target
 from onnxfit.version import VERSION
 
 TEGRA_RELEASE = Path("/etc/nv_tegra_release")
+_CUDA = "CUDAExecutionProvider"
 _PACKAGES = re.compile(r"onnx|numpy|protobuf|ml-dtypes|torch|tensorrt(-rtx)?(-cu\d+)?")
-
-
-@dataclass(frozen=True)
-class Problem:
-    message: str
-    commands: list[str]
 
 
 @dataclass(frozen=True)
@@ -35,31 +42,41 @@ class DoctorResult(Document):
     differences: dict[str, list[str | None]] | None = field(default=None)
 
 
-def survey() -> tuple[dict[str, str], list[Problem]]:
-    runtime, gpu, jetson = runtime_state(), _gpu(), _jetson()
+def survey(other: Interpreter | None = None) -> tuple[dict[str, str], list[Problem]]:
+    """Of the environment that onnxfit runs in, or of another one."""
+    interpreter = other or Interpreter.running()
+    found, runtime, gpu, jetson = installs(interpreter), runtime_state(interpreter, preload=True), _gpu(), _jetson()
     facts = {
         "onnxfit": VERSION,
-        "python": platform.python_version(),
+        "python": interpreter.version,
         "system": f"{platform.system()} {platform.machine()}",
     }
-    facts |= _packages() | _runtime_facts(runtime) | (gpu or {"GPU": "none found"}) | jetson
-    return facts, _problems(runtime, has_gpu=bool(gpu or jetson))
+    if other:
+        facts["environment"] = other.prefix
+    elif interpreter.is_isolated:
+        facts["environment"] = "onnxfit's own; --python PATH examines the one that your program runs in"
+    facts |= _packages(interpreter) | _runtime_facts(found, runtime)
+    if runtime.preloaded and runtime.providers[_CUDA] and not runtime_state(interpreter, False).providers.get(_CUDA):
+        facts["preload_dlls"] = "needed: a program gets the GPU only after it calls onnxruntime.preload_dlls()"
+    facts |= (gpu or {"GPU": "none found"}) | jetson
+    problem = clash(found, interpreter) or _problem(imported(found), runtime, interpreter, bool(gpu), bool(jetson))
+    return facts, [problem] if problem else []
 
 
 def differences(here: dict[str, str], there: dict[str, str]) -> dict[str, list[str | None]]:
     return {key: [here.get(key), there.get(key)] for key in here | there if here.get(key) != there.get(key)}
 
 
-def _packages() -> dict[str, str]:
-    named = {package_name(d): d for d in metadata.distributions()}
+def _packages(interpreter: Interpreter) -> dict[str, str]:
+    named = {package_name(d): d for d in reversed([*metadata.distributions(path=interpreter.path)])}  # The first wins.
     found = {name: named[name].version for name in sorted(named) if _PACKAGES.fullmatch(name)}
     return found if any(name.startswith("tensorrt") for name in found) else found | {"tensorrt": "not installed"}
 
 
-def _runtime_facts(runtime: RuntimeState) -> dict[str, str]:
+def _runtime_facts(found: list[Install], runtime: RuntimeState) -> dict[str, str]:
     facts = {
-        install.name: install.version + ("" if install.intact else " (its files are overwritten or gone)")
-        for install in runtime.installs
+        install.name: install.version + ("" if install.is_intact else " (its files are overwritten or gone)")
+        for install in imported(found)
     }
     facts["import onnxruntime"] = runtime.version or "fails"
     return facts | {
@@ -96,31 +113,25 @@ def _jetson() -> dict[str, str]:
     return {"L4T": version, "JetPack": f"{note}; use --target {target.argument}"}
 
 
-def _problems(runtime: RuntimeState, has_gpu: bool) -> list[Problem]:
-    names = [install.name for install in runtime.installs]
-    wanted = "onnxruntime-gpu" if has_gpu and "onnxruntime-gpu" in names else "onnxruntime"
-    # Removing one distribution deletes files that the other needs, so all go before one comes back.
-    reinstall = [f"python -m pip uninstall -y {' '.join(names)}"] if names else []
-    reinstall.append(f"python -m pip install {wanted}")
-    if len(names) > 1:
-        winners = [install.name for install in runtime.installs if install.intact]
-        won = f"the files of {winners[0]} won" if winners else "none of them is whole"
-        return [Problem(f"{' and '.join(names)} share one folder and overwrite each other; {won}", reinstall)]
+def _problem(
+    present: list[Install], runtime: RuntimeState, interpreter: Interpreter, has_gpu: bool, is_jetson: bool
+) -> Problem | None:
     if runtime.version is None:
-        state = f"is broken ({runtime.failure})" if names else "is not installed"
-        return [Problem(f"ONNX Runtime {state}, so nothing can be verified", reinstall)]
-    if runtime.providers.get("CUDAExecutionProvider") is False:
-        cause = (
-            "its CUDA or cuDNN libraries are missing or of another version" if has_gpu else "there is no GPU or driver"
-        )
-        commands = ['python -m pip install "onnxruntime-gpu[cuda,cudnn]"'] if has_gpu else reinstall
-        return [
-            Problem(
-                f"CUDAExecutionProvider is listed and does not start, so programs fall back to the CPU: {cause}",
-                commands,
-            )
-        ]
-    return []
+        state = f"is broken ({runtime.failure})" if present else "is not installed"
+        return reinstalling(f"ONNX Runtime {state}, so nothing can be run or verified with it", present, interpreter)
+    if runtime.providers.get(_CUDA) is not False:
+        return None
+    fallback = f"{_CUDA} is listed and does not start, so programs fall back to the CPU"
+    if is_jetson:  # PyPI's builds and CUDA wheels are not for it.
+        return Problem(f"{fallback}: this build is not for this JetPack's CUDA and cuDNN. Install one that is", [])
+    if not has_gpu:
+        removal = [interpreter.uninstall(*(install.name for install in present))] if present else []
+        return Problem(f"{fallback}: there is no GPU or driver", [*removal, interpreter.install(PLAIN)])
+    return Problem(
+        f"{fallback}: its CUDA or cuDNN libraries are missing or of another version. "
+        "Install them, and call onnxruntime.preload_dlls() before the first session",
+        [interpreter.install(f"{GPU}[cuda,cudnn]>=1.21")],
+    )
 
 
 def read_facts(path: Path) -> dict[str, str]:

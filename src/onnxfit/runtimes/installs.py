@@ -1,78 +1,95 @@
-"""Which ONNX Runtime distributions are installed, and whose files are really in the folder that they share."""
+"""Which ONNX Runtime distributions are installed, and how they get in each other's way."""
 
 import base64
 import hashlib
 import json
-import subprocess
-from dataclasses import dataclass, field
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from onnx import parser
+from onnxfit.interpreters import Interpreter
 
-from onnxfit.runtimes.base import one_line
-from onnxfit.runtimes.children import script_command
+PLAIN, GPU = "onnxruntime", "onnxruntime-gpu"
+_RECORDS = re.compile(r"(onnxruntime|ort_).*\.dist-info", re.IGNORECASE)
 
-_PROBE = Path(__file__).with_name("provider_probe.py")
-_TINY_MODEL = '<ir_version: 7, opset_import: ["": 13]> probe (float[2] x) => (float[2] y) { y = Relu(x) }'
+
+@dataclass(frozen=True)
+class Problem:
+    message: str
+    commands: list[str]
 
 
 @dataclass(frozen=True)
 class Install:
     name: str
     version: str
-    intact: bool  # Its native library is the one on disk.
+    folder: Path
+    native: dict[str, str]  # Its native libraries, with their recorded hashes.
+    requirement: str  # What brings this very build back.
 
-
-@dataclass
-class RuntimeState:
-    installs: list[Install]
-    version: str | None = None  # Of the module that really imports.
-    providers: dict[str, bool] = field(default_factory=dict)  # Whether each really starts.
-    failure: str | None = None
-
-
-def runtime_state() -> RuntimeState:
-    state = RuntimeState(installs())
-    model = parser.parse_model(_TINY_MODEL).SerializeToString()
-    try:
-        done = subprocess.run(script_command(_PROBE), input=model, capture_output=True, timeout=120)
-    except subprocess.TimeoutExpired:
-        state.failure = "starting its providers took over two minutes"
-        return state
-    for facts in (json.loads(line) for line in done.stdout.splitlines() if line.startswith(b'{"')):
-        if "version" in facts:
-            state.version, state.providers = facts["version"], dict.fromkeys(facts["providers"], False)
-        else:
-            state.providers[facts["provider"]] = facts["started"]
-    if done.returncode:
-        last_line = (done.stderr.decode(errors="replace").strip().splitlines() or [f"status {done.returncode}"])[-1]
-        state.failure = one_line(last_line)
-    return state
+    @property
+    def is_intact(self) -> bool:
+        return all(_matches(self.folder / file, recorded) for file, recorded in self.native.items())
 
 
 def package_name(distribution: metadata.Distribution) -> str:
     return (distribution.name or "").lower().replace("_", "-")
 
 
-def installs() -> list[Install]:
-    found: dict[str, Install] = {}
-    for distribution in metadata.distributions():
-        name = package_name(distribution)
-        # `files` leaves out what is missing on some Pythons, and a missing file is what matters here.
-        record = (distribution.read_text("RECORD") or "") if name.startswith(("onnxruntime", "ort-")) else ""
-        rows = [line.split(",") for line in record.splitlines()]
-        native = [row for row in rows if row[0].startswith("onnxruntime/capi/onnxruntime_pybind11_state")]
-        if native:
-            intact = all(_matches(Path(str(distribution.locate_file(row[0]))), row[1]) for row in native)
-            found.setdefault(name, Install(name, distribution.version, intact))
-    return sorted(found.values(), key=lambda install: install.name)
+def installs(interpreter: Interpreter) -> list[Install]:
+    """In the order of the search path. It reads no other package's metadata, since every command waits for it."""
+    found = []
+    for folder in dict.fromkeys(Path(os.path.realpath(entry)) for entry in interpreter.path):
+        with suppress(OSError, ValueError):
+            records = sorted(entry for entry in folder.iterdir() if _RECORDS.fullmatch(entry.name))
+            found += [_install(metadata.Distribution.at(record), folder) for record in records]
+    return [install for install in found if install.native]
+
+
+def imported(found: list[Install]) -> list[Install]:
+    """Those in the folder that `import onnxruntime` finds."""
+    return [install for install in found if install.folder == found[0].folder]
+
+
+def clash(found: list[Install], interpreter: Interpreter) -> Problem | None:
+    first = imported(found)
+    if len(first) > 1:
+        winners = [install.name for install in first if install.is_intact]
+        won = f"the files of {winners[0]} won" if winners else "none of them is whole"
+        names = " and ".join(install.name for install in first)
+        return reinstalling(f"{names} share one folder and overwrite each other; {won}", first, interpreter)
+    hidden = next((install for install in found if install.name != PLAIN), None)
+    if hidden and first[0].name == PLAIN and not interpreter.is_isolated:
+        message = f"{PLAIN} in {first[0].folder} hides {hidden.name} in {hidden.folder}"
+        return Problem(message, [interpreter.uninstall(PLAIN)])
+    return None
+
+
+def reinstalling(message: str, present: list[Install], interpreter: Interpreter) -> Problem:
+    """Removing one distribution deletes files that the other needs, so all go before the user's own comes back."""
+    kept = max(present, key=lambda install: install.name != PLAIN, default=None)
+    commands = [interpreter.uninstall(*dict.fromkeys(install.name for install in present))] if present else []
+    if kept and kept.name != PLAIN and "://" not in kept.requirement:
+        message += f". If {kept.name} came from another index, as on a Jetson, name that index when you install it"
+    return Problem(message, [*commands, interpreter.install(kept.requirement if kept else PLAIN)])
+
+
+def _install(distribution: metadata.Distribution, folder: Path) -> Install:
+    # `files` leaves out what is missing on some Pythons, and a missing file is what matters here.
+    rows = (line.split(",") for line in (distribution.read_text("RECORD") or "").splitlines())
+    native = {row[0]: row[1] for row in rows if row[0].startswith("onnxruntime/capi/onnxruntime_pybind11") and row[1:]}
+    name, url = package_name(distribution), json.loads(distribution.read_text("direct_url.json") or "{}").get("url", "")
+    requirement = url if url.endswith(".whl") else f"{name}=={distribution.version}"
+    return Install(name, distribution.version, folder, native, requirement)
 
 
 def _matches(path: Path, recorded: str) -> bool:
     algorithm, _, digest = recorded.partition("=")
     try:
         found = hashlib.new(algorithm, path.read_bytes()).digest()
-        return base64.urlsafe_b64encode(found).rstrip(b"=").decode() == digest
     except (OSError, ValueError):
         return False
+    return base64.urlsafe_b64encode(found).rstrip(b"=").decode() == digest

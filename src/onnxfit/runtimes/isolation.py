@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from onnxfit.limits import MOST_EDGE_SECONDS
 from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
+from onnxfit.runtimes.children import without_telemetry
 
 _START = "import sys; sys.path[:] = {}; from onnxfit.runtimes.isolation import serve; serve()"
 _TURN = threading.Lock()
@@ -45,7 +46,9 @@ class IsolatedRunner(NamedTuple):
 def _worker(owner: int) -> "subprocess.Popen[bytes]":
     """By process, since a forked one must not share its parent's pipes."""
     command = [sys.executable, "-c", _START.format(ascii(sys.path))]
-    worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    worker = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=without_telemetry()
+    )
     atexit.register(_stop, worker)
     return worker
 

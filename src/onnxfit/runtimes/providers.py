@@ -32,6 +32,8 @@ class ProviderRunner(OrtRunner):
         if self._profile:
             options.enable_profiling, options.profile_file_prefix = True, str(Path(self._profile.name) / "profile")
         with redirect_stdout(StringIO()):  # Where it announces its fallback.
+            if provider != "cpu" and hasattr(ort, "preload_dlls"):  # From 1.21 on. It finds CUDA's wheels.
+                ort.preload_dlls()
             self._open(path, options, [self._wanted])
         self._session.disable_fallback()
         if self._wanted not in self._session.get_providers():

@@ -64,7 +64,7 @@ def is_installed(library: str) -> bool:
 def installed_library(prefer_rtx: bool) -> str:
     found = next(filter(is_installed, [RTX, CLASSIC] if prefer_rtx else [CLASSIC, RTX]), None)
     if found is None:
-        raise UsageError(f"no TensorRT is installed; TensorRT-RTX builds with no GPU: {install_command('rtx')}")
+        raise UsageError(f"no TensorRT is installed; onnxfit[rtx] builds with no GPU. Run: {install_command('rtx')}")
     return found
 
 

@@ -14,7 +14,7 @@ from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
 from onnxfit.passes.cuts import tensor_named
 from onnxfit.rewrite.editor import Editor
-from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
+from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner, RuntimeTooOld
 from onnxfit.runtimes.ort import OrtRunner
 from onnxfit.surgery.batch import BATCH
 from onnxfit.surgery.bindings import Feeding, channel_axis
@@ -64,7 +64,8 @@ def check_cut(before: Source, piece: Source, given: list[Sample], pinned: Feeds)
                     results.append(_judged(case, right, got, tolerance_for(part.graph)))
                     compared.append(right)
         except RunFailure as failure:
-            return Verification(Status.MISMATCH, f"the result does not run: {failure}")
+            status = Status.UNVERIFIED if isinstance(failure, RuntimeTooOld) else Status.MISMATCH
+            return Verification(status, f"the result does not run: {failure}")
         if not results:
             return _only_runs(other, piece, "the original has other sizes at the cut")
         return _verdict(results, compared, other)
@@ -79,7 +80,10 @@ def check_bindings(before: Source, after: Source, changes: Changes, given: list[
             return Verification(
                 Status.UNVERIFIED, "with plugins or random operators, rows cannot be compared one by one"
             )
-        cases, obstacle = _cases(scratch, after, changes, old, given)
+        try:
+            cases, obstacle = _cases(scratch, after, changes, old, given)
+        except RuntimeTooOld as failure:
+            return Verification(Status.UNVERIFIED, f"the result does not run: {failure}")
         if not cases or obstacle:
             runs, why = expect(reference, Baseline(None, before, False, [], {}))
             fault = obstacle if runs.found else why_it_never_runs(scratch, after, for_onnxruntime=False)

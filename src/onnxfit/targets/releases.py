@@ -193,10 +193,14 @@ def _onnxruntime_record() -> dict[str, Any]:
     return json.loads((DATA / "onnxruntime.json").read_text(encoding="utf-8"))
 
 
+def onnxruntime_version() -> str:
+    return _onnxruntime_record()["version"]
+
+
 @cache
 def onnxruntime() -> Target:
     record = _onnxruntime_record()
-    source = f"the CPU provider of ONNX Runtime {record['version']}"
+    source = f"the CPU provider of ONNX Runtime {onnxruntime_version()}"
     operators = frozenset(record["kernels"]) | {"Constant"}
     return Target(
         name="onnxruntime",

@@ -9,7 +9,7 @@ from onnxfit.analysis.assumptions import Assumption, Need
 from onnxfit.data.samples import Kind
 from onnxfit.files.read import Source
 from onnxfit.graph.dtypes import Array
-from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
+from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner, RuntimeTooOld
 from onnxfit.runtimes.isolation import Aborted, IsolatedRunner
 from onnxfit.runtimes.reference import ReferenceRunner
 from onnxfit.verify.baseline import Baseline
@@ -86,7 +86,8 @@ class EdgeJudge:
     def difference(self, edge: Expectation, got: Outputs | RunFailure) -> Difference:
         """UNDECIDED where the edge shows nothing: the original is unstable there, or the runtime is at fault."""
         if isinstance(got, RunFailure):
-            verdict = Verdict.UNDECIDED if isinstance(got, Aborted) or self._may_fail else Verdict.DIFFERENT
+            is_excused = isinstance(got, Aborted | RuntimeTooOld) or self._may_fail
+            verdict = Verdict.UNDECIDED if is_excused else Verdict.DIFFERENT
             return Difference("", verdict, np.inf, f"the result does not run: {got}")
         worst = self._worst(edge, got, [])
         if worst.verdict is Verdict.DIFFERENT:

@@ -10,8 +10,8 @@ from onnxfit.data.samples import Kind, Sample
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
 from onnxfit.rewrite.journal import Journal
-from onnxfit.runtimes.base import Outputs, RunFailure, Runner
-from onnxfit.runtimes.ort import OrtRunner
+from onnxfit.runtimes.base import Outputs, RunFailure, Runner, RuntimeTooOld
+from onnxfit.runtimes.ort import OrtRunner, outdated
 from onnxfit.runtimes.reference import ReferenceRunner
 from onnxfit.verdicts import SampleVerdict, Status
 from onnxfit.verify.baseline import Baseline, asks_the_original, expect
@@ -66,6 +66,8 @@ def verify(baseline: Baseline, result: Source, journal: Journal) -> tuple[Verifi
         verification = _judge(scratch, baseline, result, expectations, journal)
         if verification.status is not Status.MISMATCH and (change := _unasked_change(scratch, baseline, expectations)):
             verification.status, verification.reason = Status.MISMATCH, change
+        if verification.status is Status.MISMATCH and verification.samples and (age := outdated()):
+            verification.reason += f". The runtime may be at fault: {age}, and computes a few operators otherwise"
         require_every_output(verification, [e.outputs for e in expectations.found.values()], scratch)
         if unasked and verification.status is Status.VERIFIED:
             verification.status = Status.INCONCLUSIVE
@@ -120,16 +122,18 @@ def _unasked_change(scratch: ScratchModels, baseline: Baseline, expectations: Ex
 def _judge(
     scratch: ScratchModels, baseline: Baseline, result: Source, expectations: Expectations, journal: Journal
 ) -> Verification:
-    found = list(expectations.found.values())
+    found, may_restamp = list(expectations.found.values()), not baseline.for_onnxruntime
     try:
-        actual, at_edges = _run(OrtRunner(scratch.file_of(result)), expectations)
+        actual, at_edges = _run(OrtRunner(scratch.file_of(result), may_restamp=may_restamp), expectations)
     except RunFailure as failure:
+        is_unjudged = isinstance(failure, RuntimeTooOld) and not baseline.for_onnxruntime
+        status = Status.UNVERIFIED if is_unjudged else Status.MISMATCH
         if baseline.for_onnxruntime or not any(e.reference.is_evaluator for e in found):
-            return Verification(Status.MISMATCH, f"the result does not run in ONNX Runtime: {failure}")
+            return Verification(status, f"the result does not run in ONNX Runtime: {failure}")
         try:  # Nor did the original, for want of a kernel.
             actual, at_edges = _run(ReferenceRunner(scratch.file_of(result)), expectations)
         except RunFailure:
-            return Verification(Status.MISMATCH, f"the result does not run: {failure}")
+            return Verification(status, f"the result does not run: {failure}")
     verification = _judge_usual(scratch, baseline, result, found, actual, journal)
     judge = EdgeJudge(scratch, baseline, result, journal.assumptions, found[0].outputs)
     for edge, got in zip(expectations.edges, at_edges):
