@@ -101,9 +101,8 @@ def resized(picture: Array, height: int, width: int, *, nearest: bool = False) -
     for axis, count in enumerate((height, width)):
         length = picture.shape[axis]
         if nearest:
-            result = result.take(
-                (np.arange(count, dtype=np.float32) * (np.float32(length) / np.float32(count))).astype(int), axis
-            )
+            step = np.float32(length) / np.float32(count)
+            result = result.take((np.arange(count, dtype=np.float32) * step).astype(int), axis)
             continue
         source = ((np.arange(count) + 0.5) * length / count - 0.5).clip(0, length - 1)
         low, weight = source.astype(int), (source % 1).astype(np.float32).reshape(-1, *[1] * (2 - axis))
