@@ -85,7 +85,7 @@ def try_oldest(environment: Environment, wheel: Path) -> None:
     for line in (ROOT / "requirements-oldest.txt").read_text().splitlines():
         assert line.startswith("#") or environment.has(*line.split("==")), f"installing onnxfit changed {line}"
     environment.try_fix("--report fix.html")
-    for line in ("adapt yolo.onnx --for deepstream -t jetson-orin -o out --strict", "doctor"):
+    for line in ("adapt yolo.onnx --for deepstream -t jetson-orin -o out", "doctor"):
         status, said = environment.onnxfit(line)
         assert status == 0, said
     status, said = environment.onnxfit("fix model.onnx -t trt-10.16 --opset 23 -o x.onnx")

@@ -16,10 +16,7 @@ from onnxfit.targets.tables import parse_version
 
 _SILENT = 4
 _NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:|/\S+\.(?:cc|h):\d+ ")
-_TOO_NEW = re.compile(
-    r"Opset \d+ is under development|Unsupported model IR version: \d+"
-    r"|running Reduce(?:Max|Min) node.*Status Message:\s*$"  # 1.19 fails without a word on some empty tensors.
-)
+_TOO_NEW = re.compile(r"Opset \d+ is under development|Unsupported model IR version: \d+")
 
 
 def library() -> Any:

@@ -9,8 +9,9 @@ from onnxfit.analysis.assumptions import Assumption, Need
 from onnxfit.data.samples import Kind
 from onnxfit.files.read import Source
 from onnxfit.graph.dtypes import Array
-from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner, RuntimeTooOld
+from onnxfit.runtimes.base import Feeds, Outputs, RunFailure, Runner
 from onnxfit.runtimes.isolation import Aborted, IsolatedRunner
+from onnxfit.runtimes.ort import outdated
 from onnxfit.runtimes.reference import ReferenceRunner
 from onnxfit.verify.baseline import Baseline
 from onnxfit.verify.blame import Parting
@@ -86,7 +87,8 @@ class EdgeJudge:
     def difference(self, edge: Expectation, got: Outputs | RunFailure) -> Difference:
         """UNDECIDED where the edge shows nothing: the original is unstable there, or the runtime is at fault."""
         if isinstance(got, RunFailure):
-            is_excused = isinstance(got, Aborted | RuntimeTooOld) or self._may_fail
+            # ONNX Runtime 1.19 fails to reduce some empty tensors, and gives others the wrong shape.
+            is_excused = isinstance(got, Aborted) or self._may_fail or (edge.sample.kind is Kind.EMPTY and outdated())
             verdict = Verdict.UNDECIDED if is_excused else Verdict.DIFFERENT
             return Difference("", verdict, np.inf, f"the result does not run: {got}")
         worst = self._worst(edge, got, [])
