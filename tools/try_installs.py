@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import onnx
+from onnx import parser
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
@@ -28,6 +29,14 @@ NEEDS_A_PACKAGE = {
     "netron": "view fitted.onnx",
 }
 NEWEST_OPSET_OF_THE_OLDEST_ONNX = 22
+# Where the libraries themselves disagree: a function body, the promotion of scalars, and a type that NumPy lacks.
+KNOWN_TO_DIFFER = {
+    "body": "(int32[2,3] x) => (int32[2,1] y) <int64[1] a = {1}> { y = ReduceLogSumExp(x, a) }",
+    "scalars": """(float[1,1,2,2] x) => (float[1,1,4,5] y) <float[4] s = {1, 1, 2.3, 2.94}> {
+        y = Resize<mode="linear", coordinate_transformation_mode="half_pixel_symmetric">(x, , s) }""",
+    "narrow": """(float[2] x) => (float[2] y) <float[2] k = {1.3, 2.7}> {
+        b = Cast<to=16>(k) f = Cast<to=1>(b) y = Add(x, f) }""",
+}
 
 
 class Environment:
@@ -97,6 +106,8 @@ def require_the_same_bytes(environment: Environment) -> None:
     """On one generated node of every operator, in float32 and in one other form."""
     (folder := environment.folder / "models").mkdir()
     (folder / "detector.onnx").write_bytes((environment.folder / "model.onnx").read_bytes())
+    for name, text in KNOWN_TO_DIFFER.items():
+        onnx.save(parser.parse_model(f'<ir_version: 9, opset_import: ["": 19]> {name} {text}'), folder / f"{name}.onnx")
     for number, op in enumerate(single.OPERATORS):
         for probe in filter(None, (single.probe(f"{op}-{index}") for index in (0, 1 + number % 9))):
             if all(entry.version <= NEWEST_OPSET_OF_THE_OLDEST_ONNX for entry in probe.model.opset_import):

@@ -50,7 +50,10 @@ def cubic_weight(distance: Array, a: float) -> Array:
 
 
 def _source_coordinates(node: Node, axis: int, size: int, count: int, scale: np.float32) -> Array:
-    """In float32, as runtimes compute them: a nearest pixel can hang on the last bit."""
+    """In float32, as runtimes compute them: a nearest pixel can hang on the last bit.
+
+    Scalars are typed, since NumPy 1 computes a float32 scalar and a Python number in float64.
+    """
     target, mode = np.arange(count, dtype=np.float32), resize.coordinate_mode(node)
     if mode == "asymmetric":
         return target / scale
@@ -61,9 +64,10 @@ def _source_coordinates(node: Node, axis: int, size: int, count: int, scale: np.
     if mode == "tf_crop_and_resize":
         axes, roi = resize.resized_axes(node), np.array(node.argument("roi"), np.float32)
         start, end = roi[axes.index(axis)], roi[axes.index(axis) + len(axes)]
+        last = np.float32(size - 1)
         if count == 1:
-            return target + 0.5 * (start + end) * (size - 1)
-        return start * (size - 1) + target * (end - start) * (size - 1) / (count - 1)
+            return target + np.float32(0.5) * (start + end) * last
+        return start * last + target * (end - start) * last / (count - 1)
     if mode == "pytorch_half_pixel" and count == 1:
         return target
     if mode == "half_pixel_symmetric":

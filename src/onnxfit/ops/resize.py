@@ -12,6 +12,7 @@ from onnxfit.graph.value import Unknown, Value
 from onnxfit.ops.registry import Partial, elements_of, shape_rule
 
 HALF_PIXEL = ("half_pixel", "pytorch_half_pixel")
+_HALF = np.float32(0.5)  # NumPy 1 would add a Python float in float64.
 
 
 def is_given(value: Value) -> bool:
@@ -75,7 +76,7 @@ def resize_shape(node: Node) -> Partial:
     if is_given(sizes) and node.attr("keep_aspect_ratio_policy", "stretch") == "stretch":
         new = elements_of(sizes)
     elif is_given(sizes):
-        new = [math.floor(np.float32(scales_of(node)[axis]) * np.float32(x.size(axis)) + 0.5) for axis in axes]
+        new = [math.floor(np.float32(scales_of(node)[axis]) * np.float32(x.size(axis)) + _HALF) for axis in axes]
     elif scales and not scales.is_constant:
         factors = zip(axes, elements_of(scales), strict=True)
         new = [None if factor is None else x.dims[axis] * factor for axis, factor in factors]

@@ -12,6 +12,7 @@ from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.rule import ANY, Effect, Refusal, Results, decomposition
 
 _UNHELPFUL = frozenset({"Range", "SequenceMap"})  # Their bodies are Loops.
+_NOOP = "noop_with_empty_axes"
 
 
 def _has_a_helpful_body(node: Node, context: Context) -> bool:
@@ -64,7 +65,12 @@ def _body(node: Node, call: NodeProto) -> FunctionProto:
         data = source.get_function_with_opset_version(min(source.function_opset_versions))
     if not data:
         raise Refusal("ONNX defines no body for these types and attributes")
-    return FunctionProto.FromString(data)
+    function = FunctionProto.FromString(data)
+    if _NOOP in node.schema.attributes:  # onnx 1.17's bodies of the reductions forget to hand it on.
+        for inner in function.node:
+            if inner.op_type == "ReduceSum" and all(attribute.name != _NOOP for attribute in inner.attribute):
+                inner.attribute.add(name=_NOOP, ref_attr_name=_NOOP, type=AttributeProto.INT)
+    return function
 
 
 def _bind(graph: GraphProto, attributes: dict[str, AttributeProto], absent: set[str]) -> None:

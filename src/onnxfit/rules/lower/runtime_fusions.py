@@ -60,12 +60,21 @@ def fused_layer(node: Node, op: Builder) -> Results:
 def fused_norm(node: Node, op: Builder) -> Results:
     """SkipLayerNormalization and its simplified forms become Add and a standard normalisation."""
     if node.op == "SimplifiedLayerNormalization":
-        return op.RMSNormalization(*node.inputs, axis=node.attr("axis", -1), epsilon=node.attr("epsilon", 1e-5))
+        return _rms_norm(op, node.inputs[0], node.inputs[1], node.attr("axis", -1), node.attr("epsilon", 1e-5))
     simplified, epsilon = "Simplified" in node.op_type, node.attr("epsilon", 1e-12)
     total = _plus(op, node.inputs[0], node.inputs[1], node.input(3 if simplified else 4))
     if simplified:
-        return [op.RMSNormalization(total, node.inputs[2], epsilon=epsilon), None, None, total]
+        return [_rms_norm(op, total, node.inputs[2], -1, epsilon), None, None, total]
     return [op.LayerNormalization(total, node.inputs[2], node.input(3), epsilon=epsilon), None, None, total]
+
+
+def _rms_norm(op: Builder, x: Value, scale: Value, axis: int, epsilon: float) -> Value:
+    """Spelled out before opset 23, since the installed onnx need not know the operator."""
+    if op.context.opset >= 23:
+        return op.RMSNormalization(x, scale, axis=axis, epsilon=epsilon)
+    wide = x if x.dtype == dtypes.DOUBLE else op.cast(x, dtypes.FLOAT)
+    mean_square = op.ReduceMean(op.Mul(wide, wide), list(range(axis, 0) if axis < 0 else range(axis, x.rank)))
+    return op.Mul(op.cast(op.Div(wide, op.Sqrt(op.Add(mean_square, epsilon))), scale.dtype), scale)
 
 
 @decomposition("fused-embedding", _microsoft("EmbedLayerNormalization"), Effect.ROUNDING)
