@@ -39,8 +39,8 @@ def is_open(edge: Expectation, parting: Parting) -> bool:
 
 
 def _are_vague(ops: Iterable[str]) -> bool:
-    """A vendor's operator has no standard at all."""
-    return any(op in _VAGUE_ABOUT_NAN or "." in op for op in ops)
+    """A vendor's operator has no standard at all, even the one that ONNX Runtime put in the default domain."""
+    return any(op in _VAGUE_ABOUT_NAN or "." in op or op == "SimplifiedLayerNormalization" for op in ops)
 
 
 def run_edges(runner: Runner, edges: list[Expectation]) -> list[Outputs | RunFailure]:
