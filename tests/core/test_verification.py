@@ -210,3 +210,8 @@ def test_inputs_that_do_not_suit_the_model(tmp_path, arrays, said):
     np.savez(tmp_path / "in.npz", **arrays)
     with pytest.raises(onnxfit.UsageError, match=said):
         onnxfit.simplify(model("int64[1] ids, int64[1] b", "y = Add(ids, b)"), inputs=tmp_path / "in.npz")
+
+
+def test_a_volume_is_tried_at_small_and_unequal_sides():
+    result = onnxfit.simplify(model("float[N,C,D,H,W] x", "y = Relu(x)")).verification
+    assert result.status == "verified" and result.samples[0].shapes["x"] == [1, 3, 16, 24, 32]

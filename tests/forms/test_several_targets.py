@@ -3,17 +3,17 @@ from support import assert_same, errors, model, ops
 
 import onnxfit
 
-# 8.2 misreads Celu and takes an integer Abs; 8.6 does the opposite.
-BODY = "a = Celu(x) b = Round(a) c = Abs(i) d = Cast<to=1>(c) y = Add(b, d)"
+# 8.2 misreads Celu and takes an INT64 Neg; 10.3 does the opposite.
+BODY = "a = Celu(x) b = Round(a) c = Neg(i) d = Cast<to=1>(c) y = Add(b, d)"
 
 
 def test_one_model_fits_each():
-    proto, targets = model("float[2,3] x, int32[3] i", BODY), ["jetson-nano", "trt-8.6"]
+    proto, targets = model("float[2,3] x, int64[3] i", BODY), ["jetson-nano", "trt-10.3"]
     alone = [ops(onnxfit.fix(proto, target).model) for target in targets]
-    assert "Abs" in alone[0] and "Celu" in alone[1]
+    assert "Neg" in alone[0] and "Celu" in alone[1]
     result = onnxfit.fix(proto, targets)
-    assert (result.target, result.verification.status) == ("trt-8.2+trt-8.6", "verified")
-    assert "Round" in ops(result.model) and not {"Abs", "Celu"} & set(ops(result.model))
+    assert (result.target, result.verification.status) == ("trt-8.2+trt-10.3", "verified")
+    assert "Round" in ops(result.model) and not {"Neg", "Celu"} & set(ops(result.model))
     assert [errors(result.model, target) for target in targets] == [[], []]
     assert_same(proto, result.model)
 

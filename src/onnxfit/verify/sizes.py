@@ -128,6 +128,9 @@ class SizeSearch:
         return None if length is None else self.with_length(sizes, leader, length)
 
     def _usual(self) -> Iterator[Sizes]:
+        if any(self._image_axes(value) > 2 for value in self.graph.inputs):
+            # A volume with the sides of a picture has millions of elements.
+            yield self._spread({"batch": 1, "channels": 3, "image": 16, "other": _OTHER_SIZES[0]}, image_step=8)
         for image, other in zip(_IMAGE_SIZES, _OTHER_SIZES):
             base = {"batch": 1, "channels": 3, "image": image, "other": other}
             yield self._spread(base)
@@ -135,12 +138,15 @@ class SizeSearch:
             if image == _IMAGE_SIZES[0]:
                 yield from (dict.fromkeys(self.roles, size) for size in (4, 2, 3))
 
-    def _spread(self, base: dict[str, int]) -> Sizes:
+    def _image_axes(self, value: Value) -> int:
+        return sum(isinstance(size, Sym) and self.roles[size] == "image" for size in value.dims)
+
+    def _spread(self, base: dict[str, int], image_step: int = 32) -> Sizes:
         """Axes of one kind differ, so that a rewrite which swaps two of them shows."""
         sizes, turns = Sizes(), dict.fromkeys(base, 0)
         for size, role in self.roles.items():
             if self.leaders[size] == size:
-                sizes[size] = base[role] + {"image": 32, "other": 4}.get(role, 0) * (turns[role] % 3)
+                sizes[size] = base[role] + {"image": image_step, "other": 4}.get(role, 0) * (turns[role] % 3)
                 turns[role] += 1
         return {size: sizes[leader] for size, leader in self.leaders.items()}
 
