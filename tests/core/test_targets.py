@@ -65,7 +65,7 @@ def test_only_a_plain_name_goes_unexplained():
     ("given", "hint"),
     [
         ("jetson-nanno", "jetson-nano"), ("trt-82", "trt-8.2"), ("trt-4.0", "trt-"), ("trt-5.0", "unknown"), ("trt-12", "trt-"), ("jp461", "jetpack-4.6.1"),
-        ("jetpack-45", "jetpack-4.5"), ("jetpack-8", "jetpack-"), ("l4t-33.1", "unknown"), ("l4t-37", "unknown"), ("", "try trt-8.2"),
+        ("jetpack-45", "jetpack-4.5"), ("jetpack-8", "jetpack-"), ("l4t-33.1", "unknown"), ("l4t-32.1", "32.2"), ("", "try trt-8.2"),
         ("7.2", "trt-7.2 or jetpack-7.2"), ("36.4.3", "l4t-36.4.3"), ("jetson-nx", "jetson-orin-nx"), ("jetson", "unknown"), ("nano super", "unknown"),
         ("orin xavier", "unknown"), ("RTX 4090", "trt-rtx"), ("jetson-nano:6.2", "4.6.6"), ("orin:7.0", "7.2"), ("orin:4.6", "5.1.5"),
         ("nano:trt-10", "8.2"), ("jetpack-6.2 trt-8.2", "no JetPack 6.2"), ("orin:latest", "unknown"), ("trt-" + "1" * 5000, "unknown"),
@@ -109,7 +109,7 @@ def test_an_orin_gets_a_model_that_each_of_its_jetpacks_takes(command):
     assert onnxfit.check(proto, "Orin Nano").targets[0].asked == "jetson-orin-nano"
     result = onnxfit.fix(proto, "jetson-orin")
     assert not any(errors(result.model, f"jetpack-{j.version}") for j in boards()["jetson-orin"].jetpacks)
-    assert onnxfit.fix(proto, result.target).model == result.model
+    assert onnxfit.fix(proto, result.target).model == result.model and onnxfit.check(result.model, result.target).ok
     assert set(ops(onnxfit.fix(proto, "jetson-orin:6.2").model)) == {"LayerNormalization", "Gelu"}
     assert command("bundle m.onnx -t jetson-orin -o folder", m=proto)[0] == 0
 
@@ -123,6 +123,12 @@ def test_tensorrt_10_before_10_3_lacks_what_came_later():
     }
     assert list(refused.values()) == [[True, True], [True, True], [False, True], [False, True], [False, False]]
     assert "constant-slice-axes" in {f.limit for f in onnxfit.fix(sliced, ["trt-10.3", "trt-10.1"]).findings}
+
+
+@pytest.mark.parametrize(("packed", "target"), [("100001", "trt-10.0"), ("100700", "trt-10.3"), ("110000", "trt-11.1")])
+def test_a_log_leads_to_a_target_of_its_own_series(packed, target):
+    (entry,) = onnxfit.explain(log=f"[TensorRT v{packed}] No importer registered for op: Col2Im").entries
+    assert target in entry.command.split()
 
 
 def test_tensorrt_10_0_covers_its_series():

@@ -15,7 +15,7 @@ from onnxfit.pipeline.results import CheckResult
 from onnxfit.progress import Progress, quiet
 from onnxfit.report import pages
 from onnxfit.report.figures import Figures
-from onnxfit.targets.names import resolve_target
+from onnxfit.targets.names import resolve_targets
 
 
 @guarded
@@ -46,7 +46,7 @@ def check(
     With `fp16`, the model also has to survive a builder's FP16 switch, and with `consumer` to suit that program.
     """
     options = FitOptions.of(locals(), fp16=False)
-    asked, source, figures = [resolve_target(name) for name in names(target)], open_protected(model), Figures()
+    asked, source, figures = [resolve_targets([name]) for name in names(target)], open_protected(model), Figures()
     reserve(Role.REPORT, report)
     observer = None if report is None else figures.draw
     result = check_targets(source, asked, options, consumer=consumer, fp16_switch=fp16, observer=observer)

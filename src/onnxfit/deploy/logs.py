@@ -82,6 +82,7 @@ def _target_in(text: str) -> str | None:
     else:
         return "onnxruntime" if "ONNXRuntimeError" in text else None
     try:
-        return resolve_target(f"trt-{version}").target.name
+        target = resolve_target(f"trt-{version}").target
     except UsageError:
         return None
+    return target.argument if target.members[0].older_limits else target.name

@@ -110,7 +110,8 @@ def _by_jetpack(board: Board | None, versions: list[Numbered]) -> Resolved | Non
         called = f"{target.called}:{own.target.called}"
         return Resolved(replace(own.target, jetpack=target.jetpack, board=board, called=called), own.note)
     if said == f"JetPack {version}" and len(lines) == 1:
-        return Resolved(target, f"{said} has {target.title}")
+        later = [j for j in jetpacks().values() if is_in_series(j.version, version) and not _has_line(lines, j)]
+        return Resolved(target, f"{said} has {target.title}" + (f", unlike {_list(later[:1])}" if later else ""))
     return Resolved(target, f"{said} is treated as JetPack {_list(lines)}")
 
 
@@ -151,6 +152,9 @@ def _list(lines: list[JetPack]) -> str:
 
 def _hint(given: str) -> str:
     name = plain(given[:_LONGEST_NAME]).replace(" ", "-").replace("tensorrt", "trt")
+    if name.startswith("l4t"):
+        oldest, *_, newest = jetpacks().values()
+        return f"L4T is known from {oldest.l4t} to {newest.l4t}, as in l4t-32.7.1."
     if re.fullmatch(r"v?\d{1,2}(\.\d{1,4}){0,3}", name):
         spelled = (f"{kind}-{name.removeprefix('v')}" for kind in _TITLES)
         nearest = [option for option in spelled if (parts := split_name(option)) and _resolve(parts)]
