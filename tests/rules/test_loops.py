@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_same, errors, fitted, model, nodes, ops, refusal, untouched, weights
+from support import assert_same, errors, fitted, model, nodes, ops, refusal, simplified, untouched, weights
 
 STEP = "<body = b (int64 i, bool go, float[{0}] s) => (bool on, float[{0}] t{1}) {{ {2} }}>"
 CONSTANTS = {"yes": True, "limit": 4.0, "one": 1.0}
@@ -137,3 +137,16 @@ def test_a_condition_that_only_the_body_has_still_ends_the_loop():
 def test_growth_is_seen_behind_other_nodes():
     proto = loop("n, yes", "c = Concat<axis=0>(s, s) t = Relu(c) on = Identity(go)", state="?")
     assert [f.rule for f in errors(proto, "trt-10.3")] == ["loop-shapes"]
+
+
+def test_an_axis_keeps_its_length_although_another_may_not():
+    def looped(second):
+        steps = f"on = Identity(go) t = Identity(s) u = {second}"
+        body = (
+            f"b (int64 i, bool go, float[?,?] s, float[?,?] r) => (bool on, float[?,?] t, float[?,?] u) {{ {steps} }}"
+        )
+        loop = f"a, b = Loop(n, yes, x, w) <body = {body}> sizes = Shape(b) y = Gather(sizes, first)"
+        return model("float[3,N] x, float[3,M] w, int64 n", loop, outputs="int64 y", yes=True, first=0)
+
+    assert "Loop" not in ops(simplified(looped("Neg(s)"), feeds={"n": np.array(2)}))
+    assert "Loop" in ops(simplified(looped("Concat<axis=0>(r, r)"), feeds={"n": np.array(2)}))

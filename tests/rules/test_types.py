@@ -164,3 +164,11 @@ def test_computed_steps_become_int64_from_tensorrt_10():
     proto = model("float[9] x, float[N] z", body, first=np.int32([0]), last=np.int32([9]))
     assert "Cast" not in ops(fitted(proto, "trt-10.3", "operand-type"))
     untouched(proto, "trt-8.6")
+
+
+def test_on_8_0_bool_becomes_an_integer_by_way_of_float():
+    proto = model("bool[4] a", "y = Cast<to=7>(a)")
+    result = fitted(proto, "trt-8.0", "cast-limits")
+    assert [node.attribute[0].i for node in result.graph.node] == [TensorProto.FLOAT, TensorProto.INT64]
+    untouched(proto, "trt-8.2")
+    untouched(model("bool[4] a", "y = Cast<to=1>(a)"), "trt-8.0")

@@ -82,17 +82,23 @@ class Inference:
             return
         for value in body.inputs[:2]:
             self._set_shape(value, _declared_shape(value) or [])
-        # By induction, a carried value keeps its first shape if one iteration from that shape gives it again.
-        carried = list(zip(body.inputs[2:], node.inputs[2:], body.outputs[1:]))
-        for value, first, _ in carried:
-            self._set_shape(value, first.shape)
-        self.graph(body)
-        if any(first.shape is None or first.shape != last.shape for _, first, last in carried):
-            self._forget(body)
-            for value, _, _ in carried:
+        self._carry(body, node.inputs[2:])
+
+    def _carry(self, body: Graph, initial: Sequence[Value]) -> None:
+        """By induction, carried axes keep their first lengths if one iteration from those gives them again."""
+        carried = list(zip(body.inputs[2:], initial, body.outputs[1:]))
+        assumed: list[Partial | None] = [None if first.shape is None else list(first.shape) for _, first, _ in carried]
+        while True:
+            for (value, _, _), shape in zip(carried, assumed):
                 # Exporters declare the sizes of the first iteration, and carried values can grow.
                 declared, value.shape = _declared_shape(value), None
-                self._set_shape(value, None if declared is None else [None] * len(declared))
+                self._set_shape(value, [None] * len(declared) if shape is None and declared is not None else shape)
+            self.graph(body)
+            kept = [_common_shape(shape, last.shape) for shape, (_, _, last) in zip(assumed, carried)]
+            if kept == assumed:
+                return
+            assumed = kept
+            self._forget(body)
 
     def _forget(self, graph: Graph) -> None:
         for node in graph.walk():
@@ -170,17 +176,17 @@ def _output_shapes(node: Node) -> Sequence[Partial | None] | None:
     return None
 
 
-def _common_shape(a: Value, b: Value) -> Partial | None:
-    if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
+def _common_shape(a: Partial | None, b: Partial | None) -> Partial | None:
+    if a is None or b is None or len(a) != len(b):
         return None
-    return [x if x == y else None for x, y in zip(a.shape, b.shape)]
+    return [x if x == y else None for x, y in zip(a, b)]
 
 
 def _branch_shapes(node: Node) -> list[Partial | None]:
     then, otherwise = node.attrs["then_branch"], node.attrs["else_branch"]
     if (condition := node.inputs[0].scalar) is not None:
         return [value.shape for value in (then if condition else otherwise).outputs]
-    return [_common_shape(a, b) for a, b in zip(then.outputs, otherwise.outputs)]
+    return [_common_shape(a.shape, b.shape) for a, b in zip(then.outputs, otherwise.outputs)]
 
 
 def _loop_shapes(node: Node) -> list[Partial | None]:
@@ -189,7 +195,7 @@ def _loop_shapes(node: Node) -> list[Partial | None]:
         None if value.shape is None else [None, *(size if isinstance(size, int) else None for size in value.shape)]
         for value in results[len(initial) :]
     ]
-    return [*(_common_shape(a, b) for a, b in zip(initial, results)), *stacked]
+    return [*(_common_shape(a.shape, b.shape) for a, b in zip(initial, results)), *stacked]
 
 
 def _element_type(declared: TypeProto) -> tuple[int, TypeProto | None]:

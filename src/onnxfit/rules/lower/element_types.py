@@ -77,9 +77,9 @@ def _as_if_cast(op: Builder, x: Value, dtype: int) -> Value:
     return op.Add(wrapped, low) if low else wrapped
 
 
-@lowering("cast-limits", "Cast", "cast-to-bool byte-binding", rank=1)
+@lowering("cast-limits", "Cast", "cast-to-bool cast-from-bool byte-binding", rank=1)
 def cast_limits(node: Node, op: Builder) -> Results:
-    """Old releases cannot cast a number to BOOL, and a UINT8 binding converts only to and from floats."""
+    """Old releases cannot cast a number to BOOL. A UINT8 binding, and BOOL on 8.0, convert only by way of floats."""
     x, to = node.inputs[0], node.output.dtype
     if to == dtypes.BOOL and op.context.limit("cast-to-bool"):
         return op.Not(op.Equal(x, 0))
