@@ -22,6 +22,7 @@ CASES = [
     ("gemm", "8.2", "float[3,2] x", "y = Gemm<transA=1>(x, m, four)", "Gemm Transpose", "8.5"),
     ("gemm", "7.1", "float[2,1] x", "y = Gemm(x, row, four)", "Add MatMul", ("float[2,3] x", "y = Gemm(x, m, four)")),
     ("fixed-depth", "8.2", "float[2,K] x", "y = Gemm(x, m, four)", "Gemm Reshape", ("float[N,3] x", "y = Gemm(x, m, four)")),
+    ("fixed-depth", "7.1", "float[2,K] x", "y = MatMul(x, m)", "MatMul Reshape", ("float[N,3] x", "y = MatMul(x, m)")),
     ("flatten", "8.2", "float[2,3] x", "y = Flatten<axis=0>(x)", "Reshape", ("float[2,3,4] x", "y = Flatten<axis=0>(x)")),
     ("clip", "8.5", "float[4] x", "y = Clip(x, low, high)", "Max Min", ("float[4] x", "y = Clip(x, high, low)")),
     ("celu", "8.2", "float[4] x", "y = Celu<alpha=2.0>(x)", "Div Elu Mul", "8.5"),

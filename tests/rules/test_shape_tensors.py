@@ -140,3 +140,13 @@ def test_a_product_of_lengths_and_a_matrix_becomes_a_sum():
     proto = model("float[N,M] x", "s = Shape(x) t = MatMul(s, m) y = ConstantOfShape(t)", m=[[1, 0, 2], [1, 1, 0]])
     assert "MatMul" not in ops(fitted(proto, "trt-8.2", "shape-product"))
     assert "shape-product" not in onnxfit.fix(model("int32[2] x", "y = MatMul(x, x)"), "trt-8.2").rewrites
+
+
+def test_a_scatter_stays_out_of_a_shape_on_8_5():
+    def scattered(reader):
+        body = f"s = Shape(x) t = ScatterElements(s, zero, three) y = {reader}"
+        return model("float[M,N] x, float[1] z", body, zero=[0], three=[3])
+
+    assert errors(scattered("Expand(z, t)"), "trt-8.5")
+    assert "ScatterElements" not in ops(fitted(scattered("Expand(z, t)"), "trt-8.5"))
+    assert errors(scattered("Identity(t)"), "trt-8.5") == []

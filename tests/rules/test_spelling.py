@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
+from onnx.numpy_helper import to_array
 from support import assert_same, errors, fitted, model, nodes, ops, refusal, untouched, weights
 
 import onnxfit
@@ -155,6 +156,22 @@ def test_a_fixed_length_between_computed_bounds_is_stated():
     assert ops(fitted(fixed, "trt-8.5", "stated-lengths"))["Reshape"] == 1
     varying = model("float[N] x", "g = Concat<axis=0>(x, x, x) " + body.format("s").replace("(w,", "(g,"), two=[2])
     assert "Reshape" not in ops(fitted(varying, "trt-8.5"))
+
+
+@pytest.mark.parametrize(
+    ("reader", "reshapes"),
+    [("Relu(p)", [[1, 3]]), ("Reshape(p, copied)", [[1, 3], [0, 3, 1]]), ("Reshape(p, stated)", [[1, 3, 1]])],
+)
+def test_a_fixed_length_that_is_cut_from_a_dynamic_axis_is_stated(reader, reshapes):
+    body = f"g = Concat<axis=0>(x, row) p = Slice(g, zero, one) y = {reader}"
+    given = {"row": weights(1, 3), "zero": [0], "one": [1], "copied": [0, 3, 1], "stated": [1, 3, 1]}
+    result = fitted(model("float[N,3] x", body, **given), "trt-8.5")
+    stored = {tensor.name: to_array(tensor).tolist() for tensor in result.graph.initializer}
+    assert [stored[node.input[1]] for node in result.graph.node if node.op_type == "Reshape"] == reshapes
+
+
+def test_a_cut_that_may_be_empty_is_not_stated():
+    untouched(model("float[N,3] x", "p = Slice(x, zero, one) y = Relu(p)", zero=[0], one=[1]), "trt-8.5")
 
 
 def test_the_weights_of_two_unrolled_layers_get_names_that_cannot_collide():

@@ -86,11 +86,26 @@ def has_its_shape_restated(node: Node) -> bool:
 
 @predicate
 def hides_no_fixed_length(node: Node) -> bool:
-    """No computed bounds give a fixed length, unless only Reshapes to constant shapes read the result."""
+    """No fixed length comes of computed bounds or of a dynamic axis, unless each reader is a Reshape that states it."""
     axes = node.operand("axes")
-    if node.output.shape is None or (axes and not axes.is_constant) or not node.inputs[1].is_static:
+    if node.output.shape is None or (axes and not axes.is_constant) or (node.input(1) and not node.inputs[1].is_static):
         return True
-    if has_its_shape_restated(node):
-        return True
-    computed = [axis for axis, cut in cuts_of(node).items() if not all(isinstance(bound, int) for bound in cut)]
-    return not any(isinstance(size := node.output.dims[axis], int) and size > 0 for axis in computed)
+    hidden = [
+        axis
+        for axis, cut in cuts_of(node).items()
+        if _is_filled(node.output.dims[axis])
+        and not all(isinstance(number, int) for number in (*cut, node.inputs[0].dims[axis]))
+    ]
+    return not hidden or all(_states_fixed_lengths(reader, hidden) for reader in node.output.consumers)
+
+
+def _is_filled(size: Dim) -> bool:
+    return isinstance(size, int) and size > 0
+
+
+def _states_fixed_lengths(reader: Node, hidden: list[int]) -> bool:
+    """A 0 copies a length as the parser sees it, and a -1 is worked out from those."""
+    if reader.op != "Reshape" or not reader.input(1).is_literal:
+        return False
+    entries = enumerate(zip(reader.inputs[1].array, reader.output.dims))
+    return not any(_is_filled(size) and (n == -1 or (n == 0 and axis in hidden)) for axis, (n, size) in entries)

@@ -79,7 +79,7 @@ def _backward(op: Builder, x: Value, axis: int, start: Length, end: Length, step
 
 @spelling("stated-lengths", "ReverseSequence Slice", "hidden-length reversed-length", rank=2)
 def stated_lengths(node: Node, op: Builder) -> Results | None:
-    """A parser takes the length between two computed bounds for dynamic. Where it is fixed, a Reshape says so."""
+    """A parser takes a cut by computed bounds, or of a dynamic axis, for dynamic. If it is fixed, a Reshape says so."""
     if not op.mismatches:
         return None
     (result,) = op.with_inputs(node, node.inputs)
