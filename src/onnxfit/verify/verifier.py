@@ -66,7 +66,7 @@ def verify(baseline: Baseline, result: Source, journal: Journal) -> tuple[Verifi
         verification = _judge(scratch, baseline, result, expectations, journal)
         if verification.status is not Status.MISMATCH and (change := _unasked_change(scratch, baseline, expectations)):
             verification.status, verification.reason = Status.MISMATCH, change
-        if verification.status is Status.MISMATCH and verification.samples and (age := outdated()):
+        if verification.status is Status.MISMATCH and (age := outdated()) and age not in verification.reason:
             verification.reason += f". The runtime may be at fault: {age}, and computes a few operators otherwise"
         require_every_output(verification, [e.outputs for e in expectations.found.values()], scratch)
         if unasked and verification.status is Status.VERIFIED:
