@@ -11,4 +11,5 @@ MOST_EDGE_SECONDS = 20  # For one run on an empty input, where ONNX Runtime can 
 MOST_BATCH = 1024  # Of `adapt`. nvinfer takes no more.
 MOST_PIXELS = 1 << 27
 MOST_ARRAY_BYTES = 1 << 32  # Of the arrays in one file of inputs or outputs.
+MOST_HELD_OUT = 32  # Of the samples for a quantisation. Their outputs stay in memory.
 MOST_SAMPLE_PICTURES = 32  # Of one folder. Every sample and its outputs stay in memory.

@@ -21,6 +21,7 @@ LIFETIMES = {
     "workspace": ((7, 0), (10, 0)),
     "fp16": ((7, 0), (11, 0)),
     "int8": ((7, 0), (11, 0)),
+    "calib": ((7, 0), (11, 0)),
     "precisionConstraints": ((8, 2), (11, 0)),
     "layerPrecisions": ((8, 4), (11, 0)),
     "layerOutputTypes": ((8, 4), (11, 0)),
@@ -64,6 +65,8 @@ def build(flags):
     if VERSION[:2] == (7, 0) and "explicitBatch" not in flags:
         fail("ONNX parser only supports networks with an explicit batch dimension")
     nodes = onnx.load(flags["onnx"]).graph.node
+    if "calib" in flags and not Path(flags["calib"]).read_text().startswith(f"TRT-{VERSION[0]}"):
+        fail("the calibration cache is for another release")
     casts = {node.attribute[-1].i for node in nodes if node.op_type == "Cast"}
     needs = {"fp16": onnx.TensorProto.FLOAT16 in casts, "int8": any(node.op_type == "QuantizeLinear" for node in nodes)}
     for switch in (switch for switch, is_needed in needs.items() if is_needed and switch not in flags):

@@ -119,9 +119,20 @@ _precision_options = _together(
     click.option(
         "--keep-fp32", multiple=True, metavar="NODE", help="Keep a node, an operator type or a pattern in float32."
     ),
-    click.option("--tolerance", type=float, help="The relative error allowed in half precision.  [default: 0.01]"),
-    click.option("--plan", metavar="FILE.json", help="Replay a saved choice of float32 nodes."),
-    click.option("--save-plan", metavar="FILE.json", help="Save the choice of float32 nodes."),
+    click.option(
+        "--tolerance",
+        type=float,
+        help="The relative error allowed in half, or the task's loss in 8 bits.  [default: 0.01, or the task's]",
+    ),
+    click.option("--plan", metavar="FILE.json", help="Replay a saved choice of float32 nodes and scales."),
+    click.option("--save-plan", metavar="FILE.json", help="Save the choice of float32 nodes and scales."),
+)
+_quantising_options = _together(
+    click.option("--int8", is_flag=True, help="INT8 as Q/DQ nodes, calibrated on --inputs."),
+    click.option("--fp8", is_flag=True, help="FP8 as Q/DQ nodes, calibrated on --inputs."),
+    click.option(
+        "--calibration-cache", metavar="FILE", help="INT8 as this calibration cache, beside a float model. Up to 10.x."
+    ),
 )
 
 
@@ -140,6 +151,7 @@ def fitting_options(
         (_plugin_option, target),
         (_confirm_option, target and confirm),
         (_precision_options, precision),
+        (_quantising_options, precision and target),
         (verifying_options, verification),
     ]
     return _together(*(group for group, is_wanted in groups if is_wanted))

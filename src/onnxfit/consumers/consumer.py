@@ -117,6 +117,7 @@ class Consumer(ABC):
     name: str  # For `--for`.
     special_flags: frozenset[str] = frozenset()  # Of those that only some consumers take.
     builds_in_half = False  # It turns on the builder's FP16 switch.
+    reads_calibration_caches = False  # It builds an INT8 engine from one by itself.
     driver = Driver.TRTEXEC  # What builds its engine.
     why_no_bundle: str | None = None
 

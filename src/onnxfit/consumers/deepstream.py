@@ -24,7 +24,7 @@ from onnxfit.vision.recognition import record
 
 _INFER_CONFIG, _APP_CONFIG = "config_infer.txt", "deepstream_app.txt"
 _PARSER_LIBRARY = "libnvdsinfer_custom_impl_Yolo.so"
-_NETWORK_MODES = {EnginePrecision.FLOAT32: 0, EnginePrecision.QUANTISED: 1}  # The others are 2, for half.
+_NETWORK_MODES = {EnginePrecision.FLOAT32: 0, EnginePrecision.QUANTISED: 1, EnginePrecision.CALIBRATED: 1}
 _SAMPLE_VIDEO = "file:///opt/nvidia/deepstream/deepstream/samples/streams/sample_1080p_h264.mp4"
 _ABOUT_SOURCES = """\
 # Each source plays DeepStream's sample video. For a camera, change its group, and set live-source=1:
@@ -43,6 +43,7 @@ class DeepStream(Consumer):
     name = "deepstream"
     special_flags = launching.ENGINE_FLAGS
     builds_in_half = True
+    reads_calibration_caches = True
 
     def breaches(self, graph: Graph, target: Target | None) -> Iterator[Breach]:
         yield from contracts.one_float_image(graph, dynamic_batch=True)
@@ -78,10 +79,12 @@ class DeepStream(Consumer):
         start = launching.with_plugins(f"deepstream-app -c {_APP_CONFIG}", request)
         batch_size = request.options.batch_size or 1
         notes = [f"build DeepStream-Yolo's parser, and put {_PARSER_LIBRARY} beside the config"]
-        if all(settings.is_switch_only for settings in fitted.settings):
+        cache = fitted.settings[-1].calibration_cache if fitted.settings else None
+        if cache or all(settings.is_switch_only for settings in fitted.settings):
             # nvinfer saves its engine under this name, and builds at every start unless it is told the same.
-            engine = f"{MODEL_FILE}_b{batch_size}_gpu0_fp16.engine"
+            engine = f"{MODEL_FILE}_b{batch_size}_gpu0_{'int8' if cache else 'fp16'}.engine"
             commands, model = [start], {"onnx-file": MODEL_FILE, "model-engine-file": engine}
+            model |= {"int8-calib-file": cache} if cache else {}
             notes.append(f"after replacing {MODEL_FILE} on the board, delete {engine}")
         else:
             # Given the ONNX file, nvinfer would answer a missing engine by building one without these settings.
@@ -95,6 +98,7 @@ class DeepStream(Consumer):
 
 
 def _building(settings: list[BuildSettings]) -> dict[str, int]:
+    """Mode 2 is half precision."""
     keys = {"network-mode": _NETWORK_MODES.get(settings[-1].precision, 2) if settings else 2}
     if workspace := max((each.workspace or 0 for each in settings), default=0):
         keys["workspace-size"] = max(workspace >> 20, 1)

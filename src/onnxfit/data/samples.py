@@ -66,10 +66,18 @@ def load_samples(
     """`optional` names may be in the files although the model does not take them."""
     samples = []
     for source in each_input(given):
-        from_pictures = bool(picture_paths(source))
-        for label, feeds in _read(source, inputs, preparation):
-            samples.append(Sample(label, _matched(label, feeds, inputs, optional), is_image=from_pictures))
+        if paths := picture_paths(source):
+            samples += [read_sample(file, inputs, preparation) for file in _spread(image_files(paths[0]))]
+        else:
+            samples += [Sample(label, matched(label, x, inputs, optional)) for label, x in array_sets(source)]
     return samples
+
+
+def read_sample(picture: Path, inputs: list[Value], preparation: Preparation) -> Sample:
+    if len(inputs) != 1 or len(inputs[0].shape or ()) not in (3, 4):
+        raise UsageError("images can only feed a model with one input of 3 or 4 axes; give arrays in an .npz file")
+    feeds = {inputs[0].name: read_as_input(picture, inputs[0], preparation)}
+    return Sample(picture.name, matched(picture.name, feeds, inputs, frozenset()), is_image=True)
 
 
 def notes_on_unused(given: InputsLike | None) -> list[str]:
@@ -87,22 +95,17 @@ def _spread(files: list[Path]) -> list[Path]:
     return files[:: -(-len(files) // MOST_SAMPLE_PICTURES)]
 
 
-def _read(source: OneInput, inputs: list[Value], preparation: Preparation) -> Iterator[tuple[str, Arrays]]:
+def array_sets(source: OneInput) -> Iterator[tuple[str, Arrays]]:
+    """Each with its label."""
     if isinstance(source, Mapping):
         yield "the given arrays", {name: np.asarray(array) for name, array in source.items()}
-    elif picture_paths(source):
-        files = image_files(Path(source))
-        if len(inputs) != 1 or len(inputs[0].shape or ()) not in (3, 4):
-            raise UsageError("images can only feed a model with one input of 3 or 4 axes; give arrays in an .npz file")
-        for file in _spread(files):
-            yield file.name, {inputs[0].name: read_as_input(file, inputs[0], preparation)}
     else:
         name, sets = Path(source).name, read_arrays(Path(source))
         for number, feeds in enumerate(sets, 1):
             yield f"{name} #{number}" if len(sets) > 1 else name, feeds
 
 
-def _matched(label: str, feeds: Arrays, inputs: list[Value], optional: frozenset[str]) -> Arrays:
+def matched(label: str, feeds: Arrays, inputs: list[Value], optional: frozenset[str]) -> Arrays:
     names = [value.name for value in inputs]
     feeds = {name: array for name, array in feeds.items() if name not in optional}
     if len(feeds) == len(names) == 1:

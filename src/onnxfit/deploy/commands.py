@@ -20,6 +20,8 @@ def build_flags(settings: BuildSettings) -> list[str]:
     for index, kind in enumerate(KINDS):
         flags += trtexec.listed(f"{kind}Shapes", {name: spelled(span[index]) for name, span in ranges.items()})
     flags += [f"--{switch}" for switch in settings.switches]
+    if settings.calibration_cache:
+        flags.append(f"--calib={settings.calibration_cache}")
     if settings.strongly_typed:
         flags.append("--stronglyTyped")
     if not settings.tf32:

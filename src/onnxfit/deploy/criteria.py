@@ -14,11 +14,25 @@ from onnxfit.graph.dtypes import Array
 from onnxfit.runtimes.base import Feeds
 from onnxfit.verify.compare import HALF_TOLERANCE, allowance, distance, envelope
 
-_GPU_TOLERANCE = 1e-3  # A GPU's kernels sum in other orders, and some convolutions go through a transform.
-_NOISE_MARGIN = 4
-_MOST_NOISE = 0.05  # Of an output's range, or of the elements of an integer output.
 _CONFIDENCE = 0.3
 _MOST_BOXES = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leeway:
+    """What a right engine of some precision may do."""
+
+    tolerance: float
+    least_iou: float
+    stray_boxes: float = 0.0  # The share that may differ, although no run here showed it.
+    noise_margin: int = 4
+    most_noise: float = 0.05  # Of an output's range, or of the elements of an integer output.
+
+
+# A GPU's kernels sum in other orders, and some convolutions go through a transform.
+IN_FLOAT32 = Leeway(tolerance=1e-3, least_iou=0.9)
+IN_HALF = Leeway(tolerance=HALF_TOLERANCE, least_iou=0.8, stray_boxes=0.1)
+IN_8_BITS = Leeway(tolerance=HALF_TOLERANCE, least_iou=0.7, stray_boxes=0.25, noise_margin=3, most_noise=0.15)
 
 
 class Unusable(Exception):
@@ -42,7 +56,7 @@ class Criteria:
     loosest: float = 0.0  # The widest bound, as a share of its output's range.
 
 
-def for_numbers(folder: str, right: Feeds, rounded: list[Feeds], half: bool) -> Criteria:
+def for_numbers(folder: str, right: Feeds, rounded: list[Feeds], leeway: Leeway) -> Criteria:
     if not any(array.any() for array in right.values()):
         raise Unusable("every output is empty or zero")
     criteria = Criteria()
@@ -54,13 +68,13 @@ def for_numbers(folder: str, right: Feeds, rounded: list[Feeds], half: bool) -> 
             raise Unusable(f"rounding changes the shape of '{name}'")
         allowed, most_wrong, code = np.zeros(array.shape), 0, "d"
         if array.dtype.kind == "f" and array.size:
-            (allowed, share), code = _bounds(name, array, others, HALF_TOLERANCE if half else _GPU_TOLERANCE), "f"
+            (allowed, share), code = _bounds(name, array, others, leeway), "f"
             criteria.loosest = max(criteria.loosest, share)
         else:
             wavering = max((int(np.count_nonzero(other != array)) for other in others), default=0)
-            if wavering > _MOST_NOISE * array.size:
+            if wavering > leeway.most_noise * array.size:
                 raise Unusable(f"rounding changes {wavering} of the {array.size} elements of '{name}'")
-            most_wrong = _NOISE_MARGIN * wavering
+            most_wrong = leeway.noise_margin * wavering
         paths = {part: f"{folder}/{part}_{index}.bin" for part in ("expected", "allowed")}
         criteria.files[paths["expected"]] = array.astype(f"<{code}").tobytes()
         criteria.files[paths["allowed"]] = allowed.astype("<f").tobytes()
@@ -68,17 +82,17 @@ def for_numbers(folder: str, right: Feeds, rounded: list[Feeds], half: bool) -> 
     return criteria
 
 
-def _bounds(name: str, right: Array, others: list[Array], tolerance: float) -> tuple[Array, float]:
+def _bounds(name: str, right: Array, others: list[Array], leeway: Leeway) -> tuple[Array, float]:
     size = np.nan_to_num(np.abs(right).astype(np.float32), posinf=0)
     noise = reduce(np.maximum, (distance(right, other) for other in others), np.zeros_like(size))
     extent = float(size.max()) or 1
-    if noise.max() > _MOST_NOISE * extent:
+    if noise.max() > leeway.most_noise * extent:
         raise Unusable(f"rounding alone moves '{name}' by {noise.max() / extent:.0%} of its range")
-    allowed = np.broadcast_to(allowance(size, tolerance) + _NOISE_MARGIN * envelope(noise), right.shape)
+    allowed = np.broadcast_to(allowance(size, leeway.tolerance) + leeway.noise_margin * envelope(noise), right.shape)
     return allowed, float(allowed.max()) / extent
 
 
-def for_boxes(here: Boxes, there: Boxes, right: Feeds, rounded: list[Feeds], half: bool) -> Criteria:
+def for_boxes(here: Boxes, there: Boxes, right: Feeds, rounded: list[Feeds], leeway: Leeway) -> Criteria:
     """`here` is how the outputs that were computed list them, and `there` how the engine's will."""
 
     def rows(outputs: Feeds, floor: float) -> list[board.Row]:
@@ -87,15 +101,15 @@ def for_boxes(here: Boxes, there: Boxes, right: Feeds, rounded: list[Feeds], hal
     scores = sorted((row[4] for row in rows(right, 1e-30)), reverse=True)
     # A picture with nothing in it still has its best few guesses.
     threshold = max(min(_CONFIDENCE, scores[0] / 2), *scores[_MOST_BOXES:][:1], there.floor * 1.2) if scores else 1
-    expected, least_iou = rows(right, threshold / 2), 0.8 if half else 0.9
+    expected, least_iou = rows(right, threshold / 2), leeway.least_iou
     count = sum(score >= threshold for score in scores)
     if not count:
         raise Unusable("nothing is detected in it")
     wavering = max(
         (board.unmatched(expected, rows(x, threshold / 2), threshold, least_iou) for x in rounded), default=0
     )
-    if wavering > 2 * _MOST_NOISE * count:
+    if wavering > 2 * leeway.most_noise * count:
         raise Unusable(f"rounding alone changes {wavering} of its {count} detections")
-    most_wrong = 2 * wavering + half * int(2 * _MOST_NOISE * count)
+    most_wrong = 2 * wavering + int(leeway.stray_boxes * count)
     boxes = {"kind": there.kind, "outputs": there.outputs, "threshold": threshold, "least_iou": least_iou}
     return Criteria(boxes=boxes | {"most_wrong": most_wrong, "expected": expected})

@@ -16,6 +16,7 @@ from onnxfit.passes import pins
 from onnxfit.vision.head import Layout
 
 Shapes: TypeAlias = Mapping[str, ShapeLike] | None
+CACHE_FILE = "calib.table"
 
 
 class Driver(Enum):
@@ -31,6 +32,7 @@ class EngineOptions:
     driver: Driver = Driver.TRTEXEC
     shapes: tuple[Shapes, ...] = (None, None, None)  # The least, the usual and the greatest.
     fp16: bool = False
+    calibration_cache: str | None = None  # Its path from the folder in which the engine is built.
     tf32: bool = True
     workspace: int | None = None
     timing_cache: Path | None = None

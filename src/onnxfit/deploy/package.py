@@ -9,6 +9,7 @@ from onnxfit.data.samples import Sample
 from onnxfit.deploy import board
 from onnxfit.deploy.commands import build_flags, run_flags
 from onnxfit.deploy.criteria import Criteria
+from onnxfit.deploy.engine_options import CACHE_FILE
 from onnxfit.deploy.settings import BuildSettings
 from onnxfit.files.read import sha256_of
 from onnxfit.files.write import Written
@@ -19,12 +20,12 @@ FIXED_FILES = (_SCRIPT, board.MANIFEST)  # In every bundle, whatever its samples
 
 
 class Package:
-    def __init__(self, settings: list[BuildSettings]) -> None:
+    def __init__(self, settings: list[BuildSettings], calibration_cache: bytes | None = None) -> None:
         """For each release that the board may have, oldest first."""
         self.settings, self.newest = settings, settings[-1]
         self.labels: list[str] = []
         self._samples: list[list[dict[str, Any]]] = [[] for _ in settings]
-        self._files: dict[str, bytes] = {}
+        self._files = {CACHE_FILE: calibration_cache} if calibration_cache else {}
 
     @property
     def next_folder(self) -> str:

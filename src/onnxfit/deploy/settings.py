@@ -45,6 +45,7 @@ class BuildSettings:
     precision: EnginePrecision
     has_half: bool  # By the file's types, or by the switch.
     switches: tuple[str, ...]  # Of `Trtexec.switches`, those that are on.
+    calibration_cache: str | None
     strongly_typed: bool  # It has to be asked for. A builder that knows no other way needs no flag.
     float32_layers: tuple[Float32Layer, ...]  # Precision constraints.
     tf32: bool
@@ -78,6 +79,7 @@ def _settings(model: Model, release: Target, options: EngineOptions, profile: Pr
     strongly_typed = needs_types and can_type
     wanted = {"fp16": half_in_the_file or options.fp16, "int8": bool(quantised)}
     switches = () if strongly_typed else tuple(name for name in trtexec.switches if wanted[name])
+    switches += ("int8",) if options.calibration_cache else ()  # With a cache, every release has that switch.
     kept = float32_nodes(graph) if "fp16" in switches else []
     if kept and (obstacle := _why_not_held(kept, release, trtexec, options)):
         caveats[Caveat.FLOAT32_NOT_HELD] = (
@@ -97,9 +99,10 @@ def _settings(model: Model, release: Target, options: EngineOptions, profile: Pr
     return BuildSettings(
         release=release,
         trtexec=trtexec,
-        precision=_precision(bool(quantised), half_in_the_file, has_half),
+        precision=_precision(options, bool(quantised), half_in_the_file, has_half),
         has_half=has_half,
         switches=switches,
+        calibration_cache=options.calibration_cache,
         strongly_typed=strongly_typed,
         float32_layers=tuple(map(_layer, kept)),
         tf32=options.tf32 or has_half,
@@ -110,7 +113,9 @@ def _settings(model: Model, release: Target, options: EngineOptions, profile: Pr
     )
 
 
-def _precision(is_quantised: bool, half_in_the_file: bool, has_half: bool) -> EnginePrecision:
+def _precision(options: EngineOptions, is_quantised: bool, half_in_the_file: bool, has_half: bool) -> EnginePrecision:
+    if options.calibration_cache:
+        return EnginePrecision.CALIBRATED
     if is_quantised:
         return EnginePrecision.QUANTISED
     if half_in_the_file:

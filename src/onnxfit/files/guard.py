@@ -28,6 +28,7 @@ class Role(Enum):
     MODEL = "the model"
     EXTERNAL_DATA = "external data that holds the model's weights"  # As an output it is named by its content.
     PLAN = "the precision plan"
+    CALIBRATION_CACHE = "the calibration cache"
     INPUTS = "the sample inputs"
     PICTURE = "one of the pictures"
     EXPECTED = "the expected outputs"

@@ -4,6 +4,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -56,6 +57,17 @@ class WeightStore:
             return self.refer(Span(None, offset, self._scratch.write(data)))
         except OSError as error:
             raise ModelFileError(f"cannot write to the temporary folder: {error.strerror}") from error
+
+    @contextmanager
+    def temporarily(self) -> Iterator[None]:
+        """Gives the room back that is taken meanwhile. A search would otherwise fill the disk with its trials."""
+        count, end = len(self._spans), self._scratch.seek(0, os.SEEK_END) if self._scratch else 0
+        try:
+            yield
+        finally:
+            del self._spans[count:]
+            if self._scratch:
+                self._scratch.truncate(end)
 
     def span(self, raw_data: bytes) -> Span | None:
         if len(raw_data) == len(self.prefix) + 4 and raw_data.startswith(self.prefix):

@@ -37,6 +37,7 @@ class Job:
         target: Target,
         *,
         opset: int | None = None,
+        least_opset: int = 0,
         skip: frozenset[str] = frozenset(),
         apply: frozenset[str] = frozenset(),
         plugins: frozenset[str] = frozenset(),
@@ -45,6 +46,7 @@ class Job:
         require_writable_opset(opset, target)
         self.source, self.model = source, source.load()
         self.asked_opset, self.has_user_rules = opset, bool(rules)
+        self.least_opset = least_opset  # For what a later step will add.
         self.own_opset = self.model.opset if self.model.opset >= OLDEST_OPSET else _LOWERING_OPSET
         self.context = Context(self.model, target, self.own_opset, source.nbytes, plugins)
         self.driver = Driver(self.context, skip, apply, for_driver(rules))
@@ -71,7 +73,7 @@ class Job:
     def choose_opset(self) -> None:
         """It comes before simplification, which brings in nothing that would have to be lowered again."""
         own = max(self.context.opset, _LOWERING_OPSET) if self.target.is_tensorrt else self.context.opset
-        self.context.opset = self.asked_opset or min(own, self.target.opset)
+        self.context.opset = self.asked_opset or min(max(own, self.least_opset), self.target.opset)
 
     def infer(self) -> None:
         self.context.inference.afresh(self.model.graph)

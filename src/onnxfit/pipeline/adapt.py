@@ -8,7 +8,7 @@ from onnxfit.consumers import require_own_flags
 from onnxfit.consumers.consumer import Consumer, ConsumerOptions, Fitted, Launch, Request
 from onnxfit.data.preprocessing import Size
 from onnxfit.data.samples import load_samples
-from onnxfit.deploy.engine_options import EngineOptions, profile_for
+from onnxfit.deploy.engine_options import CACHE_FILE, Driver, EngineOptions, profile_for
 from onnxfit.deploy.package import FIXED_FILES, Package
 from onnxfit.deploy.profiles import KINDS
 from onnxfit.deploy.settings import notes_on, settings_for
@@ -23,8 +23,9 @@ from onnxfit.files.write import write_folder
 from onnxfit.passes.job import Job
 from onnxfit.pipeline.bundle import BundleOptions, BundleResult, pack
 from onnxfit.pipeline.edit import free_batch
-from onnxfit.pipeline.fit import fit, save_plan
+from onnxfit.pipeline.fit import fit, save_side_files
 from onnxfit.pipeline.options import FitOptions
+from onnxfit.pipeline.precision import engine_for
 from onnxfit.pipeline.results import FixResult
 from onnxfit.pipeline.state import Observer
 from onnxfit.targets.names import Resolved
@@ -66,6 +67,12 @@ class Adaptation:
             raise UsageError(consumer.why_no_bundle)
         if options.bundle:
             require_checking(resolved.target)
+        if fitting.quantiser and consumer.driver is Driver.SWITCH:
+            raise UsageError(f"{consumer.name} builds its own engine, in half precision, and has no flag for 8 bits")
+        fitting = fitting.for_a_build(
+            resolved.target, half=consumer.builds_in_half, prefers_a_cache=consumer.reads_calibration_caches
+        )
+        fitting.require_usable_on(resolved.target)
         self._consumer, self._resolved, self._fitting = consumer, resolved, fitting
         self._notes: list[str] = []
         self._engine = replace(
@@ -74,6 +81,7 @@ class Adaptation:
             fp16=consumer.builds_in_half and has_fp16_switch(resolved.target),
             tf32=not options.bundle,  # The engine that is launched is then the one that the board checked.
         )
+        self._engine = engine_for(self._engine, fitting, resolved.target)
         self._request = Request(
             source=source,
             target=resolved.target,
@@ -99,11 +107,12 @@ class Adaptation:
         )
         if fixed._source is None:
             return result
-        fitted, notes = self._with_settings(fixed._source, fixed._gone_inputs)
+        fitted, notes = self._with_settings(fixed._source, fixed)
         launch = self._consumer.launch(self._request, self._wrapped, fitted)
         launch = replace(launch, notes=[*notes, *notes_on(fitted.settings), *launch.notes])
         result.notes += launch.notes
-        self._check(result, fitted.source, folder)
+        # The wrapping has to find the very same boxes. What 8 bits then cost has its own verdict.
+        self._check(result, fixed._unquantised or fitted.source, folder)
         package = self._pack(result, fitted) if result.ok else None
         if result.ok:
             self._write(result, fitted.source, launch, package, folder)
@@ -128,6 +137,7 @@ class Adaptation:
             *self._files,
             *self._consumer.config_paths(self._request),
             _LAUNCH,
+            *([CACHE_FILE] if self._fitting.writes_a_cache else ()),
             *(FIXED_FILES if self._request.options.bundle else ()),
         ]
         reserve(Role.IN_FOLDER, *(folder / name for name in names))
@@ -136,7 +146,7 @@ class Adaptation:
 
     def _options_after_wrapping(self) -> FitOptions:
         """The verdict of `--strict`, and with it the saving of a plan, waits for the consumer's check."""
-        options, wrapped = replace(self._fitting, strict=False, save_plan=None), self._wrapped
+        options, wrapped = replace(self._fitting.without_side_files(), strict=False), self._wrapped
         if wrapped.keeps_bindings:
             return options
         # That check runs the pictures, so here they serve only to find the ranges of a lower precision.
@@ -145,11 +155,11 @@ class Adaptation:
 
     def _fit_again(self, first: FixResult, rebound: Source) -> FixResult:
         """The first result keeps its verdict against the user's file."""
-        options = replace(self._fitting.without_pins(), inputs=None, precision=None, save_plan=None, strict=False)
+        options = replace(self._fitting.without_pins().without_side_files(), inputs=None, precision=None, strict=False)
         second = fit(rebound, self._resolved, options)
         return replace(first, after=second.after, _source=second._source) if second.ok else second
 
-    def _with_settings(self, source: Source, gone_inputs: frozenset[str]) -> tuple[Fitted, list[str]]:
+    def _with_settings(self, source: Source, fixed: FixResult) -> tuple[Fitted, list[str]]:
         """With notes on the sizes that had to be guessed."""
         target, batch_size = self._resolved.target, self._consumer.batch_size(self._request, source)
         if not target.is_tensorrt:
@@ -157,7 +167,8 @@ class Adaptation:
         model, samples, layout = infer_all(source.load()), [], None
         if self._wrapped.keeps_bindings:
             inputs, layout = self._fitting.inputs, detector_layout(source)
-            samples = load_samples(inputs, model.graph.inputs, gone_inputs, preparation_for(source, inputs, None))
+            preparation = preparation_for(source, inputs, None)
+            samples = fixed._samples or load_samples(inputs, model.graph.inputs, fixed._gone_inputs, preparation)
         profile, notes = profile_for(model.graph, self._engine, samples, layout, batch_size)
         return Fitted(source=source, settings=settings_for(model, target, self._engine, profile)), notes
 
@@ -188,6 +199,7 @@ class Adaptation:
             images=wrapped.preparation,
             batch_size=self._request.options.batch_size or 1,
             plugin_floor=wrapped.nms.confidence if wrapped.nms and wrapped.without_plugin else 0,
+            quantised=result.fix if self._fitting.quantiser else None,
         )
         in_float32 = wrapped.source if self._fitting.precision else fitted.source
         result.bundle, package = pack(fitted.source, wrapped.without_plugin or in_float32, bundling)
@@ -201,7 +213,8 @@ class Adaptation:
         path, result.commands = self._consumer.model_path(self._request), launch.commands
         lines = [*(f"# Note: {printable(note)}" for note in launch.notes), *launch.commands]
         files = self._files | launch.configs | {_LAUNCH: "".join(f"{line}\n" for line in lines).encode()}
-        save_plan(result.fix, self._fitting.save_plan)
+        files |= {CACHE_FILE: cache} if (cache := result.fix._calibration_cache) else {}
+        save_side_files(result.fix, self._fitting)
         result.written += write_folder(
             folder, path, fitted.skeleton, fitted.store, lambda model: files | (package.files(model) if package else {})
         )

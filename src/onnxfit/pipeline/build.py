@@ -19,9 +19,9 @@ from onnxfit.files.texts import metadata_of
 from onnxfit.graph.node import node_label
 from onnxfit.passes import diagnose, diagnostics
 from onnxfit.passes.diagnostics import Diagnostic
-from onnxfit.pipeline.fit import REPAIR, fit, save_plan
+from onnxfit.pipeline.fit import REPAIR, fit, save_side_files
 from onnxfit.pipeline.options import FitOptions
-from onnxfit.pipeline.precision import check_switch, left_to_the_builder
+from onnxfit.pipeline.precision import check_switch, engine_for, left_to_the_builder
 from onnxfit.pipeline.results import FixResult
 from onnxfit.pipeline.state import Fitting
 from onnxfit.precision.half.emulate import has_half
@@ -64,6 +64,8 @@ def build_engine(
         options = replace(options, plugins=options.plugins | {node.op_type for node in plugin_nodes(source.load())})
     if options.precision and (has_fp16_switch(release) or has_half(infer_all(source.load()))):
         options = left_to_the_builder(options)
+    options = options.for_a_build(release, prefers_a_cache=building.dla_core is not None)
+    building = engine_for(building, options, release)
     result = BuildResult(False, resolved.target.name)
     state = _prepare(source, resolved, options, result)
     if state is None:
@@ -79,7 +81,8 @@ def build_engine(
     if settings.precision is EnginePrecision.SWITCH:
         options.progress("emulating half precision")
         result.notes += _about_the_switch(state)
-    order = with_settings(order, settings)
+    cache = result.conversion._calibration_cache if result.conversion else None
+    order = replace(with_settings(order, settings), calibration_cache=cache.decode() if cache else None)
     with staging_folder(engine) as folder:
         report = run_builder(order, built, folder, building.timing_cache, options.progress)
         if report.stage != "done":
@@ -109,7 +112,7 @@ def build_engine(
         )
         result.ok, result.engine, result.bytes = True, engine, (folder / "engine").stat().st_size
         if result.conversion:
-            save_plan(result.conversion, options.save_plan)
+            save_side_files(result.conversion, options)
         _publish(folder, engine, result.record, building.timing_cache)
     return result
 
@@ -117,12 +120,15 @@ def build_engine(
 def _prepare(source: Source, resolved: Resolved, options: FitOptions, result: BuildResult) -> Fitting | None:
     """The model that goes to the builder, repaired so that it can be judged. None if it had to be fitted and is not."""
     if options.asks_for_changes:
-        result.conversion = fit(source, resolved, replace(options, save_plan=None))
+        result.conversion = fit(source, resolved, options.without_side_files())
         if result.conversion._source is None:
             return None
         source = result.conversion._source
     options.progress("checking")
-    state = Fitting.of(source, resolved.target, replace(options.without_pins(), progress=quiet))
+    samples = result.conversion._samples if result.conversion else []
+    inputs = [sample.feeds for sample in samples] or options.inputs
+    checking = replace(options.without_pins(), inputs=inputs, precision=None, progress=quiet)
+    state = Fitting.of(source, resolved.target, checking)
     state.gone_inputs = result.conversion._gone_inputs if result.conversion else frozenset()
     return state.run(REPAIR)
 

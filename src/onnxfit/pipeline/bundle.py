@@ -11,7 +11,7 @@ from onnxfit.data.preprocessing import Preparation
 from onnxfit.data.samples import InputsLike, Kind, Sample, load_samples
 from onnxfit.deploy import criteria, profiles
 from onnxfit.deploy.criteria import Boxes, Unusable
-from onnxfit.deploy.engine_options import EngineOptions, asked_shapes, detector_shapes
+from onnxfit.deploy.engine_options import CACHE_FILE, EngineOptions, asked_shapes, detector_shapes
 from onnxfit.deploy.package import FIXED_FILES, Package
 from onnxfit.deploy.settings import notes_on, settings_for
 from onnxfit.deploy.trtexec import has_fp16_switch, require_checking, require_usable
@@ -23,9 +23,9 @@ from onnxfit.files.guard import Role, protect, reserve
 from onnxfit.files.read import Source
 from onnxfit.files.texts import metadata_of
 from onnxfit.files.write import write_folder
-from onnxfit.pipeline.fit import fit, save_plan
+from onnxfit.pipeline.fit import fit, save_side_files
 from onnxfit.pipeline.options import FitOptions
-from onnxfit.pipeline.precision import left_to_the_builder
+from onnxfit.pipeline.precision import engine_for, left_to_the_builder
 from onnxfit.pipeline.results import FixResult
 from onnxfit.precision.half.builder_switch import run_in_half
 from onnxfit.runtimes.base import Feeds, RunFailure
@@ -42,6 +42,11 @@ from onnxfit.vision.head import Layout
 from onnxfit.vision.recognition import RECORD_KEY
 
 _MOST_SAMPLES, _MOST_IN_A_BATCH = 4, 8
+_LEEWAYS = {
+    EnginePrecision.FLOAT32: criteria.IN_FLOAT32,
+    EnginePrecision.QUANTISED: criteria.IN_8_BITS,
+    EnginePrecision.CALIBRATED: criteria.IN_8_BITS,
+}
 
 
 @dataclass
@@ -70,6 +75,7 @@ class BundleOptions:
     batch_size: int = 1  # Above 1, the pictures are also tried as one batch.
     expected: Path | None = None
     plugin_floor: float = 0.0  # The score below which the model's NMS plugin returns nothing.
+    quantised: FixResult | None = None  # It has the samples, the simulation and any cache.
 
 
 def bundle_model(source: Source, bundling: BundleOptions, options: FitOptions, folder: Path) -> BundleResult:
@@ -79,22 +85,30 @@ def bundle_model(source: Source, bundling: BundleOptions, options: FitOptions, f
     reserve(Role.IN_FOLDER, *(folder / name for name in ("model.onnx", *FIXED_FILES)))
     if bundling.expected and not options.inputs:
         raise UsageError("--load-outputs needs the --inputs that they were made from")
-    options = replace(options, images=preparation_for(source, options.inputs, options.images))
+    options = options.for_a_build(resolved.target)
+    reserve(Role.IN_FOLDER, folder / CACHE_FILE if options.writes_a_cache else None)
     if has_fp16_switch(resolved.target):
         options = left_to_the_builder(options)
-    fixed = reference = fit(source, resolved, replace(options, precision=None))
-    if reference.ok and options.precision:
-        fixed = fit(source, resolved, replace(options, save_plan=None))
-    if fixed._source is None or reference._source is None:
+    if options.quantiser:
+        fixed = fit(source, resolved, options.without_side_files())
+        reference = fixed._unquantised
+        bundling = replace(bundling, engine=engine_for(bundling.engine, options, resolved.target), quantised=fixed)
+    else:
+        fixed = fit(source, resolved, replace(options, precision=None))
+        reference = fixed._source
+        if reference and options.precision:
+            fixed = fit(source, resolved, options.without_side_files())
+    if fixed._source is None or reference is None:
         return BundleResult(False, fixed)
     options.progress("computing what the board should")
-    bundling = replace(bundling, inputs=options.inputs, images=options.images, gone_inputs=fixed._gone_inputs)
-    result, package = pack(fixed._source, reference._source, bundling)
+    images = preparation_for(source, options.inputs, options.images)
+    bundling = replace(bundling, inputs=options.inputs, images=images, gone_inputs=fixed._gone_inputs)
+    result, package = pack(fixed._source, reference, bundling)
     result.fix = fixed
     if result.ok and fixed.after:
         result.written = write_folder(folder, "model.onnx", fixed._source.skeleton, fixed._source.store, package.files)
         fixed.after = replace(fixed.after, path=result.written[0])
-        save_plan(fixed, options.save_plan)
+        save_side_files(fixed, options)
     return result
 
 
@@ -113,14 +127,18 @@ def pack(model: Source, reference: Source, options: BundleOptions) -> tuple[Bund
     if not any(asked) and not options.inputs and (usual := detector_shapes(graph, layout)):
         asked, notes = usual
         result.notes += notes
-    given = load_samples(options.inputs, graph.inputs, options.gone_inputs, options.images or Preparation())
+    if options.quantised and not options.expected:
+        given = options.quantised._samples
+    else:
+        given = load_samples(options.inputs, graph.inputs, options.gone_inputs, options.images or Preparation())
     if given and options.batch_size > 1:
         given = [_as_one_batch(given, min(options.batch_size, _MOST_IN_A_BATCH)), *given]
     samples = given or (list(profiles.corners(graph, profiles.choose(graph, asked, []))) if any(asked) else [])
+    cache = options.quantised._calibration_cache if options.quantised else None
     with staging_folder(None) as folder:
         cases = _cases(ScratchModels(folder, reference), model, reference, samples, half, options)
         profile = profiles.choose(graph, asked, [sample for sample, _, _ in cases])
-        package = Package(settings_for(loaded, target, engine, profile))
+        package = Package(settings_for(loaded, target, engine, profile), cache)
         _fill(package, cases, model, _boxes(reference, layout), options, result)
     for name, (least, _, most) in profile.ranges.items() if not any(asked) else ():
         sizes = f"{profiles.spelled(least)} to {profiles.spelled(most)}"
@@ -162,21 +180,23 @@ def _cases(
         raise UsageError(f"a bundle needs expected outputs, and {obstacle}")
     found = found[:: -(-len(found) // (2 * _MOST_SAMPLES))]
     rounded = sensitivity(scratch, reference, found, {})
-    if half:
-        emulated = scratch.runnable(reference if options.plugin_floor else model)
-        run_in_half(emulated)
+    simulate = options.quantised._simulate if options.quantised and not options.plugin_floor else None
+    if half or simulate:
+        emulated = scratch.runnable(simulate() if simulate else reference if options.plugin_floor else model)
+        if not simulate:
+            run_in_half(emulated)
         try:
             for runs, outputs in zip(rounded, run_all(scratch.write(emulated), [e.sample.feeds for e in found])):
                 runs.append(outputs)
         except RunFailure as failure:
-            raise UsageError(f"the model does not run in emulated half precision: {failure}") from failure
+            raise UsageError(f"the model does not run in the emulation of its precision: {failure}") from failure
     return [(e.sample, flattened(e.outputs), [*map(flattened, runs)]) for e, runs in zip(found, rounded)]
 
 
 def _fill(
     package: Package, cases: list[Case], model: Source, here: Boxes | None, options: BundleOptions, result: BundleResult
 ) -> None:
-    half = package.newest.precision is not EnginePrecision.FLOAT32
+    leeway = _LEEWAYS.get(package.newest.precision, criteria.IN_HALF)
     outputs = tuple(declared.name for declared in model.skeleton.graph.output)
     there = Boxes("plugin", outputs, options.plugin_floor) if options.plugin_floor else here
     result.compares = Compared.DETECTIONS if here else Compared.NUMBERS
@@ -184,9 +204,9 @@ def _fill(
         package.newest.profile.require(sample)
         try:
             if here and there:
-                found = criteria.for_boxes(here, there, right, rounded, half)
+                found = criteria.for_boxes(here, there, right, rounded, leeway)
             else:
-                found = criteria.for_numbers(package.next_folder, right, rounded, half)
+                found = criteria.for_numbers(package.next_folder, right, rounded, leeway)
         except Unusable as reason:
             result.notes.append(f"{sample.label} is left out: {reason}")
             continue

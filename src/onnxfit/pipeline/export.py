@@ -67,6 +67,7 @@ def export_module(
     protect(Role.CHECKPOINT, exporting.weights)
     reserve(Role.MODEL, output)
     options.progress("loading PyTorch")
+    options.require_usable_on(resolved.target, output)
     torch = optional("torch", "torch")
     from onnxfit.exporters import sources
     from onnxfit.exporters.loaded import Loaded
@@ -83,7 +84,8 @@ def export_module(
         loaded = sources.load(os.fspath(module), exporting) if is_named else Loaded(module)
         plan = make_plan(loaded, exporting)
         protect_imported_code()
-        if options.precision and not options.inputs and exporting.example is not None and _is_informative(plan):
+        is_half = options.precision and not options.quantiser
+        if is_half and not options.inputs and exporting.example is not None and _is_informative(plan):
             options = replace(options, inputs=plan.samples[0].feeds)
         exporters = [exporting.exporter] if exporting.exporter else EXPORTERS
         return _try_each(exporters, plan, resolved, options, output)

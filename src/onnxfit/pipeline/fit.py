@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy
 import onnx
 
-from onnxfit.arguments import PathLike
 from onnxfit.data.samples import notes_on_unused
 from onnxfit.files.atomic import staging_folder, write_atomically
 from onnxfit.files.facts import facts_of
@@ -22,6 +21,7 @@ from onnxfit.pipeline import steps
 from onnxfit.pipeline.confirm import library_for
 from onnxfit.pipeline.options import FitOptions
 from onnxfit.pipeline.precision import convert_precision, notes_on_building
+from onnxfit.pipeline.quantisation import notes_on_quantisation
 from onnxfit.pipeline.results import FixResult
 from onnxfit.pipeline.state import Fitting, Observer
 from onnxfit.runtimes import ort
@@ -66,6 +66,7 @@ def fit(
     observer: Observer | None = None,
 ) -> FixResult:
     """Run the steps, and write the model to `output` if none of them objects."""
+    options.require_usable_on(resolved.target, output)
     result = new_result(source, resolved, options.verify)
     if options.confirm:
         library_for(resolved.target)  # Its absence is reported before the work.
@@ -82,7 +83,7 @@ def fit(
             source.require_unchanged()
             if state.ok:
                 result.remarks += notes_on_building(state) if output else []
-                save_plan(result, options.save_plan)
+                save_side_files(result, options)
                 place_output(result, state.fitted, written, output)
     return result
 
@@ -101,9 +102,12 @@ def new_result(source: Source, resolved: Resolved, verifies: bool) -> FixResult:
     )
 
 
-def save_plan(result: FixResult, path: PathLike | None) -> None:
-    if path is not None and result._plan:
-        write_atomically(Path(path), result._plan.to_bytes())
+def save_side_files(result: FixResult, options: FitOptions) -> None:
+    if options.save_plan is not None and result._plan:
+        write_atomically(Path(options.save_plan), result._plan.to_bytes())
+    if options.calibration_cache is not None and result._calibration_cache and result.half:
+        result.half.calibration_cache = Path(options.calibration_cache)
+        write_atomically(result.half.calibration_cache, result._calibration_cache)
 
 
 def place_output(result: FixResult, model: Source, staged: Written, output: Path | None) -> None:
@@ -119,10 +123,12 @@ def _record(state: Fitting, result: FixResult) -> None:
     result.ok, result.findings, result.cut_at = state.ok, state.findings(), state.cut_at
     result.verification, result.confirmation = state.verification, state.confirmation
     result.half, result._plan, result._gone_inputs = state.precision, state.plan, state.gone_inputs
+    result._calibration_cache, result._unquantised = state.calibration_cache, state.unquantised
+    result._simulate, result._samples = state.simulate, state.calibrating.samples.some() if state.calibrating else []
     result.rewrites = dict(Counter(rule.name for rule, _ in journal.applied).most_common())
     at_fault = {finding.rule for finding in result.findings if finding.hindrance is Hindrance.INTERNAL_ERROR}
     result.failed_rules = sorted(journal.failed or at_fault)
     result.assumptions = list(journal.assumptions)
     result.remarks = list(dict.fromkeys(text for _, text in journal.remarks))
     result.remarks += [f"input '{name}' is now a constant" for name in state.job.context.pinned]
-    result.remarks += notes_on_unused(state.options.inputs)
+    result.remarks += notes_on_quantisation(state) if state.options.quantiser else notes_on_unused(state.options.inputs)

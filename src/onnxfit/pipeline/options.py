@@ -7,6 +7,7 @@ from typing import Any
 
 from typing_extensions import Self
 
+from onnxfit.analysis.layers import CHANNEL_SCALES_OPSET
 from onnxfit.arguments import PathLike, ShapeLike, names
 from onnxfit.data.preprocessing import Preparation
 from onnxfit.data.samples import InputsLike
@@ -16,12 +17,15 @@ from onnxfit.files.read import Source
 from onnxfit.passes.job import Job
 from onnxfit.passes.pins import Pins
 from onnxfit.pipeline.given_files import load_protected_rules, protect_inputs
-from onnxfit.precision.plan import load_plan
+from onnxfit.precision.half import Half
+from onnxfit.precision.int8 import Int8, Int8Cache
+from onnxfit.precision.plan import Plan, load_plan
 from onnxfit.precision.planner import PrecisionRequest
-from onnxfit.precision.scheme import DEFAULT_TOLERANCE, schemes
+from onnxfit.precision.scheme import Quantiser, Scheme, schemes
 from onnxfit.progress import Progress, quiet
 from onnxfit.rewrite.rule import RULES, Effect
 from onnxfit.rewrite.user_rules import UserRule
+from onnxfit.targets.caches import cache_version, reads_caches
 from onnxfit.targets.releases import Target
 from onnxfit.text import nearest_names
 
@@ -43,6 +47,7 @@ class FitOptions:
     plugins: frozenset[str] = frozenset()
     precision: PrecisionRequest | None = None  # From a scheme's flags, `keep_fp32`, `tolerance` and `plan`.
     save_plan: PathLike | None = None
+    calibration_cache: PathLike | None = None
     verify: bool = True
     strict: bool = False
     confirm: bool = False
@@ -64,6 +69,7 @@ class FitOptions:
         options = cls(**values, precision=_precision(given))
         protect_inputs(options.inputs)
         reserve(Role.PLAN, options.save_plan)
+        reserve(Role.CALIBRATION_CACHE, options.calibration_cache)
         return options
 
     @property
@@ -78,13 +84,54 @@ class FitOptions:
         judging, default = ("inputs", "images", "plugins", "verify", "strict", "confirm", "progress"), FitOptions()
         return replace(self, **{name: getattr(default, name) for name in judging}) != default
 
+    @property
+    def quantiser(self) -> Quantiser | None:
+        return self.precision.scheme if self.precision and isinstance(self.precision.scheme, Quantiser) else None
+
+    @property
+    def writes_a_cache(self) -> bool:
+        return isinstance(self.quantiser, Int8Cache)
+
+    def for_a_build(self, target: Target, *, half: bool = False, prefers_a_cache: bool = False) -> Self:
+        """INT8 in the form that the builder takes best. `half` says that its FP16 switch is on in any case."""
+        if self.precision is None or self.quantiser is None or self.precision.plan:
+            return self
+        scheme = replace(self.quantiser, half=self.quantiser.half or half)
+        needs_a_cache = prefers_a_cache or target.opset < CHANNEL_SCALES_OPSET
+        if isinstance(scheme, Int8) and needs_a_cache and reads_caches(target) and cache_version(target):
+            scheme = Int8Cache(half=scheme.half)
+        return replace(self, precision=replace(self.precision, scheme=scheme))
+
+    def without_side_files(self) -> Self:
+        """For a command that saves them only once its own checks have passed."""
+        return replace(self, save_plan=None, calibration_cache=None)
+
+    def require_usable_on(self, target: Target, output: Path | None = None) -> None:
+        """Before any work is done. `output` is for a model that is written with no folder around it."""
+        if output and self.writes_a_cache and self.calibration_cache is None:
+            raise UsageError("the plan is for a calibration cache; say where it goes with --calibration-cache FILE")
+        if self.quantiser and self.precision:
+            self.quantiser.require_support(target, self.opset)
+            if not self.inputs and self.precision.plan is None:
+                raise UsageError(
+                    "8 bits need the ranges of real inputs, and generated ones would give wrong ranges; "
+                    "give --inputs with a folder of pictures or with arrays, 32 or more if you can"
+                )
+
     def without_pins(self) -> Self:
         """For a model that has them built in."""
         return replace(self, input_shapes={}, set_inputs={}, outputs=(), drop_outputs=())
 
     def job(self, source: Source, target: Target) -> Job:
         return Job(
-            source, target, opset=self.opset, skip=self.skip, apply=self.apply, plugins=self.plugins, rules=self.rules
+            source,
+            target,
+            opset=self.opset,
+            least_opset=self.quantiser.least_opset(target) if self.quantiser else 0,
+            skip=self.skip,
+            apply=self.apply,
+            plugins=self.plugins,
+            rules=self.rules,
         )
 
 
@@ -105,20 +152,30 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 def _precision(given: Mapping[str, Any]) -> PrecisionRequest | None:
     protect(Role.PLAN, given.get("plan"))
     plan = load_plan(Path(given["plan"])) if "plan" in given else None
-    keep, tolerance = names(given.get("keep_fp32", ())), given.get("tolerance", DEFAULT_TOLERANCE)
-    asked = [
-        scheme
-        for scheme in schemes().values()
-        if given.get(scheme.flag) or given.get(f"{scheme.flag}_io") or (plan and plan.scheme == scheme.name)
-    ]
-    if not asked:
+    keep, tolerance = names(given.get("keep_fp32", ())), given.get("tolerance")
+    scheme = _scheme(given, plan)
+    if scheme is None:
         if keep or "tolerance" in given or "save_plan" in given:
-            flags = " or ".join(f"--{scheme.flag}" for scheme in schemes().values())
-            raise UsageError(f"--keep-fp32, --tolerance and --save-plan go with {flags}")
+            raise UsageError("--keep-fp32, --tolerance and --save-plan go with a precision, such as --fp16")
         return None
-    if len(asked) > 1:
-        raise UsageError(f"choose one precision, not {' and '.join(scheme.name for scheme in asked)}")
-    if not 0 < tolerance < 1:
+    if tolerance is not None and not 0 < tolerance < 1:
         raise UsageError("--tolerance has to be between 0 and 1")
-    bindings = bool(given.get(f"{asked[0].flag}_io") or (plan and plan.fp16_io))
-    return PrecisionRequest(asked[0], bindings=bindings, keep=keep, plan=plan, tolerance=tolerance)
+    bindings = bool(given.get("fp16_io") or (plan and plan.fp16_io))
+    return PrecisionRequest(scheme, bindings=bindings, keep=keep, plan=plan, tolerance=tolerance)
+
+
+def _scheme(given: Mapping[str, Any], plan: Plan | None) -> Scheme | None:
+    """Half precision goes with any quantiser, for the nodes that it leaves."""
+    asked = {name for name, scheme in schemes().items() if given.get(scheme.flag) or given.get(f"{scheme.flag}_io")}
+    planned = {plan.scheme, *([Half.name] if plan.fp16 else [])} if plan else set()
+    if Int8Cache.name in asked | planned:
+        asked.discard(Int8.name)
+    if plan and asked - planned:
+        raise UsageError(f"the plan is for {' with '.join(sorted(planned))}, and not for {min(asked - planned)}")
+    asked |= planned
+    quantisers = [scheme for name, scheme in schemes().items() if name in asked and isinstance(scheme, Quantiser)]
+    if len(quantisers) > 1:
+        raise UsageError(f"choose one precision, not {' and '.join(scheme.name for scheme in quantisers)}")
+    if quantisers:
+        return replace(quantisers[0], half=Half.name in asked)
+    return Half() if asked else None

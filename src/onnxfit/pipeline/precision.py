@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from onnxfit.data.samples import Kind, Sample
-from onnxfit.deploy.engine_options import EngineOptions
+from onnxfit.deploy.engine_options import CACHE_FILE, EngineOptions
 from onnxfit.deploy.profiles import Profile
 from onnxfit.deploy.settings import Caveat, settings_for
+from onnxfit.deploy.trtexec import has_fp16_switch
 from onnxfit.errors import UsageError
 from onnxfit.files.atomic import staging_folder
 from onnxfit.files.read import Source
@@ -14,13 +15,16 @@ from onnxfit.passes.job import Job, has_error
 from onnxfit.passes.repair import repair
 from onnxfit.passes.spell import spell
 from onnxfit.pipeline.options import FitOptions
+from onnxfit.pipeline.quantisation import quantise
 from onnxfit.pipeline.state import Fitting
 from onnxfit.precision.half.builder_switch import SwitchReport, try_switch
 from onnxfit.precision.half.scheme import Half
-from onnxfit.precision.planner import Planner, PrecisionReport, PrecisionRequest
-from onnxfit.precision.scheme import DEFAULT_TOLERANCE, Scheme
+from onnxfit.precision.measure import DEFAULT_TOLERANCE
+from onnxfit.precision.planner import Planner, PrecisionRequest
+from onnxfit.precision.scheme import Scheme
 from onnxfit.rewrite.rule import RULES
-from onnxfit.verdicts import NOT_ASKED, Status, is_acceptable
+from onnxfit.targets.releases import Target
+from onnxfit.verdicts import is_acceptable
 from onnxfit.verify.baseline import Baseline, expect
 from onnxfit.verify.scratch import ScratchModels
 from onnxfit.verify.stand_ins import infer_all
@@ -30,14 +34,20 @@ def convert_precision(state: Fitting) -> None:
     options, request, fitted = state.options, state.options.precision, state.fitted
     if request is None or fitted is None:
         return
+    if options.quantiser:
+        quantise(state, fitted, request)
+    else:
+        _to_half(state, fitted, request)
+    assert state.fitted and state.precision
+    state.is_rejected = not is_acceptable(state.precision.status, options.strict)
+    if state.fitted is not fitted:
+        _respell(state, state.fitted)
+
+
+def _to_half(state: Fitting, fitted: Source, request: PrecisionRequest) -> None:
+    options = state.options
     planner, samples = Planner(fitted, state.job.target, request, options.progress), []
-    report = state.precision = PrecisionReport(
-        status=Status.SKIPPED,
-        tolerance=request.tolerance,
-        samples="the plan" if request.plan else _origin(state),
-        reason="" if options.verify else NOT_ASKED,
-        scheme=request.scheme.name,
-    )
+    report = state.precision = planner.new_report("the plan" if request.plan else _origin(state), options.verify)
     if options.verify or request.plan is None:
         with staging_folder(None) as folder:
             scratch = ScratchModels(folder, fitted)
@@ -49,13 +59,11 @@ def convert_precision(state: Fitting) -> None:
             if options.verify:
                 planner.judge(scratch, samples, report)
     state.fitted, state.plan = planner.convert(samples, report), planner.plan
-    state.is_rejected = not is_acceptable(report.status, options.strict)
-    _respell(state, state.fitted)
 
 
 def notes_on_building(state: Fitting) -> list[str]:
     """For a converted file that the user builds, where the FP16 switch alone would undo the choice of float32 nodes."""
-    if state.fitted is None or state.plan is None or not state.plan.kept:
+    if state.fitted is None or state.plan is None or not (state.plan.kept or state.plan.float32):
         return []
     notes, model = [], infer_all(state.fitted.load())
     for settings in settings_for(model, state.job.target, EngineOptions(), Profile({}, {}, [])):
@@ -73,6 +81,14 @@ def left_to_the_builder(options: FitOptions) -> FitOptions:
     """For a builder with an FP16 switch, which serves a bare `--fp16`. Any other request needs a converted file."""
     is_bare = options.precision == PrecisionRequest(Half()) and options.save_plan is None
     return replace(options, precision=None) if is_bare else options
+
+
+def engine_for(engine: EngineOptions, options: FitOptions, target: Target) -> EngineOptions:
+    """With what a quantisation needs of the builder, as it was simulated."""
+    if options.quantiser is None:
+        return engine
+    fp16 = options.quantiser.half and has_fp16_switch(target)
+    return replace(engine, fp16=fp16, calibration_cache=CACHE_FILE if options.writes_a_cache else None)
 
 
 def check_switch(state: Fitting) -> SwitchReport:

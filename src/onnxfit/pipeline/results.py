@@ -1,11 +1,13 @@
 """What fitting, checking and inspecting a model give."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnx import ModelProto
 
 from onnxfit.analysis.assumptions import Assumption
+from onnxfit.data.samples import Sample
 from onnxfit.documents import Document
 from onnxfit.errors import UsageError
 from onnxfit.files.facts import Binding, FileFacts
@@ -96,6 +98,12 @@ class FixResult(Document):
     failed_rules: list[str] = field(default_factory=list)  # Those that raised an exception.
     _gone_inputs: frozenset[str] = field(default=frozenset(), repr=False)
     _plan: Plan | None = field(default=None, repr=False)
+    _calibration_cache: bytes | None = field(default=None, repr=False)
+    _unquantised: Source | None = field(default=None, repr=False)  # The fitted model, if it was then quantised.
+    _simulate: Callable[[], Source] | None = field(
+        default=None, repr=False
+    )  # Makes a model that computes as the GPU would.
+    _samples: list[Sample] = field(default_factory=list, repr=False)  # Of a quantisation, the held-out ones first.
     _source: Source | None = field(default=None, repr=False)
 
     @property

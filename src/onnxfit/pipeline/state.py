@@ -14,6 +14,7 @@ from onnxfit.files.write import Written, write_model
 from onnxfit.passes import diagnostics
 from onnxfit.passes.diagnostics import Diagnostic
 from onnxfit.passes.job import Job, has_error
+from onnxfit.pipeline.calibration import Calibrating
 from onnxfit.pipeline.options import FitOptions
 from onnxfit.pipeline.results import Confirmation
 from onnxfit.precision.plan import Plan
@@ -35,6 +36,7 @@ class Fitting:
     gone_inputs: frozenset[str] = frozenset()  # Pinned or cut away. The user's files may still hold them.
     given: list[Sample] = field(default_factory=list)  # The user's inputs.
     preparation: Preparation = field(default_factory=Preparation)  # Of the pictures among them.
+    calibrating: Calibrating | None = None  # For a quantisation. `given` is then only the first few.
     repaired: list[Observation] = field(default_factory=list)  # The faults of validity that are gone.
     obstacles: list[Observation] = field(default_factory=list)  # Those of the repaired model, before any rewrite.
     remaining: list[Observation] = field(default_factory=list)
@@ -45,6 +47,9 @@ class Fitting:
     samples: list[Sample] = field(default_factory=list)  # Those that the original accepted.
     precision: PrecisionReport | None = None
     plan: Plan | None = None
+    calibration_cache: bytes | None = None
+    unquantised: Source | None = None
+    simulate: Callable[[], Source] | None = None
     late_obstacles: list[Observation] = field(default_factory=list)  # Those that the lower precision raised.
     confirmation: Confirmation | None = None
     is_rejected: bool = False  # By a run or a builder, although no obstacle is known.

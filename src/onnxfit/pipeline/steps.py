@@ -6,6 +6,7 @@ from dataclasses import replace
 from onnxfit.data.samples import load_samples
 from onnxfit.passes import diagnose, diagnostics, pins, repair
 from onnxfit.passes.job import Job
+from onnxfit.pipeline.calibration import read_calibration
 from onnxfit.pipeline.confirm import confirm as build_for_real
 from onnxfit.pipeline.state import Fitting, Step
 from onnxfit.verdicts import NOT_ASKED, Status, is_acceptable
@@ -13,6 +14,8 @@ from onnxfit.verify import verifier
 from onnxfit.verify.job_baseline import baseline_of
 from onnxfit.verify.verifier import Verification
 from onnxfit.vision.detector import preparation_for
+
+_SAMPLES_BEFORE_QUANTISING = 4  # On which the float model is verified.
 
 
 def rewrite(apply: Callable[[Job], None]) -> Step:
@@ -34,8 +37,13 @@ def read_samples(state: Fitting) -> None:
     """Before validity is repaired, since they may show that two axes of one name differ."""
     job, inputs = state.job, state.job.model.graph.inputs
     state.gone_inputs |= {declared.name for declared in job.source.skeleton.graph.input} - {x.name for x in inputs}
-    state.preparation = preparation_for(job.source, state.options.inputs, state.options.images)
-    state.given = load_samples(state.options.inputs, inputs, state.gone_inputs, state.preparation)
+    given, images = state.options.inputs, state.options.images
+    if state.options.quantiser and given:
+        state.calibrating = found = read_calibration(job.source, inputs, given, images, state.gone_inputs)
+        state.preparation, state.given = found.preparation, list(found.samples.seen[:_SAMPLES_BEFORE_QUANTISING])
+    else:
+        state.preparation = preparation_for(job.source, given, images)
+        state.given = load_samples(given, inputs, state.gone_inputs, state.preparation)
     job.context.given = [sample.feeds for sample in state.given]
     job.context.seen_shapes = [{name: array.shape for name, array in feeds.items()} for feeds in job.context.given]
 

@@ -1,5 +1,6 @@
 """The lengths that a verdict on a precision rests on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from onnxfit.analysis.infer import is_placeholder
@@ -19,10 +20,10 @@ class JudgedAxis:
     longest: int
 
 
-def judged_axes(graph: Graph, samples: list[Sample]) -> list[JudgedAxis]:
-    found = []
+def judged_axes(graph: Graph, samples: Iterable[Sample]) -> list[JudgedAxis]:
+    found, seen = [], [{name: array.shape for name, array in sample.feeds.items()} for sample in samples]
     for value in graph.inputs:
-        shapes = [sample.feeds[value.name].shape for sample in samples if value.name in sample.feeds]
+        shapes = [shapes[value.name] for shapes in seen if value.name in shapes]
         for axis, lengths in enumerate(zip(*shapes)):
             if value.shape is None or not isinstance(value.shape[axis], int):
                 found.append(JudgedAxis(value.name, axis, _axis_name(value, axis), min(lengths), max(lengths)))

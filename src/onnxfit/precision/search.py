@@ -1,4 +1,4 @@
-"""Widens the float32 set until a tolerance holds, in a few dozen trials."""
+"""Widens the set of nodes that are spared until a tolerance holds, in a few dozen trials."""
 
 from collections.abc import Callable, Sequence
 
@@ -23,6 +23,15 @@ def smallest_remedy(nodes: Sequence[str], cheap: set[str], holds: Callable[[set[
         if holds(fewer := chosen - set(nodes[first : first + width])):
             chosen = fewer
     return chosen
+
+
+def fewest_of_ranked(units: Sequence[set[str]], holds: Callable[[set[str]], bool]) -> set[str]:
+    """The shortest run from the first unit that makes `holds` true, less those of its last that it can do without."""
+    chosen = list(units[: _bisect(len(units), 1, lambda count: holds(set().union(*units[:count])))])
+    for unit in chosen[-2::-1][:_MOST_PRUNING_TRIALS] if len(chosen) < len(units) else ():
+        if holds(set().union(*chosen) - unit):
+            chosen.remove(unit)
+    return set().union(*chosen)
 
 
 def _bisect(enough: int, grain: int, holds: Callable[[int], bool]) -> int:

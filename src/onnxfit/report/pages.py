@@ -13,6 +13,7 @@ from onnxfit.pipeline.results import CheckResult, FixResult
 from onnxfit.report.assumptions import clauses
 from onnxfit.report.figures import MOST_DRAWN, Figures
 from onnxfit.report.page import Child, badge, page, picture, section, table, tag
+from onnxfit.report.quantisation import measured, precision_title
 from onnxfit.rewrite.rule import Severity
 from onnxfit.targets.releases import describe_releases
 from onnxfit.text import as_option, commonest, counted, number_text, size_text
@@ -105,7 +106,10 @@ def _fix_details(result: FixResult) -> Iterator[str]:
         sizes = f"{before.nodes:,} → {after.nodes:,} nodes, {size_text(before.bytes)} → {size_text(after.bytes)}"
         yield f"{_name(after.path)}: opset {before.opset} → {after.opset}, {sizes}."
     yield result.verification.reason
-    if half:
+    if half and half.ranges is not None:
+        shares = f"{half.arithmetic_share:.1%} of the multiply-adds are in {precision_title(half.scheme)}"
+        yield f"{shares}. Simulated, and never run on a GPU: {half.status}, {measured(half)}. {half.reason}"
+    elif half:
         outcome = f"{half.status}, error {number_text(half.error, 2)}"
         yield f"{half.scheme.capitalize()} precision, emulated: {outcome}. {half.reason}"
     yield from result.confirmation.errors[:1] if result.confirmation else ()

@@ -18,6 +18,7 @@ class EnginePrecision(StrEnum):
     SWITCH = "fp16 switch"
     IN_THE_FILE = "half in the file"
     QUANTISED = "Q/DQ in the file"
+    CALIBRATED = "int8 by a calibration cache"
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ class Order:
     engine: str | None = None
     release: str | None = None  # The library's version has to start with this.
     switches: Sequence[str] = ()  # The lower precisions that the builder may use, such as fp16.
+    calibration_cache: str | None = None  # Its text.
     float32_layers: Sequence[tuple[str, Sequence[str]]] = ()  # Each node's name, and its outputs if they are float32.
     tf32: bool = True
     strongly_typed: bool = False

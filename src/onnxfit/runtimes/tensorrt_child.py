@@ -47,6 +47,9 @@ def build(order: dict[str, Any]) -> None:
     _add_profile(builder, network, config, order)
     if order["float32_layers"]:
         _hold_in_float32(trt, network, config, order["float32_layers"])
+    if order["calibration_cache"]:
+        calibrator = _cache_reader(trt, order["calibration_cache"].encode())  # It has to outlive the build.
+        config.int8_calibrator = calibrator
     monitor = _monitor(trt) if hasattr(trt, "IProgressMonitor") else None  # It has to outlive the build.
     if monitor is not None:
         config.progress_monitor = monitor
@@ -150,6 +153,25 @@ def logger_for(trt: Any, on_error: Callable[[str], None]) -> Any:
                 on_error(message)
 
     return Logger()
+
+
+def _cache_reader(trt: Any, cache: bytes) -> Any:
+    """A calibrator that has no data, so the builder takes every scale from the cache."""
+
+    class Reader(trt.IInt8EntropyCalibrator2):  # type: ignore[misc]
+        def get_batch_size(self) -> int:
+            return 1
+
+        def get_batch(self, names: list[str]) -> None:
+            return None
+
+        def read_calibration_cache(self) -> bytes:
+            return cache
+
+        def write_calibration_cache(self, written: bytes) -> None:
+            pass
+
+    return Reader()
 
 
 def _monitor(trt: Any) -> Any:

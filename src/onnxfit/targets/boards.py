@@ -19,6 +19,7 @@ class Device:
     name: str
     gpu: str
     compute_capability: str
+    precisions: str = ""  # Those of 8 bits that it runs fast.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -83,7 +83,8 @@ def _by_tensorrt(numbered: Numbered) -> Resolved | None:
         return Resolved(target, f"TensorRT {named} means {target.title}; to fit one, name it, as in {series[-1].name}")
     release = known[nearest]
     how = nearby.get("note", f"{nearest}, the nearest known release of its series")
-    target = replace(release, parts=release.members, tensorrt=named, called=f"trt-{named}")
+    patch = int(version.split(".")[2]) if version.count(".") > 1 else None
+    target = replace(release, parts=release.members, tensorrt=named, patch=patch, called=f"trt-{named}")
     return Resolved(target, f"TensorRT {version} is treated as {how}")
 
 

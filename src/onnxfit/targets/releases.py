@@ -39,6 +39,7 @@ class Target:
     parts: tuple["Target", ...] = ()  # The releases behind it, unless it is a release itself.
     older_limits: frozenset[str] = frozenset()  # Those that its namesake has lost, for a nearby release.
     tensorrt: str | None = None  # The classic TensorRT that was named, such as 10.7; `parts` may only approximate it.
+    patch: int | None = None  # The third number of its version, if that was named.
     jetpack: JetPack | None = None  # Of several lines, this and `tensorrt` are the newest's.
     board: Board | None = None
     choices: tuple["Target", ...] = ()  # See `lines`.

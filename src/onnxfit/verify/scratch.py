@@ -21,13 +21,13 @@ class ScratchModels:
         self.weight_bytes = sum(value.nbytes for value in weights)
         self.is_random = bool(stand_ins.random_nodes(model))
         self.has_plugins = bool(self._templates)
-        self.unreachable = self._adjust(model)
+        self.unreachable = self.adjust(model)
         self.subject = stand_ins.infer_all(model) if self.has_plugins else model
 
     def runnable(self, source: Source) -> Model:
         """The model with its random operators seeded and its plugins cut out."""
         model = stand_ins.infer_all(source.load())
-        self._adjust(model)
+        self.adjust(model)
         return model
 
     def file_of(self, source: Source) -> Path:
@@ -46,7 +46,8 @@ class ScratchModels:
         with suppress(OSError):  # Windows keeps a file that a runtime has mapped; the folder goes later anyway.
             path.unlink()
 
-    def _adjust(self, model: Model) -> list[str]:
+    def adjust(self, model: Model) -> list[str]:
+        """Makes a model runnable in place. Returns the outputs that are lost."""
         stand_ins.seed(model)
         return stand_ins.cut_out_plugins(model, self._templates) if self.has_plugins else []
 

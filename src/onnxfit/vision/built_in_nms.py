@@ -4,14 +4,18 @@ import json
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
 from onnx import helper
 
 from onnxfit.files.encode import describe
 from onnxfit.files.read import Source
 from onnxfit.files.texts import metadata_of
 from onnxfit.graph import edit
+from onnxfit.graph.dtypes import Array
+from onnxfit.graph.node import Graph
 from onnxfit.rewrite.editor import Editor
-from onnxfit.vision.decoding import emit_matrices, emit_rows
+from onnxfit.runtimes.base import Outputs
+from onnxfit.vision.decoding import as_matrix, emit_matrices, emit_rows, with_best_class
 from onnxfit.vision.detector import Detector
 from onnxfit.vision.head import Candidates
 from onnxfit.vision.heads.end2end import EndToEnd
@@ -72,6 +76,13 @@ def without_plugin(adapted: Source) -> Unplugged | None:
     return Unplugged(editor.snapshot(), thresholds, has_preparation="mean" in entry)
 
 
+def plugin_candidates(graph: Graph, outputs: Outputs) -> Array:
+    """The same rows, from a run in which the plugin was cut out and its inputs became outputs."""
+    plugin = next(node for node in graph.nodes if node.op_type in _PLUGIN_ATTRIBUTES)
+    boxes, scores = (as_matrix(array) for name, array in outputs.items() if f" of {plugin.op_type} " in name)
+    return with_best_class(boxes, 1 / (1 + np.exp(-scores)) if plugin.attrs.get("score_activation") else scores)
+
+
 def built_in_thresholds(detector: Detector) -> dict[str, float] | None:
     """None for an adapted model that may have NMS in it, and does not say."""
     for node in detector.model.graph.walk():
@@ -88,5 +99,5 @@ def built_in_thresholds(detector: Detector) -> dict[str, float] | None:
 def _record(metadata: dict[str, str]) -> dict[str, Any]:
     try:
         return dict(json.loads(metadata[RECORD_KEY]))
-    except (ValueError, TypeError):
+    except (KeyError, ValueError, TypeError):
         return {}  # Recognition reports it.

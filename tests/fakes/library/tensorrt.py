@@ -40,6 +40,10 @@ class ILogger:
     ERROR = 1
 
 
+class IInt8EntropyCalibrator2:
+    pass
+
+
 class IOutputAllocator:
     pass
 
@@ -61,7 +65,13 @@ def _holds_a_shape(model, name):
 
 
 class _Config:
-    __slots__ = ("DLA_core", "default_device_type", "settings", *_before((10, 0), "max_workspace_size"))
+    __slots__ = (
+        "DLA_core",
+        "default_device_type",
+        "int8_calibrator",
+        "settings",
+        *_before((10, 0), "max_workspace_size"),
+    )
 
     def __init__(self):
         self.settings = {"flags": ["TF32"], "profile": {}}
@@ -120,6 +130,8 @@ class Builder:
             return self.logger.log(1, "Could not find any implementation for node act: insufficient workspace")
         plain = {name: getattr(config, name) for name in ("DLA_core", "max_workspace_size") if hasattr(config, name)}
         settings = config.settings | plain | {"network": network.flags}
+        if hasattr(config, "int8_calibrator"):
+            settings["calibration"] = config.int8_calibrator.read_calibration_cache().decode()
         settings["held"] = {layer.get_output(0).name: layer.held for layer in network.layers if layer.precision}
         return b"ftrt" + json.dumps(settings).encode() + b"\0" + network.model.SerializeToString()
 

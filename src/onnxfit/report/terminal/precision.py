@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from onnxfit.report.quantisation import measured, precision_title
 from onnxfit.report.terminal.lines import colour_of, say
 from onnxfit.verdicts import Status
 
@@ -38,7 +39,30 @@ def _show_lengths(axes: list[JudgedAxis]) -> None:
         say(f"{'':<8}this holds for {listed}; give longer --inputs to judge more")
 
 
+def _show_quantisation(report: PrecisionReport) -> None:
+    name = precision_title(report.scheme)
+    _show_nodes("float", report.kept)
+    shares = f"{report.weight_share:.1%} of the layers' weights and {report.arithmetic_share:.1%} of the multiply-adds"
+    say(shares, lead=f"In {name}: ")
+    if report.ranges:
+        say(f"{'':<8}ranges are by {report.ranges}, from {report.samples}", dim=True)
+    if report.status is Status.VERIFIED:
+        say(f"in simulated {name}: {measured(report)}", lead="Verified ", colour="green")
+    else:
+        leads = {Status.MISMATCH: f"{name} fails: ", Status.INCONCLUSIVE: f"Inconclusive in {name}: "}
+        say(report.reason, lead=leads.get(report.status, f"{name} not verified: "), colour=colour_of(report.status))
+    if report.status is Status.INCONCLUSIVE:
+        say(f"{'':<8}{measured(report)}")
+    if report.status is not Status.MISMATCH:
+        _show_lengths(report.lengths)
+        say(f"{'':<8}the simulation follows TensorRT's documentation, and was never run on a GPU", dim=True)
+    if report.calibration_cache:
+        say(f"{report.calibration_cache}: the calibration cache", lead="Wrote ", colour="green")
+
+
 def show_precision(report: PrecisionReport) -> None:
+    if report.ranges is not None:
+        return _show_quantisation(report)
     _show_nodes("float32", report.kept)
     say(
         f"{report.weight_share:.1%} of the weights and {report.arithmetic_share:.1%} of the arithmetic",
@@ -60,6 +84,7 @@ def show_precision(report: PrecisionReport) -> None:
         say(report.reason, lead=lead, colour=colour_of(report.status))
     if report.status is not Status.MISMATCH:
         _show_lengths(report.lengths)
+    return None
 
 
 def show_switch(report: SwitchReport) -> None:

@@ -1,0 +1,113 @@
+"""What quantisation costs a detector or a classifier, in the terms of its task and with no labels."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxfit.graph.dtypes import Array
+from onnxfit.precision.cosine import Distance
+from onnxfit.precision.measure import Answers, Measure, Outcome
+from onnxfit.runtimes.base import Outputs
+from onnxfit.vision.boxes import above, best_first, ious
+from onnxfit.vision.mean_ap import SHOWN_CONFIDENCE, MeanAp, confident, final_boxes
+from onnxfit.vision.nms import NmsOptions
+
+_LEAST_SCORE = 0.02  # A box below it comes after every true one, and hardly moves the mean precision.
+_CLEAR_OF_A_THRESHOLD = 0.1
+_COMPARED_CANDIDATES = 100
+_RIVALS = 20  # The classes that could take the first place.
+_LEAST_CERTAINTY = 0.05  # The mean probability of the first class, beyond an even share, in a real classifier.
+_SMALLEST_PROBABILITY = 1e-7
+
+
+class _Boxes(NamedTuple):
+    final: Array
+    candidates: Array  # The best, before NMS.
+    lowest_score: float
+    is_finite: bool
+
+
+class BoxFidelity(Measure):
+    """One minus the mAP50-95 that the result scores with the float32 model's boxes as labels."""
+
+    name = "fidelity"
+    title = "loss of fidelity to the float32 model's boxes"
+    tolerance = 0.2
+    reads_selections = True
+
+    def __init__(self, decode: Callable[[Outputs], Array], iou: float | None) -> None:
+        """`decode` gives the candidates of one picture."""
+        self._decode, self._nms = decode, NmsOptions(iou=iou, confidence=_LEAST_SCORE, max_detections=300)
+
+    def answer(self, outputs: Outputs) -> _Boxes:
+        with np.errstate(all="ignore"):  # A fixed batch holds copies of one picture.
+            rows = self._decode({name: np.asarray(array[:1], np.float32) for name, array in outputs.items()})
+        finite = rows[np.isfinite(rows).all(1)]
+        candidates = best_first(finite)[: 4 * _COMPARED_CANDIDATES].copy()
+        lowest = finite[finite[:, 4] > 0, 4].min(initial=1)
+        return _Boxes(final_boxes(finite, self._nms), candidates, float(lowest), len(finite) == len(rows))
+
+    def suits(self, answers: Sequence[_Boxes]) -> bool:
+        return any(map(len, _labels(answers)))
+
+    def compare(self, answers: Iterable[Answers]) -> Outcome:
+        pairs, scorer, drifts = list(answers), MeanAp(), []
+        for (label, right, got), truth in zip(pairs, _labels([pair.right for pair in pairs])):
+            if right.is_finite and not got.is_finite:
+                return Outcome.failure(f"the boxes on {label}, which are not finite")
+            scorer.add(truth, got.final)
+            drifts += [_drift(row, got.candidates) for row in right.candidates[:_COMPARED_CANDIDATES]]
+        return Outcome(error=1 - scorer.metrics()["map50_95"], where="the boxes", noise=float(np.mean(drifts)))
+
+
+class TopOneLoss(Measure):
+    """The share of its top-1 accuracy that a classifier is expected to lose, if the float32 model's odds are right.
+
+    A few pictures show few near ties, so each picture's errors are tried on every picture's scores. The error is
+    at least the cosine distance of the logits, in case the output is something else that only looks like scores.
+    """
+
+    name = "top-1"
+    title = "expected loss of top-1 accuracy"
+    tolerance = 0.05
+
+    def answer(self, outputs: Outputs) -> Array:
+        """[batch, classes]: logits around their mean."""
+        (scores,) = (np.asarray(array, float).reshape(len(array), -1) for array in outputs.values())
+        if (scores >= 0).all() and np.allclose(scores.sum(1), 1, atol=0.01):
+            scores = np.log(scores + _SMALLEST_PROBABILITY)
+        return scores - scores.mean(1, keepdims=True)
+
+    def suits(self, answers: Sequence[Array]) -> bool:
+        logits = np.concatenate(answers)
+        if not np.isfinite(logits).all():
+            return False
+        return bool(_probabilities(logits).max(1).mean() > 1 / logits.shape[1] + _LEAST_CERTAINTY)
+
+    def compare(self, answers: Iterable[Answers]) -> Outcome:
+        right, got = map(np.concatenate, zip(*((pair.right, pair.got) for pair in answers)))
+        distance = Distance()
+        distance.add(right.reshape(-1, 1), got.reshape(-1, 1))
+        rivals = np.argsort(-right, axis=1)[:, :_RIVALS]
+        logits, errors, odds = (np.take_along_axis(x, rivals, 1) for x in (right, got - right, _probabilities(right)))
+        won = np.mean([np.take_along_axis(odds, (logits + row).argmax(1)[:, None], 1).sum() for row in errors])
+        noise = distance.value()
+        return Outcome(error=max(1 - float(won / odds[:, 0].sum()), noise), where="the scores", noise=noise)
+
+
+def _labels(answers: Sequence[_Boxes]) -> list[Array]:
+    """A model with NMS in it drops a box that slips just below its own threshold, so such a box is no label."""
+    threshold = min(SHOWN_CONFIDENCE, *(answer.lowest_score for answer in answers))
+    return [above(confident(answer.final), threshold + _CLEAR_OF_A_THRESHOLD) for answer in answers]
+
+
+def _drift(row: Array, candidates: Array) -> float:
+    """How far the nearest candidate is from a row, in score and in overlap. Strong rows count more."""
+    gaps = np.abs(candidates[:, 4] - row[4]) + 1 - ious(row, candidates) * (candidates[:, 5] == row[5])
+    return float(row[4] * gaps.min(initial=1))
+
+
+def _probabilities(logits: Array) -> Array:
+    weights = np.exp(logits - logits.max(1, keepdims=True))
+    return weights / weights.sum(1, keepdims=True)
