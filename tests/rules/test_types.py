@@ -81,7 +81,7 @@ def test_asymmetric_quantisation_keeps_its_rounding(zero, axis):
 def test_symmetric_pairs_survive():
     body = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) k = DequantizeLinear(w, s, z) c = Conv(d, k) y = Mul(c, two)"
     untouched(
-        model("float[1,2,4,4] x", body, s=0.1, z=np.int8(0), w=np.ones((3, 2, 1, 1), np.int8), two=2.0), "trt-8.2"
+        model("float[1,2,4,4] x", body, s=0.1, z=np.int8(0), w=np.ones((3, 2, 1, 1), np.int8), two=2.0), "trt-10.3"
     )
 
 
