@@ -3,8 +3,10 @@
 from importlib.util import find_spec
 
 import pytest
+from quantising import attention, residual, samples
 from support import model, weights
 
+import onnxfit
 from onnxfit.runtimes import tensorrt
 
 pytestmark = pytest.mark.skipif(not find_spec("tensorrt_rtx"), reason="needs the rtx extra")
@@ -18,6 +20,14 @@ def test_what_check_refuses_the_real_parser_refuses_and_the_fixed_model_builds(c
     assert status == 1 and not confirmation["built"] and "dilations other than 1" in confirmation["errors"][0]
     status, said = command("fix m.onnx -t trt-rtx -o out.onnx --confirm")
     assert status == 0 and "parsed and built it" in said
+
+
+@pytest.mark.parametrize(
+    "proto, shape, options",
+    [(residual(), (3, 8, 8), {"int8": True}), (attention(), (12, 16), {"int8": True, "fp16": True})],
+)
+def test_quantised_models_build(proto, shape, options):
+    assert onnxfit.fix(proto, "trt-rtx", inputs=samples(*shape), confirm=True, **options).confirmation.built
 
 
 @pytest.mark.parametrize("head", [16, 32, 64, 128])

@@ -194,3 +194,12 @@ def test_without_pytorch_one_line_gives_the_command(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     status, said = command("export timm:resnet18 -o m.onnx")
     assert status == 2 and said.count("\n") == 1 and "pip install" in said and "[torch]" in said
+
+
+def test_int8_needs_real_inputs_and_not_the_example(tmp_path):
+    rows = np.random.default_rng(0).standard_normal((12, 3, 8, 8), np.float32)
+    options = {"example_inputs": torch.from_numpy(rows[:1]), "int8": True, "exporter": "torchscript"}
+    with pytest.raises(onnxfit.UsageError):
+        onnxfit.export(Net(), target="trt-8.5", output=tmp_path / "m.onnx", **options)
+    result = onnxfit.export(Net(), target="trt-8.5", output=tmp_path / "m.onnx", inputs={"images": rows}, **options)
+    assert result.fix.half.status == "verified" and ops(onnx.load(tmp_path / "m.onnx"))["QuantizeLinear"] == 2

@@ -24,8 +24,11 @@ from onnxfit.targets.releases import Target
 
 _STRENGTHS = (0.25, 0.5, 0.75, 1)  # At 1 all likely peaks are level.
 _WEIGHT_NOISE = 0.5  # What learned rounding leaves of it.
-# By how much the noise has to fall. A Mul before a MatMul fuses; before a Conv it may cost a kernel of its own.
-_WORTH_FOLDING, _WORTH_A_MUL, _WORTH_A_KERNEL = 1.15, 2, 4
+# By how much the noise has to fall.
+_WORTH_FOLDING = 1.15
+_WORTH_A_LONGER_ACTIVATION = 1.5  # The Mul joins its pointwise kernel, which may then not fuse into the Conv before.
+_WORTH_A_MUL = 2  # Before a MatMul.
+_WORTH_A_KERNEL = 4
 _POOLS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
 
 
@@ -82,9 +85,10 @@ def equalise(model: Model, gains: Mapping[str, Array], layers: Collection[Node])
 
 
 def _worth(region: Region, target: Target) -> float:
-    # TensorRT-RTX runs a gated activation in a kernel of its own in any case, and a Mul joins that.
-    if region.makers or (target.is_rtx and region.tensors[0].made_by("HardSwish", "Mul")):
+    if region.makers:
         return _WORTH_FOLDING
+    if region.tensors[0].made_by("HardSwish", "Mul"):  # TensorRT-RTX gives a gated activation a kernel in any case.
+        return _WORTH_FOLDING if target.is_rtx else _WORTH_A_LONGER_ACTIVATION
     return _WORTH_A_KERNEL if any("Conv" in layer.op for layer in region.readers) else _WORTH_A_MUL
 
 
