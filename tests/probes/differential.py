@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 import onnxfit
+from onnxfit.targets.limits import limits
 from probes import extremes, graphs, meaning, rtx
 from probes.graph import walk
 from probes.running import CannotRun, Session, as_bound, difference
@@ -45,10 +46,18 @@ def _outcome(probe, edges, target, build, verify):
     if not fault and build and target == "trt-rtx":
         verdict = rtx.judge("rtx", model.SerializeToString(), probe.samples_for(model))
         fault = None if verdict.status == "right" else f"TensorRT-RTX: {verdict.detail}"
-        if verdict.status in ("refused", "crash") and any(f.limit == "control-flow-dynamic" for f in result.findings):
+        if _was_foretold(verdict, result):
             return "unbuilt", fault
     kinds = tuple(edge.kind for edge in edges), tuple(sorted({one.need.value for one in result.assumptions}))
     return "wrong" if fault else "right", fault or "", *kinds
+
+
+def _was_foretold(verdict, result):
+    """A warning names the builder's error. An abort has no text, and is warned of only for control flow."""
+    warned = [limits()[f.limit] for f in result.findings if f.severity == "warning" and not f.fixed and f.limit]
+    if verdict.status == "crash":
+        return any(limit.key == "control-flow-dynamic" for limit in warned)
+    return verdict.status == "refused" and any(error in verdict.detail for limit in warned for error in limit.errors)
 
 
 def _meets(edge, assumption):

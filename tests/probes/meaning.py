@@ -104,6 +104,8 @@ _LENIENT = {
     # Its kernel broadcasts the data to the slope too.
     "PRelu": lambda operands, attributes, result: result.shape == operands[0].shape,
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _windows_fit),
+    # If an infinite key leaves a row no finite score, the kernel, the reference and the function's body all differ.
+    "Attention": lambda operands, attributes, result: all(map(_is_finite, operands[:2])),
     # Its kernel leaves out the standard's epsilon.
     "MeanVarianceNormalization": lambda operands, attributes, result: _is_finite(result),
     # Its kernel computes integers as floats.

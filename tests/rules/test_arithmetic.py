@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import assert_same, dims, errors, findings, fitted, model, ops, refusal, run, untouched, weights
+from support import assert_same, constant, dims, errors, findings, fitted, model, ops, refusal, run, untouched, weights
 
 import onnxfit
 
@@ -221,11 +221,10 @@ def test_half_layer_norm_keeps_its_statistics_in_float():
     [
         ("float[N,2,T,4] q, float[N,2,T,4] k, float[N,2,T,4] v", "y = Attention<is_causal=1>(q, k, v)", 23),
         ("float[N,5] x", "y = SoftmaxCrossEntropyLoss(x, t)", 13),
-        ("float[N,2,3] x", "y = AffineGrid(x, size)", 20),
     ],
 )
 def test_function_bodies(inputs, body, opset):
-    proto = model(inputs.replace("N", "3"), body, opset, t=[0, 4, 2], size=[3, 1, 4, 5])
+    proto = model(inputs.replace("N", "3"), body, opset, t=[0, 4, 2])
     fitted(proto, "trt-7.1", "function-body")
 
 
@@ -261,3 +260,35 @@ def test_small_shape_matters():
     rounded = model("float[N] x", "s = Shape(x) f = Cast<to=1>(s) q = Sqrt(f) n = Cast<to=7>(q) y = ConstantOfShape(n)")
     assert "float-shape" in refusal(rounded, "trt-8.2").causes
     assert refusal(rounded, "trt-8.2").findings[0].accepted_by[0] == "trt-8.4", "5.1 has no shape arithmetic at all"
+
+
+@pytest.mark.parametrize(("count", "most"), [("Shape(n)", 9), ("Min(s, four)", 4)])
+def test_a_computed_k_ranks_the_most_that_it_can_be(count, most):
+    body = f"s = Shape(n) k = {count} y, i = TopK<largest=0>(x, k)"
+    proto = model("float[2,9] x, float[N] n", body, outputs="float[2,?] y, int64[2,?] i", four=[4])
+    result = fitted(proto, "trt-8.2", "top-k-computed")
+    assert constant(result, "TopK", 1).tolist() == [most] and ops(result)["Slice"] == 2
+    assert_same(proto, result, N=7)
+    assert "Slice" not in ops(fitted(proto, "trt-10.3"))
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_a_bounded_k_on_a_dynamic_axis_is_padded_for(largest):
+    def ranked(count):
+        body = f"s = Shape(x) k = {count} y, i = TopK<largest={largest}>(x, k)"
+        return model("float[N] x", body, outputs="float[?] y, int64[?] i", four=[4])
+
+    result = fitted(ranked("Min(s, four)"), "trt-8.2", "top-k-computed")
+    assert constant(result, "TopK", 1).tolist() == [4]
+    for length in (1, 3, 4, 11):
+        assert_same(ranked("Min(s, four)"), result, N=length)
+    assert "finite" in {one.need for one in onnxfit.fix(ranked("Min(s, four)"), "trt-8.2").assumptions}
+    assert {"constant-k", "unknown-shape"} <= refusal(ranked("Div(s, four)"), "trt-8.2").causes
+
+
+def test_capital_labels_do_not_reach_tensorrt_rtx():
+    def product(equation):
+        return model("float[3] a, float[3] b", f'y = Einsum<equation="{equation}">(a, b)')
+
+    assert "Einsum" not in ops(fitted(product("J,J"), "trt-rtx"))
+    untouched(product("j,j"), "trt-rtx")

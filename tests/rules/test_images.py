@@ -160,3 +160,25 @@ def test_an_average_that_counts_its_padding_counts_the_corners_too():
 def test_the_indices_of_a_pool_over_a_dynamic_picture():
     proto = model("float[N,2,H,W] x", "y, i = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)", outputs="y, i")
     assert_same(proto, fitted(proto, "trt-8.5", "pool-indices"), N=2, H=5, W=6)
+
+
+@pytest.mark.parametrize("aligned", [0, 1])
+@pytest.mark.parametrize("sides", [[4, 5], [2, 3, 4]])
+def test_an_affine_grid_for_a_dynamic_batch(aligned, sides):
+    body = f"n = Shape<end=1>(x) size = Concat<axis=0>(n, rest) y = AffineGrid<align_corners={aligned}>(x, size)"
+    proto = model(f"float[N,{len(sides)},{len(sides) + 1}] x", body, 20, rest=[1, *sides])
+    assert ops(fitted(proto, "trt-7.1", "affine-grid")) == {"Transpose": 1, "MatMul": 1, "Reshape": 1}
+
+
+def test_an_affine_grid_with_a_side_of_one_is_left_to_the_standard():
+    fitted(model("float[3,2,3] x", "y = AffineGrid(x, size)", 20, size=[3, 1, 1, 5]), "trt-7.1", "function-body")
+
+
+def test_a_resize_of_named_axes_beside_a_dynamic_one_names_them_all_for_tensorrt_rtx():
+    def attributes(shape):
+        proto = model(f"float[{shape}] x", 'y = Resize<axes=[2,3]>(x, "", "", sizes)', 18, sizes=[8, 8])
+        return {
+            a.name for node in fitted(proto, "trt-rtx").graph.node if node.op_type == "Resize" for a in node.attribute
+        }
+
+    assert "axes" not in attributes("3,C,4,4") and "axes" in attributes("3,2,4,4")

@@ -150,3 +150,9 @@ def test_a_scatter_stays_out_of_a_shape_on_8_5():
     assert errors(scattered("Expand(z, t)"), "trt-8.5")
     assert "ScatterElements" not in ops(fitted(scattered("Expand(z, t)"), "trt-8.5"))
     assert errors(scattered("Identity(t)"), "trt-8.5") == []
+
+
+def test_a_float_s_truth_in_a_shape_is_taken_from_integers_for_tensorrt_rtx():
+    body = "s = Shape(x) f = Cast<to=1>(s) b = Cast<to=9>(f) n = Cast<to=7>(b) y = ConstantOfShape(n)"
+    result = fitted(model("float[3,N] x", body), "trt-rtx", "integer-shapes")
+    assert [node.attribute[0].i for node in result.graph.node if node.op_type == "Cast"].count(1) == 0

@@ -48,6 +48,12 @@ def has_several_columns(node: Node) -> bool:
 
 
 @predicate
+def has_labels_in_lower_case(node: Node) -> bool:
+    """No label is a capital."""
+    return bool(node.attr("equation") == node.attr("equation").lower())
+
+
+@predicate
 def is_a_plain_contraction(node: Node) -> bool:
     """It has two operands at most, labels in lower case, and no ellipsis, diagonal or broadcasting."""
     equation = node.attr("equation").replace(" ", "")

@@ -25,7 +25,13 @@ def _leaves_the_floats(node: Node, context: Context) -> bool:
     return node.inputs[0].dtype in dtypes.FLOATS and node.output.dtype not in dtypes.FLOATS
 
 
-@lowering("integer-shapes", ("Cast", *COMPARISONS), "float-shape shape-comparison", rank=-2, applies=_leaves_the_floats)
+@lowering(
+    "integer-shapes",
+    ("Cast", *COMPARISONS),
+    "float-shape shape-comparison shape-truth",
+    rank=-2,
+    applies=_leaves_the_floats,
+)
 def integer_shapes(node: Node, op: Builder) -> Results:
     """Up to 8.2, every step of computing a shape is retyped to INT32, so `int(height * 0.5)` comes out as 0.
 

@@ -1,5 +1,6 @@
 """Operators that read an image at computed, fractional positions."""
 
+import math
 from functools import reduce
 from itertools import product
 
@@ -9,8 +10,9 @@ from onnxfit.graph import dtypes
 from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
+from onnxfit.ops.registry import elements_of
 from onnxfit.rewrite.builder import Builder
-from onnxfit.rewrite.rule import Effect, Results, decomposition
+from onnxfit.rewrite.rule import Effect, Refusal, Results, decomposition
 
 Tap = tuple[Value, Value | None]  # A whole-number position, and its weight unless that is 1.
 
@@ -38,6 +40,21 @@ def _sampled_grid(op: Builder, node: Node) -> Value:
             near = [(_reflected(op, index, size, aligned), weight) for index, weight in near]
         taps.append(near)
     return op.move_axis(_gathered(op, x, taps, zeros_outside=padding == "zeros"), -1, 1)
+
+
+@decomposition("affine-grid", "AffineGrid", Effect.ROUNDING)
+def affine_grid(node: Node, op: Builder) -> Results:
+    """With fixed sides, AffineGrid is a constant grid times the matrices, for a batch of any size."""
+    theta, sides = node.inputs[0], elements_of(node.inputs[1])[2:]
+    fixed = [side for side in sides if isinstance(side, int) and side > 1]
+    if len(fixed) < len(sides):
+        raise Refusal("a side of the grid is dynamic, or 1")
+    op.afford(math.prod(fixed) * (len(fixed) + 1))
+    edges = [1 if node.attr("align_corners") else 1 - 1 / side for side in fixed]
+    lines = [np.linspace(-edge, edge, side) for edge, side in zip(edges, fixed)]
+    points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(fixed)], -1)
+    rows = op.constant(points.reshape(1, math.prod(fixed), -1), theta.dtype)
+    return op.Reshape(op.MatMul(rows, op.transpose(theta, [0, 2, 1])), [0, *fixed, len(fixed)])
 
 
 def _within_reach(op: Builder, position: Value, size: Value) -> Value:
