@@ -99,6 +99,15 @@ def test_a_remainder_by_a_computed_infinity_is_the_dividend():
     untouched(model("float[2] a, float[2] b", "s = Sigmoid(b) y = Mod<fmod=1>(a, s)"), "trt-8.5")
 
 
+@pytest.mark.parametrize("target", ["trt-8.2", "trt-8.5"])
+@pytest.mark.parametrize("inputs", ["float[4] a", "float[4] a, float[4] b"])
+def test_a_floored_remainder_by_an_infinity_of_the_other_sign_is_that_infinity(inputs, target):
+    feeds = {"a": [-3, 3, -1, 1], "b": np.float32([np.inf, np.inf, -np.inf, -np.inf])}
+    proto = model(inputs, "y = Mod<fmod=0>(a, b)", 28, **({} if "b" in inputs else {"b": feeds["b"]}))
+    (remainders,) = run(onnxfit.fix(proto, target, verify=False).model, feeds)
+    assert remainders.tolist() == [np.inf, 3, -1, -np.inf]
+
+
 def test_zeros_between_the_taps_of_a_kernel_assume_finite_data():
     proto = model("float[1,1,4,4] x", "y = ConvTranspose<dilations=[2,2], strides=[2,2]>(x, w)", w=weights(1, 1, 2, 2))
     assert assumed(proto, "trt-rtx") == [("finite", "x", None)] and assumed(proto, "trt-8.5") == []

@@ -107,7 +107,12 @@ def modulo(node: Node, op: Builder) -> Results:
     return op.Where(opposed, op.Add(rest, b), rest)
 
 
-@lowering("modulo-by-infinity", "Mod", "modulo-infinity modulo-computed-infinity")
+def _keeps_the_dividends_sign(node: Node, context: Context) -> bool:
+    """With `fmod=0` the divisor may be added to the remainder, so it has to stay infinite there."""
+    return bool(node.attr("fmod"))
+
+
+@lowering("modulo-by-infinity", "Mod", "modulo-infinity modulo-computed-infinity", applies=_keeps_the_dividends_sign)
 def modulo_by_infinity(node: Node, op: Builder) -> Results:
     """A parser multiplies the divisor by the quotient, which is NaN for infinity. The largest number does as well."""
     a, b = node.inputs
