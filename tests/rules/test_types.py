@@ -172,3 +172,11 @@ def test_on_8_0_bool_becomes_an_integer_by_way_of_float():
     assert [node.attribute[0].i for node in result.graph.node] == [TensorProto.FLOAT, TensorProto.INT64]
     untouched(proto, "trt-8.2")
     untouched(model("bool[4] a", "y = Cast<to=1>(a)"), "trt-8.0")
+
+
+def test_a_pair_becomes_float_arithmetic_for_tensorrt_7_whose_trtexec_cannot_build_it():
+    body = "a = Neg(x) q = QuantizeLinear(a, s, z) d = DequantizeLinear(q, s, z) y = Abs(d)"
+    proto = model("float[2,3] x", body, s=0.25, z=np.int8(0))
+    assert {finding.limit for finding in errors(proto, "trt-7.1")} == {"explicit-precision"}
+    assert not {"QuantizeLinear", "DequantizeLinear"} & set(ops(fitted(proto, "trt-7.1", "quantisation")))
+    untouched(proto, "trt-8.2")

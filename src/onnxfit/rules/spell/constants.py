@@ -70,8 +70,7 @@ def _emptied(op: Builder, empty: Value) -> Value:
 @spelling(
     "identity-first",
     ANY,
-    "computed-image computed-template idle-transpose loop-input quantised-input transposed-constant "
-    "transposed-integers",
+    "computed-image computed-template idle-transpose loop-input transposed-constant transposed-integers",
 )
 def identity_first(node: Node, op: Builder) -> Results | None:
     """An Identity goes before a node that would rename an input of the engine, or that cannot read a constant."""
