@@ -203,3 +203,10 @@ def test_int8_needs_real_inputs_and_not_the_example(tmp_path):
         onnxfit.export(Net(), target="trt-8.5", output=tmp_path / "m.onnx", **options)
     result = onnxfit.export(Net(), target="trt-8.5", output=tmp_path / "m.onnx", inputs={"images": rows}, **options)
     assert result.fix.half.status == "verified" and ops(onnx.load(tmp_path / "m.onnx"))["QuantizeLinear"] == 2
+
+
+def test_the_first_of_a_stack_of_calibration_samples_is_the_example():
+    stack = {"images": np.random.default_rng(0).standard_normal((8, 3, 8, 8), np.float32)}
+    result = onnxfit.export(Net(), target="trt-8.5", int8=True, inputs=stack, exporter="torchscript")
+    assert result.ok and result.fix.half.status == "verified" and ops(result.model)["QuantizeLinear"] == 2
+    assert bindings(result)["images"] == [1, 3, 8, 8]

@@ -237,6 +237,8 @@ def test_fp8_leaves_out_the_convolutions_that_have_no_kernel():
         ("trt-7.1", {"int8": True}),
         ("jetson-nano", {"int8": True}),
         ("jetson-tx2", {"int8": True}),
+        (["jetson-orin", "jetson-nano"], {"int8": True}),
+        (["jetson-thor", "jetpack-6.2"], {"fp8": True}),
         ("onnxruntime", {"int8": True}),
         ("trt-rtx", {"int8": True, "fp8": True}),
         ("trt-8.6", {"fp8": True}),
@@ -246,6 +248,18 @@ def test_fp8_leaves_out_the_convolutions_that_have_no_kernel():
 def test_what_cannot_work_is_refused(target, options):
     with pytest.raises(onnxfit.UsageError):
         onnxfit.fix(residual(), target, **{"inputs": samples()} | options)
+
+
+def test_one_model_serves_several_boards_that_all_gain():
+    assert onnxfit.fix(residual(), iter(["jetson-orin", "jetson-xavier-nx"]), int8=True, inputs=samples()).ok
+
+
+def test_any_sample_can_show_that_two_axes_of_one_name_differ():
+    original = model("float[1,3,S,S] x", "y = Conv(x, w)", w=weights(4, 3, 1, 1))
+    for odd in range(3):
+        sets = [{"x": weights(1, 3, 6, 6 + (seed == odd), seed=seed)} for seed in range(12)]
+        *_, height, width = quantised(original, inputs=sets).after.inputs[0].shape
+        assert height != width
 
 
 def test_a_model_is_not_quantised_twice_nor_without_layers():

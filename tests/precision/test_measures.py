@@ -37,6 +37,17 @@ def test_a_changed_answer_costs_more_the_surer_the_classifier_was():
     assert not TopOneLoss().suits([weights(1, 384) / 20])  # An embedding.
 
 
+def test_a_small_number_beside_large_ones_is_judged_where_they_look_like_scores():
+    right = np.abs(weights(8, 1, 3)) * [600, 400, 1]
+    assert TopOneLoss().suits(right) and error(TopOneLoss(), right, right * [1, 1, 0]) > 0.1
+
+
+@pytest.mark.parametrize("form", [np.exp, np.asarray])
+def test_a_sure_class_may_change_its_tiny_doubt(form):
+    right, got = (form(np.log([[[1 - doubt, doubt]]] * 8)) for doubt in (1e-4, 2e-4))
+    assert error(TopOneLoss(), right, got) < 0.01
+
+
 def test_fidelity_falls_with_the_overlap_of_the_boxes():
     measure, right = BoxFidelity(lambda outputs: outputs["y"][0], 0.45), np.float32([[[[0, 0, 100, 100, 0.9, 0]]]])
     assert error(measure, right, right) == 0

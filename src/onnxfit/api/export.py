@@ -65,8 +65,9 @@ def export(
     `example_inputs` is a tensor, a tuple of arguments or a dict of keyword arguments. `dynamic` is True, or names
     axes as in `{"x": {0: "batch"}}`. The caller's module is not changed.
     """
+    target = names(target or ())
     options = FitOptions.of(locals(), fp16=half, fp16_io=half_io)
-    resolved = resolve_targets(names(target)) if target else Resolved(no_target(), None)
+    resolved = resolve_targets(target) if target else Resolved(no_target(), None)
     if module is None and weights is None:
         raise UsageError("name a source, or a YOLO checkpoint with --weights")
     if module is None:

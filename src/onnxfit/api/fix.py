@@ -55,11 +55,12 @@ def fix(
     With several targets, the one model fits them all.
     A model that does not fit is not an exception: the result's `ok` is false, and nothing is written.
     """
+    target = names(target)
     options, source, figures = FitOptions.of(locals()), open_protected(model), Figures()
     reserve(Role.MODEL, output)
     reserve(Role.REPORT, report)
     observer = None if report is None else figures.of_fit
-    result = fit(source, resolve_targets(names(target)), options, output=optional_path(output), observer=observer)
+    result = fit(source, resolve_targets(target), options, output=optional_path(output), observer=observer)
     if report is not None:
         write_atomically(Path(report), pages.fix_page(result, figures))
     return result

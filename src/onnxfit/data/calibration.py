@@ -55,10 +55,10 @@ class CalibrationSet:
     held_out: Samples  # Only these are judged.
     repeats: int  # Samples that were left out, because they equal another.
 
-    def some(self) -> list[Sample]:
+    def some(self) -> Samples:
         """The held-out ones first. Arrays may differ in size and are in memory anyway, so all of them are there."""
         every = Samples([*self.held_out.readers, *self.seen.readers])
-        return list(every[:_FEW_PICTURES] if every[0].is_image else every)
+        return every[:_FEW_PICTURES] if every[0].is_image else every
 
 
 def load_calibration(

@@ -100,6 +100,8 @@ def resized(picture: Array, height: int, width: int, *, nearest: bool = False) -
     result = picture.astype(np.float32)
     for axis, count in enumerate((height, width)):
         length = picture.shape[axis]
+        if count == length:
+            continue
         if nearest:
             step = np.float32(length) / np.float32(count)
             result = result.take((np.arange(count, dtype=np.float32) * step).astype(int), axis)
@@ -117,5 +119,5 @@ def preprocess(picture: Array, size: Size, preparation: Preparation, where: Plac
     rows, columns = slice(where.top, where.top + where.height), slice(where.left, where.left + where.width)
     canvas[rows, columns] = resized(picture, where.height, where.width, nearest=preparation.fit == Fit.NEAREST)
     ordered = canvas[..., ::-1] if preparation.bgr else canvas
-    normalised = (ordered - np.array(preparation.mean)) / np.array(preparation.std)
-    return normalised.astype(np.float32).transpose(2, 0, 1)[None]
+    mean, std = (np.reshape(numbers, (-1, 1, 1)) for numbers in (preparation.mean, preparation.std))
+    return ((np.ascontiguousarray(ordered.transpose(2, 0, 1)) - mean) / std).astype(np.float32)[None]

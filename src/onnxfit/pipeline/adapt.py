@@ -113,6 +113,8 @@ class Adaptation:
         result.notes += launch.notes
         # The wrapping has to find the very same boxes. What 8 bits then cost has its own verdict.
         self._check(result, fixed._unquantised or fitted.source, folder)
+        if result.check and fixed._unquantised:
+            result.notes.append("what the consumer will see was checked before quantising, which has its own verdict")
         package = self._pack(result, fitted) if result.ok else None
         if result.ok:
             self._write(result, fitted.source, launch, package, folder)
@@ -168,7 +170,7 @@ class Adaptation:
         if self._wrapped.keeps_bindings:
             inputs, layout = self._fitting.inputs, detector_layout(source)
             preparation = preparation_for(source, inputs, None)
-            samples = fixed._samples or load_samples(inputs, model.graph.inputs, fixed._gone_inputs, preparation)
+            samples = list(fixed._samples) or load_samples(inputs, model.graph.inputs, fixed._gone_inputs, preparation)
         profile, notes = profile_for(model.graph, self._engine, samples, layout, batch_size)
         return Fitted(source=source, settings=settings_for(model, target, self._engine, profile)), notes
 

@@ -128,7 +128,7 @@ def pack(model: Source, reference: Source, options: BundleOptions) -> tuple[Bund
         asked, notes = usual
         result.notes += notes
     if options.quantised and not options.expected:
-        given = options.quantised._samples
+        given = list(options.quantised._samples)
     else:
         given = load_samples(options.inputs, graph.inputs, options.gone_inputs, options.images or Preparation())
     if given and options.batch_size > 1:

@@ -76,7 +76,8 @@ def export_module(
     if not is_named and (exporting.weights or not isinstance(module, torch.nn.Module)):
         raise UsageError("export takes a torch.nn.Module with its weights loaded, or the name of a source")
     if exporting.example is None and not (exporting.shapes or exporting.image_size):
-        exporting = replace(exporting, example=_first_arrays(options.inputs))
+        is_stack = options.quantiser is not None and len(each_input(options.inputs)) == 1
+        exporting = replace(exporting, example=_first_arrays(options.inputs, is_stack))
     folders = [*filter(None, [exporting.repository]), Path()] if is_named else []
     # What the user's code prints must not end up in a JSON document.
     with sources.importing_from(*folders), redirect_stdout(sys.stderr), torch.random.fork_rng([]):
@@ -132,13 +133,18 @@ def _is_informative(plan: "Plan") -> bool:
     return any(array.size and array.min() != array.max() for array in plan.samples[0].feeds.values())
 
 
-def _first_arrays(inputs: InputsLike | None) -> Any:
-    """Arrays among the sample inputs can serve as the example."""
+def _first_arrays(inputs: InputsLike | None, is_stack: bool) -> Any:
+    """Arrays among the sample inputs can serve as the example. Of a stack of samples, the first does."""
     for given in each_input(inputs):
         if isinstance(given, Mapping):
-            return dict(given)
+            return _first_of_stack(given) if is_stack else dict(given)
         if not Path(given).is_dir() and not is_image(Path(given)):
-            arrays = read_arrays(Path(given))[0]
+            arrays, *more = read_arrays(Path(given))
+            arrays = _first_of_stack(arrays) if is_stack and not more else arrays
             narrowed = {name: x.astype("float32") if x.dtype == "float64" else x for name, x in arrays.items()}
             return narrowed.get("", narrowed)
     return None
+
+
+def _first_of_stack(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: array[:1] if getattr(array, "ndim", 0) > 1 else array for name, array in arrays.items()}

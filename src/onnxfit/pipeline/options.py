@@ -26,6 +26,7 @@ from onnxfit.progress import Progress, quiet
 from onnxfit.rewrite.rule import RULES, Effect
 from onnxfit.rewrite.user_rules import UserRule
 from onnxfit.targets.caches import cache_version, reads_caches
+from onnxfit.targets.names import resolve_targets
 from onnxfit.targets.releases import Target
 from onnxfit.text import nearest_names
 
@@ -67,6 +68,9 @@ class FitOptions:
         values = {entry.name: given[entry.name] for entry in fields(cls) if entry.name in given}
         values |= {name: read(values[name]) for name, read in _READERS.items() if name in values}
         options = cls(**values, precision=_precision(given))
+        if options.quantiser:  # Name by name, since a target that stands for several has lost their boards.
+            for name in names(given.get("target", ())):
+                options.quantiser.require_hardware(resolve_targets([name]).target)
         protect_inputs(options.inputs)
         reserve(Role.PLAN, options.save_plan)
         reserve(Role.CALIBRATION_CACHE, options.calibration_cache)

@@ -1,6 +1,6 @@
 """What fitting, checking and inspecting a model give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -103,7 +103,7 @@ class FixResult(Document):
     _simulate: Callable[[], Source] | None = field(
         default=None, repr=False
     )  # Makes a model that computes as the GPU would.
-    _samples: list[Sample] = field(default_factory=list, repr=False)  # Of a quantisation, the held-out ones first.
+    _samples: Sequence[Sample] = field(default=(), repr=False)  # Of a quantisation, the held-out ones first.
     _source: Source | None = field(default=None, repr=False)
 
     @property

@@ -1,9 +1,9 @@
 """Each step reads its options, calls a pass or a check, and leaves the outcome in the `Fitting`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from onnxfit.data.samples import load_samples
+from onnxfit.data.samples import Sample, load_samples
 from onnxfit.passes import diagnose, diagnostics, pins, repair
 from onnxfit.passes.job import Job
 from onnxfit.pipeline.calibration import read_calibration
@@ -15,7 +15,7 @@ from onnxfit.verify.job_baseline import baseline_of
 from onnxfit.verify.verifier import Verification
 from onnxfit.vision.detector import preparation_for
 
-_SAMPLES_BEFORE_QUANTISING = 4  # On which the float model is verified.
+_SAMPLES_BEFORE_QUANTISING = 2  # On which the float model is verified.
 
 
 def rewrite(apply: Callable[[Job], None]) -> Step:
@@ -38,13 +38,15 @@ def read_samples(state: Fitting) -> None:
     job, inputs = state.job, state.job.model.graph.inputs
     state.gone_inputs |= {declared.name for declared in job.source.skeleton.graph.input} - {x.name for x in inputs}
     given, images = state.options.inputs, state.options.images
+    known: Sequence[Sample]
     if state.options.quantiser and given:
         state.calibrating = found = read_calibration(job.source, inputs, given, images, state.gone_inputs)
         state.preparation, state.given = found.preparation, list(found.samples.seen[:_SAMPLES_BEFORE_QUANTISING])
+        known = state.given if state.given[0].is_image else found.samples.some()  # Arrays may differ in size.
     else:
         state.preparation = preparation_for(job.source, given, images)
-        state.given = load_samples(given, inputs, state.gone_inputs, state.preparation)
-    job.context.given = [sample.feeds for sample in state.given]
+        known = state.given = load_samples(given, inputs, state.gone_inputs, state.preparation)
+    job.context.given = [sample.feeds for sample in known]
     job.context.seen_shapes = [{name: array.shape for name, array in feeds.items()} for feeds in job.context.given]
 
 

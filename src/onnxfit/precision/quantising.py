@@ -26,8 +26,8 @@ from onnxfit.verify.scratch import ScratchModels
 from onnxfit.verify.stand_ins import infer_all, plugin_nodes
 from onnxfit.verify.tracing import axis_sizes
 
-_SAMPLES_FOR_RANGES = 8
-_CLEARLY_BETTER = 0.75
+# The samples of each round, and the share of the usual method's noise that another has to stay below.
+_ROUNDS_FOR_RANGES = ((2, 0.9), (8, 0.75))
 _SAMPLES_FOR_RANKING = 2
 _MOST_RANKED = 64  # More units than this are ranked in runs of neighbours.
 
@@ -80,14 +80,18 @@ class QuantisingPlanner(Planner):
 
     def _best(self, scratch: ScratchModels, alternatives: list[Parameters]) -> Parameters:
         """The first, unless another is clearly better. These samples shaped the ranges, and so flatter tight ones."""
-        if len(alternatives) == 1:
-            return alternatives[0]
-        trial, noises = self._trial(scratch, self._seen[:_SAMPLES_FOR_RANGES]), []
-        for parameters in alternatives:
-            self.progress(f"trying ranges by {parameters.ranges}")
-            noises.append(trial.outcome(replace(self._choice(), parameters=parameters)).noise)
-        noises[0] *= _CLEARLY_BETTER
-        return alternatives[noises.index(min(noises))]
+        usual, *rivals = alternatives
+        for count, margin in _ROUNDS_FOR_RANGES:
+            if rivals:
+                trial = self._trial(scratch, list(self._seen[:count]))
+                bar, *noises = (self._noise(trial, parameters) for parameters in (usual, *rivals))
+                ranked = sorted(zip(noises, rivals), key=lambda pair: pair[0])
+                rivals = [rival for noise, rival in ranked if noise < margin * bar]
+        return rivals[0] if rivals else usual
+
+    def _noise(self, trial: Trial, parameters: Parameters) -> float:
+        self.progress(f"trying ranges by {parameters.ranges}")
+        return trial.outcome(replace(self._choice(), parameters=parameters)).noise
 
     def _trial(self, scratch: ScratchModels, samples: Sequence[Sample]) -> Trial:
         return WholeModelTrial(
@@ -103,7 +107,7 @@ class QuantisingPlanner(Planner):
 
     def _ranked(self, scratch: ScratchModels, units: list[list[Node]]) -> list[set[str]]:
         """By the noise that each causes alone, for what sparing it costs. No held-out sample has a part in this."""
-        samples = self._seen[:_SAMPLES_FOR_RANKING]
+        samples = list(self._seen[:_SAMPLES_FOR_RANKING])
         trial, sizes = self._trial(scratch, samples), axis_sizes(self.graph, samples[0].feeds)
         costs = [sum(operations(node, sizes) for node in unit) for unit in units]
         overhead = sum(costs) / max(len(units), 1) + 1  # Leaving 8 bits and coming back has a price of its own.

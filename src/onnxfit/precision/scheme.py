@@ -94,8 +94,12 @@ class Quantiser(Scheme):
     def least_opset(self, target: Target) -> int: ...
 
     @abstractmethod
+    def require_hardware(self, target: Target) -> None:
+        """Refuses a board that cannot run it, or would gain nothing."""
+
+    @abstractmethod
     def require_support(self, target: Target, opset: int | None) -> None:
-        """Refuses a target that cannot run it, or would gain nothing. `opset` is the user's."""
+        """Refuses a release that cannot build it. `opset` is the user's."""
 
     @abstractmethod
     def units(self, layers: Iterable[Node]) -> list[list[Node]]:

@@ -64,8 +64,8 @@ class BoxFidelity(Measure):
 class TopOneLoss(Measure):
     """The share of its top-1 accuracy that a classifier is expected to lose, if the float32 model's odds are right.
 
-    A few pictures show few near ties, so each picture's errors are tried on every picture's scores. The error is
-    at least the cosine distance of the logits, in case the output is something else that only looks like scores.
+    A few pictures show few near ties, so each picture's errors are tried on every picture's scores. In case the
+    output only looks like scores, the error is at least the cosine distance of the logits, as a whole and by class.
     """
 
     name = "top-1"
@@ -73,11 +73,12 @@ class TopOneLoss(Measure):
     tolerance = 0.05
 
     def answer(self, outputs: Outputs) -> Array:
-        """[batch, classes]: logits around their mean."""
+        """[batch, classes]: logits. A Softmax has lost their mean, so they then lie around 0."""
         (scores,) = (np.asarray(array, float).reshape(len(array), -1) for array in outputs.values())
         if (scores >= 0).all() and np.allclose(scores.sum(1), 1, atol=0.01):
-            scores = np.log(scores + _SMALLEST_PROBABILITY)
-        return scores - scores.mean(1, keepdims=True)
+            return _centred(np.log(scores + _SMALLEST_PROBABILITY))
+        is_log_softmax = (scores <= 0).all() and np.allclose(np.exp(scores).sum(1), 1, atol=0.01)
+        return _centred(scores) if is_log_softmax else scores
 
     def suits(self, answers: Sequence[Array]) -> bool:
         logits = np.concatenate(answers)
@@ -88,12 +89,14 @@ class TopOneLoss(Measure):
     def compare(self, answers: Iterable[Answers]) -> Outcome:
         right, got = map(np.concatenate, zip(*((pair.right, pair.got) for pair in answers)))
         distance = Distance()
-        distance.add(right.reshape(-1, 1), got.reshape(-1, 1))
+        distance.add(_centred(right).reshape(-1, 1), _centred(got).reshape(-1, 1))
         rivals = np.argsort(-right, axis=1)[:, :_RIVALS]
         logits, errors, odds = (np.take_along_axis(x, rivals, 1) for x in (right, got - right, _probabilities(right)))
         won = np.mean([np.take_along_axis(odds, (logits + row).argmax(1)[:, None], 1).sum() for row in errors])
-        noise = distance.value()
-        return Outcome(error=max(1 - float(won / odds[:, 0].sum()), noise), where="the scores", noise=noise)
+        noise, loss = distance.value(), 1 - float(won / odds[:, 0].sum())
+        # Against each class's size and not its spread, which is small where all pictures show one class.
+        by_class = np.square(got - right).sum(0) / np.maximum(2 * np.square(right).sum(0), np.finfo(np.float32).tiny)
+        return Outcome(error=max(noise, loss, float(by_class.clip(0, 1).mean())), where="the scores", noise=noise)
 
 
 def _labels(answers: Sequence[_Boxes]) -> list[Array]:
@@ -106,6 +109,10 @@ def _drift(row: Array, candidates: Array) -> float:
     """How far the nearest candidate is from a row, in score and in overlap. Strong rows count more."""
     gaps = np.abs(candidates[:, 4] - row[4]) + 1 - ious(row, candidates) * (candidates[:, 5] == row[5])
     return float(row[4] * gaps.min(initial=1))
+
+
+def _centred(logits: Array) -> Array:
+    return logits - logits.mean(1, keepdims=True)
 
 
 def _probabilities(logits: Array) -> Array:

@@ -34,10 +34,12 @@ class Fp8(Explicit):
     def least_opset(self, target: Target) -> int:
         return _OPSET
 
-    def require_support(self, target: Target, opset: int | None) -> None:
-        super().require_support(target, opset)
+    def require_hardware(self, target: Target) -> None:
         if any("fp8" not in device.precisions for device in support.devices_of(target)):
             raise UsageError(f"of the Jetsons only Thor has FP8, and {target.argument} may be another; see --int8")
+
+    def require_support(self, target: Target, opset: int | None) -> None:
+        super().require_support(target, opset)
         if target.opset < _OPSET or target.type_support(_E4M3.dtype, "weight") == "no":
             raise UsageError(f"FP8 needs TensorRT 10 or later, and the target is {target.title}; see --int8")
 

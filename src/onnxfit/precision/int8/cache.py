@@ -22,6 +22,7 @@ from onnxfit.precision.int8.calibrate import NO_RANGE, scales_for, unfit_layers
 from onnxfit.precision.int8.formats import INT8
 from onnxfit.precision.int8.layers import as_matrices, as_weights, decodes, has_weights, set_constant
 from onnxfit.precision.int8.placement import ACTIVATIONS, connected, units_of
+from onnxfit.precision.int8.ranges import harm_of_clipping
 from onnxfit.precision.int8.rounding import weight_scales
 from onnxfit.precision.int8.scheme import layer_shares
 from onnxfit.precision.int8.statistics import Histogram, activations
@@ -53,9 +54,11 @@ class Int8Cache(Quantiser):
     def least_opset(self, target: Target) -> int:
         return 0
 
+    def require_hardware(self, target: Target) -> None:
+        support.require_fast_int8(target)
+
     def require_support(self, target: Target, opset: int | None) -> None:
         support.require_tensorrt(target, "--calibration-cache")
-        support.require_fast_int8(target)
         if not reads_caches(target):
             raise UsageError("TensorRT 11 and TensorRT-RTX read no calibration cache; use --int8 alone")
         if cache_version(target) is None:
@@ -86,12 +89,13 @@ class Int8Cache(Quantiser):
         tensors = _tensors_with_scales(graph, kept)
         # What a Relu cuts off has no say in the range.
         histograms = {x.name: Histogram() for x in tensors if [reader.op for reader in x.consumers] != ["Relu"]}
-        for arrays in activations(evidence, histograms, "measuring ranges") if histograms else ():
+        for arrays in activations(evidence, histograms) if histograms else ():
             for name, histogram in histograms.items():
                 histogram.add(arrays[name])
         lost = {name for name, histogram in histograms.items() if not histogram.has_range}
         hazards += [(layer, NO_RANGE) for layer in layers if {layer.inputs[0].name, layer.output.name} & lost]
-        scales = scales_for(graph, _scale_groups([x for x in tensors if x.name not in lost]), histograms, INT8)
+        groups = _scale_groups([tensor for tensor in tensors if tensor.name not in lost])
+        scales = scales_for(groups, histograms, harm_of_clipping(graph), INT8)
         return Calibration(hazards, [Parameters(ranges=method, scales=scales[method]) for method in scales])
 
     def convert(self, model: Model, target: Target, choice: Choice) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from onnxfit.analysis.layers import channel_axis
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.model import Model
-from onnxfit.graph.node import Graph, Node
+from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.precision.cost import operations
 from onnxfit.precision.int8 import ranges, rounding
@@ -15,7 +15,7 @@ from onnxfit.precision.int8.equalise import best_gains, equalise, regions_of
 from onnxfit.precision.int8.formats import NumberFormat
 from onnxfit.precision.int8.layers import as_matrices, bias_site, by_column, decodes, has_weights
 from onnxfit.precision.int8.placement import activation_sites, scale_groups
-from onnxfit.precision.int8.statistics import Channels, Histogram, Patches, activations
+from onnxfit.precision.int8.statistics import ChannelHistograms, Channels, Histogram, Patches, activations
 from onnxfit.precision.nodes import Hazard, key_of
 from onnxfit.precision.scheme import Calibration, Evidence, Parameters
 from onnxfit.verify.stand_ins import infer_all
@@ -39,15 +39,17 @@ def unfit_layers(layers: Collection[Node], evidence: Evidence) -> Iterator[Hazar
 
 
 def scales_for(
-    graph: Graph, groups: list[list[Value]], histograms: Mapping[str, Histogram], number_format: NumberFormat
+    groups: list[list[Value]],
+    histograms: Mapping[str, Histogram],
+    harms: Mapping[Value, float],
+    number_format: NumberFormat,
 ) -> dict[str, dict[str, float]]:
     """By method, and then by tensor. A tensor without a histogram takes the scale of its group."""
     scales: dict[str, dict[str, float]] = {method: {} for method in ranges.methods_for(number_format)}
-    depths = {value: index / len(graph.nodes) for index, node in enumerate(graph.nodes) for value in node.outputs}
     for group in groups:
-        depth = max(depths.get(tensor, 0) for tensor in group)
+        harm = max(harms[tensor] for tensor in group)
         seen = [histograms[tensor.name] for tensor in group if tensor.name in histograms]
-        for method, scale in ranges.scales_by_method(seen, depth, number_format).items() if seen else ():
+        for method, scale in ranges.scales_by_method(seen, harm, number_format).items() if seen else ():
             scales[method] |= {tensor.name: scale for tensor in group}
     return scales
 
@@ -71,21 +73,27 @@ class _Calibrator:
         self._evidence, self._model, self._format = evidence, model, number_format
         weighted, count = [layer for layer in layers if has_weights(layer)], len(evidence.samples)
         self._inputs = {layer: layer.inputs[0].name for layer in weighted}  # A Mul may come between.
-        self._histograms = {tensor.name: Histogram() for tensor in self._tensors()}
+        self._regions = regions_of(model.graph) if number_format.is_uniform else []
+        axes, tensors = {x: region.axis for region in self._regions for x in region.tensors}, self._tensors()
+        self._histograms = {x.name: Histogram() for x in tensors if x not in axes}
+        self._by_channel = {x.name: ChannelHistograms(axes[x]) for x in tensors if x in axes}
         self._by_axis = {(self._inputs[x], channel_axis(x)): Channels(channel_axis(x), count) for x in weighted}
         self._channels = {layer: self._by_axis[self._inputs[layer], channel_axis(layer)] for layer in weighted}
         self._patches = {layer: Patches(layer, count) for layer in weighted if layer.op != "ConvTranspose"}
+        self._harms = ranges.harm_of_clipping(model.graph)
         self._factors: dict[str, Array] = {}  # Of each tensor that is equalised.
 
     def observe(self) -> list[Node]:
         """Returns the layers that turn out to be unfit."""
-        for tensors in activations(self._evidence, self._histograms, "measuring ranges"):
-            for name, histogram in self._histograms.items():
+        counters: dict[str, Histogram | ChannelHistograms] = {**self._histograms, **self._by_channel}
+        for tensors in activations(self._evidence, counters):
+            for name, histogram in counters.items():
                 histogram.add(tensors[name])
             for (name, _), channels in self._by_axis.items():
                 channels.add(tensors[name])
             for layer, patches in self._patches.items():
                 patches.add(tensors[self._inputs[layer]])
+        self._histograms |= {name: seen.merged() for name, seen in self._by_channel.items()}
         self._histograms = {name: seen for name, seen in self._histograms.items() if seen.has_range}
         unfit = [x for x in self.layers if any(not (y.is_constant or y.name in self._histograms) for y in x.inputs[:2])]
         self.layers = {layer: None for layer in self.layers if layer not in unfit}
@@ -93,8 +101,8 @@ class _Calibrator:
 
     def alternatives(self) -> list[Parameters]:
         groups = scale_groups(self._tensors())
-        gains = self._equalise(groups) if self._format.is_uniform else {}
-        scales = scales_for(self._model.graph, groups, self._histograms, self._format)
+        gains = self._equalise(groups)
+        scales = scales_for(groups, self._histograms, self._harms, self._format)
         roundings, shifts = {}, {method: dict[str, Array]() for method in scales}
         for number, layer in enumerate((layer for layer in self.layers if layer in self._patches), 1):
             self._evidence.progress(f"rounding the weights of layer {number}")
@@ -111,22 +119,23 @@ class _Calibrator:
 
     def _equalise(self, groups: list[list[Value]]) -> dict[str, Array]:
         """Returns the factors by region."""
-        sites, gains, axes = activation_sites(self._model.graph, self.layers), {}, {}
+        sites, gains = activation_sites(self._model.graph, self.layers), {}
         tied = {tensor for group in groups if len(group) > 1 for tensor in group}
-        for region in regions_of(self._model.graph):
+        for region in self._regions:
             first = region.tensors[0]
             others = (node for node, position in sites if node.inputs[position] is first and node not in region.readers)
             if tied & set(region.tensors) or (not region.makers and any(others)):
                 continue  # Another pair would need the tensor as it is.
-            if (factors := best_gains(region, self.layers, self._channels, self._evidence.target)) is not None:
+            counted = {x.name: self._by_channel[x.name] for x in region.tensors if x.name in self._histograms}
+            if any(histograms.axis != region.axis for histograms in counted.values()):
+                continue  # Another layer reads it along another axis.
+            seen = {layer: self._channels[layer] for layer in region.readers if layer in self.layers}
+            harm = max(self._harms[tensor] for tensor in region.tensors)
+            if (factors := best_gains(region, seen, harm, self._evidence.target)) is not None:
                 gains[first.name] = factors
-                for tensor in (tensor for tensor in region.tensors if tensor.name in self._histograms):
-                    self._factors[tensor.name], axes[tensor.name] = factors, region.axis
-        self._histograms |= {name: Histogram() for name in axes}
-        for tensors in activations(self._evidence, axes, "measuring equalised ranges") if axes else ():
-            for name, array in tensors.items():
-                spread = self._factors[name].reshape(-1, *[1] * (array.ndim - axes[name] - 1))
-                self._histograms[name].add(array * spread)
+                self._factors |= dict.fromkeys(counted, factors)
+                self._histograms |= {name: histograms.merged(factors) for name, histograms in counted.items()}
+        self._by_channel.clear()
         equalise(self._model, gains, self.layers)
         return gains
 

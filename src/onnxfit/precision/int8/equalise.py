@@ -54,14 +54,17 @@ def regions_of(graph: Graph) -> list[Region]:
     return regions
 
 
-def best_gains(region: Region, layers: Collection[Node], seen: Mapping[Node, Channels], target: Target) -> Array | None:
-    """The factors that leave the least noise in these layers' outputs, if they are worth their price."""
-    readers = [(layer, seen[layer]) for layer in region.readers if layer in layers]
-    if not readers or not all(channels.peaks.any() for _, channels in readers):
+def best_gains(region: Region, seen: Mapping[Node, Channels], harm: float, target: Target) -> Array | None:
+    """The factors that leave the least noise in the outputs of the layers in `seen`, if they are worth their price.
+
+    `harm` is that of clipping, which a channel risks when it is made louder.
+    """
+    if not seen or not all(channels.peaks.any() for channels in seen.values()):
         return None
-    peaks = np.max([channels.likely_peaks / channels.peaks.max() for _, channels in readers], 0).clip(2.0**-10)
+    likely = {layer: channels.likely_peaks(caution=1 + 2 * harm) for layer, channels in seen.items()}
+    peaks = np.max([each / each.max() for each in likely.values()], 0).clip(2.0**-10)
     choices = [(peaks / np.sqrt(peaks.min())) ** -strength for strength in (0, *_STRENGTHS)]
-    noises = np.sum([_noises(as_matrices(layer), channels, choices) for layer, channels in readers], 0)
+    noises = np.sum([_noises(as_matrices(x), seen[x].rows, likely[x], choices) for x in seen], 0)
     worth = _worth(region, target)
     return choices[int(np.argmin(noises))].astype(np.float32) if noises[0] > worth * noises.min() else None
 
@@ -92,11 +95,11 @@ def _worth(region: Region, target: Target) -> float:
     return _WORTH_A_KERNEL if any("Conv" in layer.op for layer in region.readers) else _WORTH_A_MUL
 
 
-def _noises(matrices: Array, channels: Channels, choices: list[Array]) -> list[float]:
+def _noises(matrices: Array, rows: Array, peaks: Array, choices: list[Array]) -> list[float]:
     """In a layer's output and relative to its power, for each choice of factors."""
-    power = by_column(matrices, np.square(channels.rows, dtype=float).mean(0))
+    power = by_column(matrices, np.square(rows, dtype=float).mean(0))
     squares = np.square(matrices).sum(1, keepdims=True, dtype=float)
-    peaks, signal, noises = channels.likely_peaks, max(float((squares * power).sum()), 1e-60), []
+    signal, noises = max(float((squares * power).sum()), 1e-60), []
     for factors in choices:
         spread = by_column(matrices, factors.astype(np.float32))
         of_inputs = float((peaks * factors).max()) ** 2 * (squares / spread**2).sum()

@@ -93,8 +93,10 @@ class Int8(Explicit):
     def least_opset(self, target: Target) -> int:
         return HALF_SCALES_OPSET if self._types_half(target) else CHANNEL_SCALES_OPSET
 
-    def require_support(self, target: Target, opset: int | None) -> None:
+    def require_hardware(self, target: Target) -> None:
         support.require_fast_int8(target)
+
+    def require_support(self, target: Target, opset: int | None) -> None:
         super().require_support(target, opset)
         if target.opset < CHANNEL_SCALES_OPSET:
             raise UsageError(

@@ -21,7 +21,7 @@ _KEPT_ELEMENTS, _FEWEST_KEPT_ROWS = 1 << 17, 256
 _CHUNK = 1 << 18  # Elements that are counted at a time, which keeps them in the processor's cache.
 
 
-def activations(evidence: Evidence, names: Collection[str], step: str) -> Iterator[dict[str, Array]]:
+def activations(evidence: Evidence, names: Collection[str]) -> Iterator[dict[str, Array]]:
     """These tensors, for one sample after the other."""
     model = evidence.scratch.runnable(evidence.source)
     graph = model.graph
@@ -36,7 +36,7 @@ def activations(evidence: Evidence, names: Collection[str], step: str) -> Iterat
     finally:
         evidence.scratch.discard(path)
     for number, sample in enumerate(evidence.samples, 1):
-        evidence.progress(f"{step}, sample {number} of {len(evidence.samples)}")
+        evidence.progress(f"measuring ranges, sample {number} of {len(evidence.samples)}")
         try:
             found = {labels[label]: array for label, array in runner.run(sample.feeds).items()}
         except RunFailure as failure:
@@ -61,6 +61,13 @@ class Histogram:
                 self._counts += np.bincount(bits[start : start + _CHUNK] >> 16, minlength=1 << 16)
             self.peak = float(np.max([self.peak, array.max(), -array.min()]))
 
+    @classmethod
+    def of(cls, magnitudes: Array, counts: Array, peak: float) -> "Histogram":
+        histogram = cls()
+        histogram._counts += np.bincount(magnitudes.view(np.uint32) >> 16, counts, 1 << 16)
+        histogram.peak = peak
+        return histogram
+
     @property
     def has_range(self) -> bool:
         return math.isfinite(self.peak) and bool(self._counts.any())
@@ -69,6 +76,52 @@ class Histogram:
         """The magnitudes that occur, and how often."""
         (filled,) = self._counts.nonzero()
         return np.minimum(np.abs(self._CENTRES[filled]), self.peak).astype(float), self._counts[filled].astype(float)
+
+
+class ChannelHistograms:
+    """A coarser histogram for each channel, so that equalising them needs no second run over the samples.
+
+    A bin is a float32's exponent and five more bits. Only the bins just below the tensor's peak are kept, and the
+    lowest of them counts all that is smaller.
+    """
+
+    _SHIFT, _BINS = 18, 20 << 5
+
+    def __init__(self, axis: int) -> None:
+        self.axis, self._lowest = axis, 0
+        self._peaks: Array = np.zeros(0, np.float32)
+        self._counts: Array = np.zeros((0, self._BINS), np.float32)
+
+    def add(self, array: Array) -> None:
+        if not array.size:
+            return
+        planes = _planes(array, self.axis)
+        if not self._peaks.size:
+            self._peaks = np.zeros(planes.shape[1], np.float32)
+            self._counts = np.zeros((planes.shape[1], self._BINS), np.float32)
+        step = max(min(_CHUNK // planes[:, 0].size, _CHUNK // self._BINS), 1)
+        for channels in (slice(first, first + step) for first in range(0, planes.shape[1], step)):
+            bits = np.abs(planes[:, channels]).view(np.int32)  # They sort as the numbers do, with NaN on top.
+            self._peaks[channels] = np.maximum(self._peaks[channels], bits.max((0, 2)).view(np.float32))
+            self._raise_to((int(self._peaks.view(np.int32).max()) >> self._SHIFT) - self._BINS + 1)
+            counts = self._counts[channels]
+            np.maximum(np.right_shift(bits, self._SHIFT, out=bits), self._lowest, out=bits)
+            bins = bits + (np.arange(len(counts))[:, None] * self._BINS - self._lowest)
+            counts += np.bincount(bins.ravel(), minlength=counts.size).reshape(counts.shape)
+
+    def merged(self, factors: Array | float = 1) -> Histogram:
+        """Of the tensor with each channel multiplied by its factor."""
+        channels, bins = self._counts.nonzero()
+        centres = ((2 * (bins + self._lowest) + 1) << self._SHIFT - 1).astype(np.uint32).view(np.float32)
+        spread = np.broadcast_to(np.asarray(factors, np.float32), self._peaks.shape)
+        with np.errstate(all="ignore"):
+            magnitudes = np.minimum(centres, self._peaks[channels]) * spread[channels]
+            return Histogram.of(magnitudes, self._counts[channels, bins], float((self._peaks * spread).max(initial=0)))
+
+    def _raise_to(self, lowest: int) -> None:
+        if (rise := min(lowest - self._lowest, self._BINS - 1)) > 0:
+            self._counts[:, rise] += self._counts[:, :rise].sum(1)
+            self._counts, self._lowest = np.pad(self._counts[:, rise:], [(0, 0), (0, rise)]), lowest
 
 
 class Channels:
@@ -83,7 +136,7 @@ class Channels:
     def add(self, array: Array) -> None:
         if not array.size:
             return
-        planes = array.reshape(math.prod(array.shape[: self.axis]), array.shape[self.axis], -1)
+        planes = _planes(array, self.axis)
         peaks = np.maximum(planes.max((0, 2)), -planes.min((0, 2)))
         self._halves = [self._halves[1], np.maximum(self._halves[0], peaks)]
         wanted = max(_KEPT_ELEMENTS // planes.shape[1], _FEWEST_KEPT_ROWS)
@@ -95,8 +148,7 @@ class Channels:
     def peaks(self) -> Array:
         return np.maximum(*self._halves)
 
-    @property
-    def likely_peaks(self) -> Array:
+    def likely_peaks(self, caution: float) -> Array:
         """What other inputs may reach, going by how far two halves of the samples disagree.
 
         A channel that answers to a rare object may be quiet on all samples, and as loud as any on the next.
@@ -106,7 +158,8 @@ class Channels:
             return np.full_like(peaks, peaks.max())
         ratios = np.where(lower > 0, peaks / np.where(lower > 0, lower, 1), np.inf)
         usual = np.quantile(ratios[peaks > 0], 0.75, method="lower")
-        return np.minimum(np.where(lower > 0, peaks, np.inf) * np.maximum(ratios, min(usual, 1e3) ** 3), peaks.max())
+        margins = np.maximum(ratios, min(usual, 1e3) ** caution)
+        return np.minimum(np.where(lower > 0, peaks, np.inf) * margins, peaks.max())
 
     @property
     def rows(self) -> Array:
@@ -168,6 +221,11 @@ def in_blocks(matrices: Array) -> Array:
 def from_blocks(blocks: Array, groups: int, columns: int) -> Array:
     _, rows, size = blocks.shape
     return blocks.reshape(groups, -1, rows, size).transpose(0, 2, 1, 3).reshape(groups, rows, -1)[..., :columns]
+
+
+def _planes(array: Array, axis: int) -> Array:
+    """[before, channels, after]"""
+    return array.reshape(math.prod(array.shape[:axis]), array.shape[axis], -1)
 
 
 def _some(random: np.random.Generator, total: int, most: int) -> Array:
