@@ -54,8 +54,8 @@ def in_float(proto, target="trt-8.5"):
     ],
 )
 def test_a_layer_that_would_run_in_float_is_named(parts):
-    assert in_float(conv(*parts)) == [("Conv", "warning", False)]
-    assert in_float(fitted(conv(*parts), "trt-8.5")) == [("Conv", "warning", False)]
+    assert in_float(conv(*parts), "trt-10.3") == [("Conv", "warning", False)]
+    assert in_float(fitted(conv(*parts), "trt-10.3"), "trt-10.3") == [("Conv", "warning", False)]
     assert not in_float(conv(*parts), "onnxruntime")
 
 
@@ -65,7 +65,6 @@ def test_a_layer_that_would_run_in_float_is_named(parts):
         (INPUT, "k = Identity(on_grid)"),
         (pair("x", "d"), "a = Relu(d)", WEIGHTS),
         (pair("x", "d"), "r = Relu(d) a = Concat<axis=2>(d, r)", WEIGHTS),
-        (pair("x", "a", "equal, zs", "<axis=1>"), WEIGHTS),
         (INPUT, pair("w", "k", "equal, zs", "<axis=1>")),
     ],
 )
@@ -86,6 +85,21 @@ def test_a_repair_changes_no_number(parts):
 )
 def test_a_layer_that_runs_as_it_was_meant_to_is_not_named(parts):
     assert not in_float(conv(*parts))
+
+
+@pytest.mark.parametrize(("target", "by"), [("trt-8.0", "equal-scales"), ("trt-10.3", "silent-float")])
+def test_equal_scales_of_an_activation_become_one(target, by):
+    proto = fitted(conv(pair("x", "a", "equal, zs", "<axis=1>"), WEIGHTS), target, by=by, tolerance=0)
+    assert not in_float(proto, target) and scale_before(proto, "y", 0).size == 1 and pair_before(proto, "y", 1)
+
+
+def test_tensorrt_8_takes_a_scale_for_each_channel_only_on_weights():
+    original = conv(pair("x", "a", "steps, zs", "<axis=1>"), WEIGHTS)
+    outside = [one for one in findings(original, "trt-8.5") if one.limit == "quantised-activation"]
+    assert sorted(one.op_type for one in outside) == ["DequantizeLinear", "QuantizeLinear"]
+    proto = fitted(original, "trt-8.5", by="quantisation")
+    assert ops(proto)["QuantizeLinear"] == 1 and pair_before(proto, "y", 1)
+    untouched(original, "trt-10.3")
 
 
 def test_stored_int8_weights_are_widened_only_for_tensorrt_8():

@@ -20,12 +20,19 @@ def attributes(proto, op_type):
     [
         ("int32[3,3] x", "y = Trilu(x)", "Trilu", {"upper": 1}),
         ("float[1,1,4,4] x, float[1,1,2,2] w", "y = Conv(x, w)", "Conv", {"kernel_shape": [2, 2]}),
-        ("float[2,2,3] x", "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)", "QuantizeLinear", {"axis": 1}),
+        (
+            "float[2,2,3] x",
+            "q = QuantizeLinear(k, s, z) d = DequantizeLinear(q, s, z) y = Mul(x, d)",
+            "QuantizeLinear",
+            {"axis": 1},
+        ),
         ("float[1,1,6,6] x", "y = RoiAlign(x, r, b)", "RoiAlign", {"sampling_ratio": 0}),
     ],
 )
 def test_a_default_that_a_parser_misreads_is_written(inputs, body, op_type, written):
-    proto = model(inputs, body, 16, s=[0.5, 0.02], z=np.zeros(2, np.int8), r=[[0.0, 0, 4, 4]], b=[0])
+    proto = model(
+        inputs, body, 16, k=weights(2, 2, 3), s=[0.5, 0.02], z=np.zeros(2, np.int8), r=[[0.0, 0, 4, 4]], b=[0]
+    )
     assert [finding.rule for finding in errors(proto, "trt-8.5")][:1] == ["explicit-defaults"]
     assert attributes(fitted(proto, "trt-8.5"), op_type) == written
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from onnxfit.analysis.quantised_operands import quantised_data
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import OUTPUTS, Node
 from onnxfit.legality.predicates import predicate
@@ -71,3 +72,9 @@ def follows_a_quantize(node: Node) -> bool:
 def scales_a_static_axis(node: Node) -> bool:
     """`axis` has a fixed length."""
     return isinstance(node.inputs[0].dims[node.attr("axis", 1)], int)
+
+
+@predicate
+def quantises_weights(node: Node) -> bool:
+    """Its data is a constant, or a QuantizeLinear of one."""
+    return (node.inputs[0] if node.op == "QuantizeLinear" else quantised_data(node)).is_constant

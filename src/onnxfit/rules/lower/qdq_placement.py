@@ -14,7 +14,7 @@ from onnxfit.graph import dtypes
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Unknown, Value
-from onnxfit.legality.predicates.quantisation import QUANTISING, has_one_scale, is_int8, is_symmetric
+from onnxfit.legality.predicates.quantisation import QUANTISING, has_one_scale, is_int8, is_symmetric, quantised_type
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.rule import Finding, Results, Severity, lowering, rule
@@ -92,6 +92,19 @@ def centred_uint8(node: Node, op: Builder) -> Results:
     for reader in node.output.consumers:
         op.also_replace(reader.output, op.like(reader, codes, reader.inputs[1], zero(reader))[0])
     return [None]
+
+
+def _has_equal_scales(node: Node, context: Context) -> bool:
+    scale = node.inputs[1]
+    return is_symmetric(node) and scale.is_constant and scale.rank == 1 and np.unique(scale.array).size == 1
+
+
+@lowering("equal-scales", QUANTISING, "quantised-activation", applies=_has_equal_scales)
+def equal_scales(node: Node, op: Builder) -> Results:
+    """An activation's scales become one if they are all equal, so that it stays in 8 bits."""
+    x, scale = node.inputs[:2]
+    zero = op.constant(0, quantised_type(node))
+    return op.like(node, x, op.constant(scale.array[0], scale.dtype, scale.name), zero, axis=None)
 
 
 def _has_qdq_kernels(context: Context) -> bool:
