@@ -156,3 +156,12 @@ def test_a_float_s_truth_in_a_shape_is_taken_from_integers_for_tensorrt_rtx():
     body = "s = Shape(x) f = Cast<to=1>(s) b = Cast<to=9>(f) n = Cast<to=7>(b) y = ConstantOfShape(n)"
     result = fitted(model("float[3,N] x", body), "trt-rtx", "integer-shapes")
     assert [node.attribute[0].i for node in result.graph.node if node.op_type == "Cast"].count(1) == 0
+
+
+def test_the_indices_of_a_top_k_cannot_decide_a_shape():
+    ranked = "v, i = TopK(odd, one) s = Shape(x) end = Gather(s, i) "
+    constants = {"zero": [0], "one": [1], "odd": [0.5, 2.0]}
+    sized = model("float[M,N] x", ranked + "y = Slice(x, zero, end, zero)", **constants)
+    assert ("TopK", "shape-operator") in [(found.op_type, found.limit) for found in errors(sized, "trt-8.2")]
+    assert not onnxfit.fix(sized, "trt-8.2").ok
+    untouched(model("float[2] x", "v, i = TopK(x, one) y = Add(v, odd)", **constants), "trt-8.2")
