@@ -292,3 +292,15 @@ def test_capital_labels_do_not_reach_tensorrt_rtx():
 
     assert "Einsum" not in ops(fitted(product("J,J"), "trt-rtx"))
     untouched(product("j,j"), "trt-rtx")
+
+
+@pytest.mark.parametrize("target", ["trt-7.1", "trt-10.3"])
+@pytest.mark.parametrize(("low", "high"), [(-np.inf, 1.0), (0.5, np.inf)])
+def test_an_infinite_bound_is_no_parameter_of_an_activation(target, low, high):
+    def clip(low, high):
+        return model("float[4] x", "y = Clip(x, low, high)", 11, low=low, high=high)
+
+    feeds = {"x": np.array([-np.inf, -3, 3, np.inf], np.float32)}
+    assert [found.limit for found in errors(clip(low, high), target)] == ["infinite-bounds"]
+    assert "Clip" not in ops(fitted(clip(low, high), target, by="clip", feeds=feeds))
+    untouched(clip(-3e38, 1.0), target)

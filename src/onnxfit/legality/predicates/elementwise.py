@@ -14,8 +14,18 @@ from onnxfit.ops.generate import is_random
 @predicate
 def has_ordered_bounds(node: Node) -> bool:
     """A constant minimum is not above a constant maximum."""
-    low, high = (node.operand(name).scalar if node.operand(name) else node.attr(name) for name in ("min", "max"))
+    low, high = _constant_bounds(node)
     return low is None or high is None or low <= high
+
+
+@predicate
+def has_finite_bounds(node: Node) -> bool:
+    """No constant bound is infinite."""
+    return all(bound is None or math.isfinite(bound) for bound in _constant_bounds(node))
+
+
+def _constant_bounds(clip: Node) -> list[float | None]:
+    return [clip.operand(name).scalar if clip.operand(name) else clip.attr(name) for name in ("min", "max")]
 
 
 @predicate

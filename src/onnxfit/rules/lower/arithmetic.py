@@ -151,7 +151,7 @@ def integer_power(node: Node, op: Builder) -> Results:
 
 @decomposition("clip", "Clip", cures="half-bounds integer-unary")
 def clip(node: Node, op: Builder) -> Results:
-    """A Clip with bounds that are computed, crossed or not FLOAT becomes Max and Min."""
+    """A Clip with bounds that are computed, crossed, infinite or not FLOAT becomes Max and Min."""
     x = node.inputs[0]
     low, high = (node.operand(name) or node.attr(name) for name in ("min", "max"))
     (least, greatest), most = bounds_of(x), widest_clip(x.dtype)
