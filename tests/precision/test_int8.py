@@ -95,6 +95,17 @@ def test_uneven_channels_are_equalised_without_a_node():
     assert "Mul" not in ops(proto) and decibels(original, proto) > 30
 
 
+def test_the_numbers_do_not_depend_on_the_target():
+    body = "a = Conv(x, w) s = Sigmoid(a) g = Mul(a, s) y = Conv(g, v)"
+    for least in (0.6, 0.4, 0.2):  # From channels that hardly gain by equalising, to ones that do.
+        spread = np.geomspace(least, 1, 16, dtype="f")
+        first, second = np.sign(weights(16, 3, 1, 1)) * spread[:, None, None, None], weights(4, 16, 1, 1)
+        original = model("float[1,3,8,8] x", body, w=first, v=second / spread[:, None, None])
+        old, new = (onnxfit.fix(original, x, int8=True, inputs=samples()).model for x in ("trt-8.5", "trt-rtx"))
+        assert old.graph.initializer == new.graph.initializer
+    assert ops(old)["Mul"] == 2
+
+
 def test_a_tensor_that_is_also_an_output_keeps_its_numbers():
     first = weights(16, 3, 3, 3) * np.geomspace(0.01, 1, 16, dtype="f").reshape(-1, 1, 1, 1)
     original = model(

@@ -131,7 +131,7 @@ class _Calibrator:
                 continue  # Another layer reads it along another axis.
             seen = {layer: self._channels[layer] for layer in region.readers if layer in self.layers}
             harm = max(self._harms[tensor] for tensor in region.tensors)
-            if (factors := best_gains(region, seen, harm, self._evidence.target)) is not None:
+            if (factors := best_gains(region, seen, harm)) is not None:
                 gains[first.name] = factors
                 self._factors |= dict.fromkeys(counted, factors)
                 self._histograms |= {name: histograms.merged(factors) for name, histograms in counted.items()}

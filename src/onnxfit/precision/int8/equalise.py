@@ -20,13 +20,11 @@ from onnxfit.ops.reduction import reduced_axes
 from onnxfit.precision.int8.layers import as_matrices, as_weights, by_column, has_weights, set_constant
 from onnxfit.precision.int8.statistics import Channels
 from onnxfit.precision.nodes import after_a_selection
-from onnxfit.targets.releases import Target
 
 _STRENGTHS = (0.25, 0.5, 0.75, 1)  # At 1 all likely peaks are level.
 _WEIGHT_NOISE = 0.5  # What learned rounding leaves of it.
 # By how much the noise has to fall.
 _WORTH_FOLDING = 1.15
-_WORTH_A_LONGER_ACTIVATION = 1.5  # The Mul joins its pointwise kernel, which may then not fuse into the Conv before.
 _WORTH_A_MUL = 2  # Before a MatMul.
 _WORTH_A_KERNEL = 4
 _POOLS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
@@ -54,7 +52,7 @@ def regions_of(graph: Graph) -> list[Region]:
     return regions
 
 
-def best_gains(region: Region, seen: Mapping[Node, Channels], harm: float, target: Target) -> Array | None:
+def best_gains(region: Region, seen: Mapping[Node, Channels], harm: float) -> Array | None:
     """The factors that leave the least noise in the outputs of the layers in `seen`, if they are worth their price.
 
     `harm` is that of clipping, which a channel risks when it is made louder.
@@ -65,7 +63,7 @@ def best_gains(region: Region, seen: Mapping[Node, Channels], harm: float, targe
     peaks = np.max([each / each.max() for each in likely.values()], 0).clip(2.0**-10)
     choices = [(peaks / np.sqrt(peaks.min())) ** -strength for strength in (0, *_STRENGTHS)]
     noises = np.sum([_noises(as_matrices(x), seen[x].rows, likely[x], choices) for x in seen], 0)
-    worth = _worth(region, target)
+    worth = _worth(region)
     return choices[int(np.argmin(noises))].astype(np.float32) if noises[0] > worth * noises.min() else None
 
 
@@ -87,11 +85,9 @@ def equalise(model: Model, gains: Mapping[str, Array], layers: Collection[Node])
             _multiply(model, readers, factors)
 
 
-def _worth(region: Region, target: Target) -> float:
-    if region.makers:
+def _worth(region: Region) -> float:
+    if region.makers or region.tensors[0].made_by("HardSwish", "Mul"):  # A Mul joins a gated activation's kernel.
         return _WORTH_FOLDING
-    if region.tensors[0].made_by("HardSwish", "Mul"):  # TensorRT-RTX gives a gated activation a kernel in any case.
-        return _WORTH_FOLDING if target.is_rtx else _WORTH_A_LONGER_ACTIVATION
     return _WORTH_A_KERNEL if any("Conv" in layer.op for layer in region.readers) else _WORTH_A_MUL
 
 
