@@ -19,7 +19,7 @@ from measure import markdown
 from pages import write_blocks
 from settings import CACHE, ROOT, Report, Settings
 
-BENCHMARKS = ["operators", "fitting", "simplifiers", "scaling", "half_precision", "detections", "edges"]
+BENCHMARKS = ["operators", "fitting", "simplifiers", "scaling", "half_precision", "quantisation", "detections", "edges"]
 PAGES = [ROOT / "README.md", ROOT / "docs" / "benchmarks.md"]
 THREAD_COUNTS = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "ORT_INTER_OP_NUM_THREADS", "ORT_INTRA_OP_NUM_THREADS"]
 OWN_PACKAGES = ["onnx", "onnxruntime", "tensorrt_rtx_cu12", "torch", "transformers"]
@@ -88,6 +88,8 @@ def parse_arguments() -> argparse.Namespace:
     size = parser.add_mutually_exclusive_group()
     size.add_argument("--tiny", action="store_true", help="each benchmark once, on next to nothing")
     size.add_argument("--models", type=Path, metavar="FOLDER", help="your own, each NAME.onnx with inputs in NAME.npz")
+    parser.add_argument("--pictures", type=Path, nargs=2, metavar="FOLDER", help="for INT8: to calibrate, and to judge")
+    parser.add_argument("--fastestdet", type=Path, metavar="FILE", help="for INT8: FastestDet.onnx, which no hub has")
     arguments = parser.parse_args()
     if arguments.models and not any(arguments.models.glob("*.onnx")):
         parser.error(f"{arguments.models} holds no .onnx file")
@@ -100,13 +102,16 @@ def main() -> int:
     peers.install()
     if arguments.models:
         models, described = sorted(arguments.models.glob("*.onnx")), Report()
+    elif arguments.only == ["quantisation"]:  # It has models of its own.
+        models, described = [], Report()
     else:
         models, described = in_a_new_process("corpus", "build", arguments.tiny)
     reports = [described]
     with tempfile.TemporaryDirectory(dir=CACHE) as output:
+        settings = Settings(models, Path(output), arguments.tiny, arguments.pictures, arguments.fastestdet)
         for name in arguments.only or BENCHMARKS:
-            reports.append(in_a_new_process(name, "run", Settings(models, Path(output), arguments.tiny)))
-            print(*reports[-1].blocks.values(), sep="\n", flush=True)
+            reports.append(in_a_new_process(name, "run", settings))
+            print(*reports[-1].blocks.values(), *map(" | ".join, reports[-1].headline), sep="\n", flush=True)
         publish(reports, Path(output), is_trial=bool(arguments.tiny or arguments.models or arguments.only))
     faults = [fault for report in reports for fault in report.faults]
     for fault in faults:

@@ -12,6 +12,8 @@ class Settings:
     models: list[Path]
     output: Path  # A folder, for pictures and for files that are too large for memory.
     tiny: bool  # Only to see that the benchmark works.
+    pictures: list[Path] | None = None  # For INT8: a folder to calibrate on, and one to judge on.
+    fastestdet: Path | None = None
 
 
 @dataclass
