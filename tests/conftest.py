@@ -1,3 +1,4 @@
+import gc
 import importlib
 import json
 import os
@@ -24,6 +25,10 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=6, help="how many random variants each rule is tried on")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Every full collection would otherwise walk all of PyTorch.
 
 
 def pytest_generate_tests(metafunc):

@@ -111,12 +111,12 @@ def heads_page() -> list[str]:
     lines = [
         "# Heads",
         "",
-        "The detectors that `adapt`, `detect` and `compare` [recognise](consumers.md#detectors).",
+        "The detectors that `adapt`, `detect`, `compare` and `eval` [recognise](detecting.md#recognition).",
         "",
     ]
-    lines += [row("`--layout`", "Family", "Outputs", "Default pre-processing", "IoU of NMS"), row(*["---"] * 5)]
+    lines += [row("`--layout`", "Family", "Task", "Outputs", "Default pre-processing", "IoU of NMS"), row(*["---"] * 6)]
     for name, head in heads().items():
-        lines.append(row(f"`{name}`", head.title, head.__doc__, head.preparation, head.iou or "no NMS"))
+        lines.append(row(f"`{name}`", head.title, head.task, head.__doc__, head.preparation, head.iou or "no NMS"))
     return lines
 
 

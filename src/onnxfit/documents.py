@@ -10,21 +10,24 @@ from onnxfit.backports import StrEnum
 from onnxfit.errors import UsageError
 from onnxfit.version import SCHEMA_VERSION
 
+UNLESS_NONE = {"omit": "none"}  # A field's metadata: its key is in the document only when it has a value.
+
 
 class Document:
     """What a public function returns. `to_dict` gives the document that `--json` prints."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {"schema_version": SCHEMA_VERSION, **_plain(self)}
+        return {"schema_version": SCHEMA_VERSION, **plain(self)}
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if is_dataclass(value):
-        return {f.name: _plain(getattr(value, f.name)) for f in fields(value) if not f.name.startswith("_")}
+        public = ((f, getattr(value, f.name)) for f in fields(value) if not f.name.startswith("_"))
+        return {f.name: plain(item) for f, item in public if item is not None or f.metadata != UNLESS_NONE}
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None  # JSON has no infinity.
     return str(value) if isinstance(value, Path | StrEnum) else value

@@ -11,3 +11,7 @@ class ModelFileError(OnnxfitError):
 
 class UsageError(OnnxfitError):
     """An option names something that does not exist, or does not suit the model."""
+
+
+class UnreadableMedia(UsageError):
+    """A picture or a video is damaged, or is none."""

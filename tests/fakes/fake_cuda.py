@@ -42,3 +42,19 @@ def cuMemcpyDtoH(host, device, size):
     assert size <= len(blocks[device])
     ctypes.memmove(host, device, size)
     return (0,)
+
+
+class Runtime:
+    """The FAKE libcudart, as ctypes would call it."""
+
+    def cudaMalloc(self, address, size):
+        address.contents.value = cuMemAlloc(size.value)[1]
+
+    def cudaFree(self, address):
+        blocks.pop(address.value, None)
+
+    def cudaMemcpy(self, to, start, size, way):
+        {1: cuMemcpyHtoD, 2: cuMemcpyDtoH}[way](to.value, start.value, size.value)
+
+    def cudaDeviceSynchronize(self):
+        pass

@@ -3,10 +3,11 @@ from pathlib import Path
 
 from onnxfit.arguments import PathLike, optional_path
 from onnxfit.consumers import emulator_named
-from onnxfit.data.pictures import image_files
+from onnxfit.data.sources import media_files
 from onnxfit.files.guard import guarded
 from onnxfit.files.read import ModelLike
-from onnxfit.pipeline.detect import DetectOptions, DetectResult, Saving, detect_in
+from onnxfit.pipeline.detect import DetectOptions, DetectResult, detect_in
+from onnxfit.pipeline.saving import Saving
 from onnxfit.progress import Progress, quiet
 from onnxfit.targets.names import resolve_target
 from onnxfit.vision.nms import NmsOptions
@@ -40,8 +41,9 @@ def detect(
     backend: str = "onnxruntime",
     progress: Progress = quiet,
 ) -> DetectResult:
-    """Run a detector on a picture or a folder of them. With `output`, drawings and text files go into that folder.
+    """Run a detector on a picture, a video, a folder with all below it, or a glob.
 
+    With `output`, drawings and text files go into that folder. A damaged picture or frame is listed in `skipped`.
     `as_consumer="detectnet"` goes through a model of detectNet, adapting the detector first if it needs that.
     """
     options = DetectOptions(
@@ -56,4 +58,4 @@ def detect(
         progress=progress,
     )
     saving = Saving(folder=optional_path(output), text=save_txt, confidence=save_conf, json=save_json)
-    return detect_in(model, image_files(Path(source)), options, saving)
+    return detect_in(model, media_files(Path(source), saving.folder), options, saving)

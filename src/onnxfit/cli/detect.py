@@ -1,19 +1,19 @@
-from collections import Counter
+from functools import partial
 from typing import Any
 
 import click
 
 import onnxfit
 from onnxfit.cli.options import detector_options, image_size_option, one_target, output_options
-from onnxfit.cli.output import print_json, progress
+from onnxfit.cli.output import finish, progress
 from onnxfit.cli.registries import NamesOption, emulator_names
 from onnxfit.cli.spellings import ListingCommand
-from onnxfit.report.terminal.lines import say
+from onnxfit.report.terminal.detect import show_detect
 
 
 @click.command(cls=ListingCommand)
 @click.argument("model")
-@click.option("--source", required=True, metavar="IMAGE|DIR")
+@click.option("--source", required=True, metavar="FILE|DIR|GLOB", help="A picture, a video, a folder or a quoted glob.")
 @click.option("--output", "-o", default="detections", metavar="DIR", help="[default: detections]")
 @click.option("--nosave", is_flag=True, help="Write nothing.")
 @click.option("--conf-thres", default=0.25, help="[default: 0.25]")
@@ -38,21 +38,11 @@ from onnxfit.report.terminal.lines import say
 @click.option("--save-json", is_flag=True, help="Write detections.json.")
 @detector_options
 @output_options
-def detect(model: str, source: str, output: str, nosave: bool, as_json: bool, **options: Any) -> None:
-    """Draw a detector's boxes on pictures.
+def detect(model: str, source: str, output: str, nosave: bool, as_json: bool, **options: Any) -> int:
+    """Draw a detector's boxes, masks or keypoints on pictures and videos.
 
     Example: onnxfit detect yolov5n.onnx --source photos --labels coco.txt --save-txt
     """
     with progress() as step:
         result = onnxfit.detect(model, source, None if nosave else output, progress=step, **options)
-    if as_json:
-        return print_json(result.to_dict())
-    say(result.recognised, lead="Recognised ")
-    for warning in result.warnings:
-        say(warning, lead="warning ", colour="yellow")
-    for picture in result.pictures:
-        counts = Counter(detection.name for detection in picture.detections)
-        say(f"{picture.path.name}: {', '.join(f'{count} {name}' for name, count in counts.items()) or 'nothing'}")
-    if result.written:
-        say(f"{len(result.written)} files in {output}", lead="Wrote ", colour="green")
-    return None
+    return finish(result, as_json, partial(show_detect, folder=output))

@@ -13,6 +13,7 @@ from onnxfit.graph.dtypes import Array
 from onnxfit.verdicts import Status
 from onnxfit.vision.agreement import BoxReport, Sides, check_decoding, check_on_pictures, finder
 from onnxfit.vision.batches import check_batch
+from onnxfit.vision.before_nms import before_nms
 from onnxfit.vision.detector import USUAL_SIZE, Detector
 from onnxfit.vision.image_model import ImageModel
 
@@ -22,9 +23,11 @@ class Original:
 
     def __init__(self, request: Request, usual_size: Size = USUAL_SIZE) -> None:
         self._request, self._pictures = request, request.pictures
-        self.detector = Detector(request.image_model(usual_size), request.options.vision)
+        vision, nms = request.options.vision, request.options.nms
+        self._whole = Detector(request.image_model(usual_size), vision)
+        self.detector, nms = before_nms(self._whole, vision, nms) or (self._whole, nms)
         self.layout, self.labels = self.detector.layout, self.detector.labels
-        self.nms = request.options.nms.for_layout(self.layout)
+        self.nms = nms.for_layout(self.layout)
 
     def wrapper(self) -> DetectorWrapper:
         """With a dynamic batch, if the user asked for more than one picture."""
@@ -46,6 +49,8 @@ class Original:
     def wrapped_as(
         self, source: Source, preparation: Preparation, *, check: Callable[[Source], BoxReport], notes: list[str]
     ) -> Wrapped:
+        if self.detector is not self._whole:
+            notes = ["the model's own NMS, whose lengths depend on the data, is cut off and replaced", *notes]
         return Wrapped(
             source=source,
             recognised=str(self.layout),
@@ -78,7 +83,7 @@ class Original:
             return decoding
         remaining = replace(self.nms, iou=result.layout.iou)
         sides = Sides(
-            original=finder(original, self.nms, stretched_to=stretched_to, cluster=cluster),
+            original=finder(self._whole, self.nms, stretched_to=stretched_to, cluster=cluster),
             result=finder(result, remaining, cluster=cluster),
             half=finder(result, remaining, half=True, cluster=cluster) if half else None,
             own_resize=finder(original, self.nms) if stretched_to else None,

@@ -9,7 +9,7 @@ import numpy as np
 from onnxfit.consumers.consumer import LABELS_FILE, MODEL_FILE, Emulator, Request, Wrapped
 from onnxfit.consumers.detection import Original
 from onnxfit.consumers.jetson_inference import JetsonProgram, choose_batch_axis, jetson_labels_file
-from onnxfit.consumers.wrapping import DetectorWrapper
+from onnxfit.consumers.wrapping import DetectorWrapper, notes_on_dropping
 from onnxfit.data.preprocessing import Fit, Placement, Preparation, Size, place
 from onnxfit.errors import UsageError
 from onnxfit.files.read import Source
@@ -53,6 +53,7 @@ class DetectNet(JetsonProgram, Emulator):
                 "detectNet stretches each frame to the input, which costs detections; --camera 1280x720 avoids that"
             )
             notes = [advice, *notes]
+        notes += notes_on_dropping(original.layout.geometry, self.python_class)
         cluster = partial(clustered, across_classes=_merges_classes(request.target))
         return original.wrapped_as(
             self._wrap(original.detector, where, original.nms, batch_axis=batch_axis),
@@ -82,9 +83,7 @@ class DetectNet(JetsonProgram, Emulator):
     def _wrap(self, detector: Detector, where: Placement, nms: NmsOptions, *, batch_axis: bool) -> Source:
         wrapper = DetectorWrapper(detector)
         wrapper.feed(self.input_name, given=_PREPARATION, wanted=detector.layout.preparation, where=where)
-        op, found = wrapper.op, wrapper.decode()
-        if nms.iou is not None:
-            found = emit_cluster_nms(op, found, wrapper.size, nms)
+        op, found = wrapper.op, emit_cluster_nms(wrapper.op, wrapper.decode(), wrapper.size, nms)
         boxes = op.Div(op.Sub(found.boxes, [where.left, where.top] * 2), [where.width, where.height] * 2)
         background = op.Mul(op.slice(found.scores, 2, 0, 1), 0)
         outputs = {"coverage": op.concat([background, found.scores], 2), "bboxes": boxes}
@@ -97,7 +96,7 @@ class DetectNet(JetsonProgram, Emulator):
 def clustered(rows: Array, threshold: float, across_classes: bool) -> Array:
     """What detectNet makes of rows in tensor order: it grows a box to enclose its like."""
     kept = np.zeros((0, 6))
-    for row in rows[rows[:, 4] >= threshold]:
+    for row in rows[rows[:, 4] >= threshold, :6]:
         overlaps = intersections(row, kept) > _MERGING_OVERLAP * np.maximum(areas(row), areas(kept))
         (partners,) = np.nonzero(overlaps & ((kept[:, 5] == row[5]) | across_classes))
         if not len(partners):

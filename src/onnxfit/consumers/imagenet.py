@@ -1,12 +1,12 @@
 """jetson-inference's imageNet, which applies no softmax itself."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
 
 from onnxfit.consumers.consumer import Breach
-from onnxfit.consumers.jetson_inference import JetsonClassifier
+from onnxfit.consumers.jetson_inference import JetsonClassifier, Scores
 from onnxfit.data.preprocessing import Size
 from onnxfit.graph import dtypes
 from onnxfit.graph.dtypes import Array
@@ -14,6 +14,8 @@ from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
 from onnxfit.targets.releases import Target
+from onnxfit.vision.classifiers import Family, classifier_family
+from onnxfit.vision.head import ModelFacts
 
 
 class ImageNet(JetsonClassifier):
@@ -32,14 +34,18 @@ class ImageNet(JetsonClassifier):
         if not _is_probability(graph.outputs[0]):
             yield Breach("it applies no softmax, and the model ends in logits")
 
-    def score_outputs(self, outputs: Mapping[str, Value]) -> list[str]:
-        return [name for name, x in outputs.items() if x.is_static and x.rank > 1 and x.count == x.size(1) > 1]
+    def score_outputs(self, facts: ModelFacts) -> list[Scores]:
+        vectors = {name: x for name, x in facts.outputs.items() if x.is_static and x.rank > 1 and x.count > 1}
+        return [Scores(name, x.sizes.index(x.count)) for name, x in vectors.items() if x.count in x.sizes[1:]]
 
-    def emit_scores(self, op: Builder, scores: Value) -> Value:
+    def family(self, scores: Value, facts: ModelFacts) -> Family:
+        return classifier_family(scores, facts.metadata)
+
+    def emit_scores(self, op: Builder, scores: Value, axis: int) -> Value:
         row = op.reshape(op.cast(scores, dtypes.FLOAT), [1, scores.count])
         return row if _is_probability(scores) else op.Softmax(row)
 
-    def expected_scores(self, scores: Value, computed: Array) -> Array:
+    def expected_scores(self, scores: Value, axis: int, computed: Array) -> Array:
         if _is_probability(scores):
             return computed
         powers = np.exp(computed - computed.max())

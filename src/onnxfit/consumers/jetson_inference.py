@@ -1,11 +1,12 @@
 """What the programs of jetson-inference share."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -29,7 +30,11 @@ from onnxfit.targets.releases import Target
 from onnxfit.text import counted
 from onnxfit.verdicts import Status
 from onnxfit.verify.compare import HALF_TOLERANCE, Verdict, compare
+from onnxfit.vision import tracing
 from onnxfit.vision.agreement import BoxReport
+from onnxfit.vision.classifiers import Family
+from onnxfit.vision.detector import layout_in
+from onnxfit.vision.head import ModelFacts
 from onnxfit.vision.image_model import ImageModel, open_runner
 from onnxfit.vision.labels import class_names, numbered_names
 from onnxfit.vision.recognition import CLASSIFIER_KEY
@@ -39,6 +44,11 @@ _NO_QUANTISATION = "jetson-inference cannot build a model with Q/DQ nodes, since
 _WITHOUT_QUANTISATION = "use the float model, which it runs in half precision, or a program that loads an engine"
 _CRASH = "on TensorRT 10 (JetPack 6.1 and later) jetson-inference ends in a segmentation fault with every model"
 _PATCH = "apply its pull request 1925 with `git pull origin pull/1925/head`, and build it again"
+
+
+class Scores(NamedTuple):
+    name: str
+    axis: int = 1  # That of the classes.
 
 
 class JetsonProgram(Consumer):
@@ -104,29 +114,34 @@ class JetsonClassifier(JetsonProgram):
     wanted_scores: str  # In words.
 
     @abstractmethod
-    def score_outputs(self, outputs: Mapping[str, Value]) -> list[str]:
+    def score_outputs(self, facts: ModelFacts) -> list[Scores]:
         """Those that could hold the class scores."""
 
-    def emit_scores(self, op: Builder, scores: Value) -> Value:
+    @abstractmethod
+    def emit_scores(self, op: Builder, scores: Value, axis: int) -> Value:
         """The scores as the program reads them."""
-        return op.cast(scores, dtypes.FLOAT)
 
-    def expected_scores(self, scores: Value, computed: Array) -> Array:
+    @abstractmethod
+    def expected_scores(self, scores: Value, axis: int, computed: Array) -> Array:
         """What `emit_scores` makes of them, in NumPy."""
-        return computed
+
+    def family(self, scores: Value, facts: ModelFacts) -> Family:
+        return Family(self.kind, IMAGENET)
 
     def wrap(self, request: Request) -> Wrapped:
         pictures, model, vision = request.pictures, request.image_model(self.usual_size), request.options.vision
-        name, (batch_axis, notes) = self._scores_name(model.graph), choose_batch_axis(request)
-        classes, wanted = model.graph.named_outputs[name].size(1), vision.preparation(IMAGENET, model.image)
+        (name, axis), (batch_axis, notes) = self._scores(model), choose_batch_axis(request)
+        scores = model.graph.named_outputs[name]
+        family = Family(self.kind, IMAGENET) if CLASSIFIER_KEY in model.metadata else self.family(scores, model.facts)
+        classes, wanted = scores.size(axis), vision.preparation(family.preparation, model.image)
         names = class_names(vision.labels, model.metadata, classes)
         wrapper, (output_name,) = Wrapper(model), self.output_flags
         wrapper.feed(self.input_name, given=IMAGENET, wanted=wanted)
-        output = self.emit_scores(wrapper.op, wrapper.outputs[name])
+        output = self.emit_scores(wrapper.op, wrapper.outputs[name], axis)
         output = output if batch_axis else wrapper.op.squeeze(output, [0])
         return Wrapped(
             source=wrapper.finish({output_name: output}, {CLASSIFIER_KEY: '{"version": 1}'}),
-            recognised=f"{self.kind}, {classes} classes",
+            recognised=f"{family.title}, {classes} classes",
             labels=names or numbered_names(classes),
             preparation=IMAGENET,
             check=partial(self._check, original=model, wanted=wanted, pictures=pictures),
@@ -136,18 +151,26 @@ class JetsonClassifier(JetsonProgram):
     def files(self, request: Request, wrapped: Wrapped) -> dict[str, bytes]:
         return {LABELS_FILE: jetson_labels_file(wrapped.labels)}
 
-    def _scores_name(self, graph: Graph) -> str:
-        outputs = graph.named_outputs
-        fitting = [name for name in self.score_outputs(outputs) if outputs[name].dtype in dtypes.FLOATS]
+    def _scores(self, model: ImageModel) -> Scores:
+        facts, outputs = model.facts, model.graph.named_outputs
+        if layout := layout_in(facts):
+            raise UsageError(
+                f"this is not {self.kind} but a detector ({layout}): {layout.evidence}; use --for detectnet"
+            )
+        fitting = [found for found in self.score_outputs(facts) if outputs[found.name].dtype in dtypes.FLOATS]
         if len(fitting) != 1:
+            choices = (
+                node for output in outputs.values() for node in tracing.last_nodes(output) if node.op == "ArgMax"
+            )
+            before = "".join(f" {node.inputs[0].name}, before its ArgMax" for node in islice(choices, 1))
             raise UsageError(
                 f"{self.name} needs one float output {self.wanted_scores}, and the model has "
-                f"{list(outputs.values())}; choose with --outputs"
+                f"{list(outputs.values())}; choose with --outputs{before}"
             )
         return fitting[0]
 
     def _check(self, fitted: Source, *, original: ImageModel, wanted: Preparation, pictures: list[Path]) -> BoxReport:
-        name, (output_name,) = self._scores_name(original.graph), self.output_flags
+        (name, axis), (output_name,) = self._scores(original), self.output_flags
         before, after, through = original.runner(), open_runner(fitted), f"through {self.name}'s pre-processing"
         for picture in map(read_picture, pictures) if pictures else [noise_picture(*original.size)]:
             own, fed = (preprocess(picture, original.size, replace(p, fit=Fit.NEAREST)) for p in (wanted, IMAGENET))
@@ -155,7 +178,7 @@ class JetsonClassifier(JetsonProgram):
             if not np.isfinite(right).any():
                 reason = "the original's scores are all NaN or infinite, so nothing was proved"
                 return BoxReport(Status.INCONCLUSIVE, reason)
-            right = self.expected_scores(original.graph.named_outputs[name], right)
+            right = self.expected_scores(original.graph.named_outputs[name], axis, right)
             difference = compare(output_name, right, got[output_name].reshape(right.shape), HALF_TOLERANCE, [])
             if difference.verdict is not Verdict.EQUAL:
                 return BoxReport(Status.MISMATCH, f"{through}, '{output_name}' {difference.detail}")

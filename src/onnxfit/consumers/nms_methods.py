@@ -11,6 +11,8 @@ from onnxfit.rules.lower.opset import PLUGIN_DOMAIN
 from onnxfit.targets.limits import limits_of
 from onnxfit.targets.releases import Target
 from onnxfit.vision.decoding import emit_rows
+from onnxfit.vision.geometry.rotated import Rotated
+from onnxfit.vision.geometry.upright import UPRIGHT
 from onnxfit.vision.head import Candidates
 from onnxfit.vision.nms import NmsOptions, emit_top
 
@@ -35,15 +37,23 @@ def plugin_of(method: NmsMethod, is_batched: bool) -> str | None:
     return {NmsMethod.EFFICIENT: "EfficientNMS_TRT", NmsMethod.BATCHED: batched}.get(method)
 
 
-def choose_method(asked: str | None, target: Target, nms: NmsOptions, is_batched: bool) -> tuple[NmsMethod, list[str]]:
+def choose_method(
+    asked: str | None, target: Target, nms: NmsOptions, *, is_batched: bool, takes_a_plugin: bool
+) -> tuple[NmsMethod, list[str]]:
     """With a note where it works on only some of the target's boards."""
     methods = [method for method in NmsMethod if plugin_of(method, is_batched) in target.plugins] + [NmsMethod.GRAPH]
     if "NonMaxSuppression" in target.operators and "suppression" not in limits_of(target):
         methods.append(NmsMethod.ONNX)
     if asked is None:
-        if nms.agnostic:
+        if nms.agnostic or nms.geometry != UPRIGHT or not takes_a_plugin:
             return NmsMethod.GRAPH, []
         return next(m for m in methods if not (m is NmsMethod.EFFICIENT and _has_old_efficient_nms(target))), []
+    if asked in (NmsMethod.EFFICIENT, NmsMethod.BATCHED) and nms.geometry != UPRIGHT:
+        raise UsageError(
+            f"the plugin of --nms {asked} returns only boxes, without {nms.geometry.noun}; use --nms graph"
+        )
+    if asked == NmsMethod.ONNX and isinstance(nms.geometry, Rotated):
+        raise UsageError("--nms onnx measures only upright boxes; use --nms graph")
     if asked not in methods:
         batch = " on a batch" if is_batched else ""
         raise UsageError(f"{target.title} cannot do --nms {asked}{batch}; it can do {', '.join(methods)}")
@@ -58,21 +68,21 @@ def choose_method(asked: str | None, target: Target, nms: NmsOptions, is_batched
 
 
 def emit_onnx_nms(op: Builder, found: Candidates, nms: NmsOptions) -> Value:
-    """[found, 6] for one picture. Pictures differ in that count, so a batch gets the rows of NMS in the graph."""
+    """[found, 6] for one picture's boxes. A batch, or more than boxes, gets the rows of NMS in the graph."""
     found = found if nms.agnostic else _best_class_only(op, found)
     scores = op.ReduceMax(found.scores, [2]) if nms.agnostic else found.scores
     limits = [nms.max_detections], [nms.most_overlap], [nms.confidence]
     chosen = op.NonMaxSuppression(found.boxes, op.transpose(scores, [0, 2, 1]), *limits)  # Picture, class and box.
-    if found.boxes.dims[0] == 1:
+    if found.boxes.dims[0] == 1 and found.extras is None:
         return op.Gather(op.squeeze(emit_rows(op, found), [0]), op.Gather(chosen, 2, axis=1))
     places, best = op.Gather(chosen, [0, 2], axis=1), op.ReduceMax(found.scores, [2])
     ones = op.Add(op.Mul(op.cast(op.slice(chosen, 1, 0, 1), dtypes.FLOAT), 0), 1)
     is_kept = op.ScatterND(op.filled(op.lengths(best), 0, dtypes.FLOAT), places, ones)
-    return emit_rows(op, emit_top(op, Candidates(found.boxes, op.Mul(found.scores, is_kept)), nms.max_detections))
+    return emit_rows(op, emit_top(op, found._replace(scores=op.Mul(found.scores, is_kept)), nms.max_detections))
 
 
 def emit_plugin(op: Builder, found: Candidates, nms: NmsOptions, plugin: str, target: Target) -> dict[str, Value]:
-    boxes, scores = _best_class_only(op, found)
+    boxes, scores, _ = _best_class_only(op, found)
     batch, count, classes = scores.dims[0], scores.size(1), scores.size(2)
     most, is_efficient = min(nms.max_detections, count), plugin == "EfficientNMS_TRT"
     if is_efficient:
@@ -112,4 +122,4 @@ def _logits(op: Builder, scores: Value, confidence: float) -> Value:
 
 def _best_class_only(op: Builder, found: Candidates) -> Candidates:
     """NMS by class would let one box stand for several; the detectors' own code keeps only the best."""
-    return Candidates(found.boxes, op.Where(op.Less(found.scores, op.ReduceMax(found.scores, [2])), 0, found.scores))
+    return found._replace(scores=op.Where(op.Less(found.scores, op.ReduceMax(found.scores, [2])), 0, found.scores))

@@ -6,8 +6,9 @@ from contextlib import suppress
 from onnx import GraphProto, ValueInfoProto
 
 from onnxfit.consumers import launching
-from onnxfit.consumers.consumer import MODEL_FILE, Fitted, Launch, Request, Wrapped
+from onnxfit.consumers.consumer import LABELS_FILE, MODEL_FILE, Fitted, Launch, Request, Wrapped
 from onnxfit.consumers.tensorrt import TensorRT
+from onnxfit.consumers.wrapping import labels_file
 from onnxfit.deploy.commands import build_command
 from onnxfit.deploy.profiles import KINDS
 from onnxfit.deploy.settings import BuildSettings
@@ -50,8 +51,7 @@ class Triton(TensorRT):
         return [f"{_model_name(request)}/config.pbtxt"]
 
     def files(self, request: Request, wrapped: Wrapped) -> dict[str, bytes]:
-        files = super().files(request, wrapped) if wrapped.labels else {}
-        return {f"{_model_name(request)}/{file}": content for file, content in files.items()}
+        return {f"{_model_name(request)}/{LABELS_FILE}": labels_file(wrapped.labels)} if wrapped.labels else {}
 
     def rebind(self, request: Request, fitted: Source) -> Source | None:
         """The TensorRT backend compares ranks, and a config cannot state a scalar. Each becomes a vector of one."""

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import ValueInfoProto, helper
 
 from onnxfit.data.pictures import is_channels_last
-from onnxfit.data.preprocessing import PADDING_PIXEL, Placement, Preparation, normalisation_text
+from onnxfit.data.preprocessing import Placement, Preparation, normalisation_text
 from onnxfit.files.encode import describe
 from onnxfit.files.read import Source
 from onnxfit.files.texts import metadata_of
@@ -14,6 +14,8 @@ from onnxfit.graph import dtypes, edit
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.editor import Editor
 from onnxfit.vision.detector import Detector
+from onnxfit.vision.geometry.masks import Masks
+from onnxfit.vision.geometry.upright import UPRIGHT, Geometry
 from onnxfit.vision.head import Candidates
 from onnxfit.vision.image_model import ImageModel
 from onnxfit.vision.recognition import RECORD_KEY
@@ -41,7 +43,7 @@ class Wrapper(Editor):
         below, right = self.size.height - where.height - where.top, self.size.width - where.width - where.left
         if any(pads := [0, 0, where.top, where.left, 0, 0, below, right]):
             # Old releases pad only with zeros, so the grey of the border is made zero for that moment.
-            grey = (PADDING_PIXEL - own_mean) / own_std
+            grey = (wanted.padding - own_mean) / own_std
             x = op.Add(op.Pad(op.Add(x, offset - grey), pads), grey)
         else:
             x = op.Add(x, offset)
@@ -76,13 +78,23 @@ class DetectorWrapper(Wrapper):
         layout = self._layout
         return layout.head.decode_in_graph(self.op, layout, [self.outputs[name] for name in layout.outputs])
 
-    def metadata(self, record: str) -> dict[str, str]:
-        """What `detect` needs to read the result."""
-        return {"names": str(dict(enumerate(self._labels))), RECORD_KEY: record}
+    def prototypes(self) -> Value | None:
+        """With their channels first."""
+        name, masks = self._layout.prototypes, self._layout.geometry
+        return masks.emit_prototypes(self.op, self.outputs[name]) if name and isinstance(masks, Masks) else None
+
+    def metadata(self, record: str, geometry: Geometry = UPRIGHT, labels: list[str] | None = None) -> dict[str, str]:
+        """What `detect` needs to read the result, which holds `geometry` beside its boxes."""
+        task = {} if self._layout.geometry == UPRIGHT else geometry.metadata
+        return {"names": str(dict(enumerate(labels or self._labels))), **task, RECORD_KEY: record}
 
 
 def labels_file(labels: list[str]) -> bytes:
     return "".join(f"{label}\n" for label in labels).encode()
+
+
+def notes_on_dropping(geometry: Geometry, program: str) -> list[str]:
+    return [] if geometry == UPRIGHT else [f"{program} takes only upright boxes, so the {geometry.noun} are dropped"]
 
 
 def notes_on_defaults(names: list[str] | None, preparation: Preparation) -> list[str]:

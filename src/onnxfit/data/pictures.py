@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxfit.backports import ignoring_warnings
 from onnxfit.data.preprocessing import Preparation, Size, preprocess, require_suited, resized
-from onnxfit.errors import UsageError
+from onnxfit.errors import UnreadableMedia, UsageError
 from onnxfit.graph import dtypes
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
@@ -46,9 +46,9 @@ def _opened(path: Path) -> Iterator["Image"]:
                 raise Image.DecompressionBombError
             yield opened
     except Image.DecompressionBombError as error:
-        raise UsageError(f"{path} has more than {MOST_PIXELS:,} pixels, which is onnxfit's limit") from error
+        raise UnreadableMedia(f"{path} has more than {MOST_PIXELS:,} pixels, which is onnxfit's limit") from error
     except (OSError, ValueError, SyntaxError, ImportError) as error:  # Ultralytics patches in a decoder's import.
-        raise UsageError(f"{path} cannot be read as an image: {error}") from error
+        raise UnreadableMedia(f"{path} cannot be read as an image: {error}") from error
 
 
 def read_picture(path: Path, mode: str = "RGB") -> Array:

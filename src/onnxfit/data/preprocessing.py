@@ -42,12 +42,14 @@ class Preparation:
     std: tuple[float, ...] = (255.0,)
     bgr: bool = False
     fit: Fit = Fit.STRETCH
+    padding: int = PADDING_PIXEL  # The grey around a picture that keeps its aspect ratio.
 
     def __post_init__(self) -> None:
         require_byte_units(self.mean, self.std)
 
     def __str__(self) -> str:
-        return f"{_FIT_TEXTS[self.fit]}, {normalisation_text(self)}"
+        padding = " in black" if self.padding == 0 and Fit(self.fit).keeps_aspect_ratio else ""
+        return f"{_FIT_TEXTS[self.fit]}{padding}, {normalisation_text(self)}"
 
 
 IMAGENET = Preparation(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
@@ -76,12 +78,6 @@ class Placement(NamedTuple):
     width: int
     top: int = 0
     left: int = 0
-
-    def in_picture(self, rows: Array, picture: Array) -> Array:
-        """The rows with their first four columns, the corners of a box, in the picture's pixels."""
-        extent = np.array([picture.shape[1], picture.shape[0]] * 2)
-        boxes = (rows[:, :4] - [self.left, self.top] * 2) / ([self.width, self.height] * 2) * extent
-        return np.column_stack([boxes.clip(0, extent), rows[:, 4:]])
 
 
 def place(shape: tuple[int, ...], size: Size, fit: Fit) -> Placement:
@@ -115,7 +111,7 @@ def resized(picture: Array, height: int, width: int, *, nearest: bool = False) -
 def preprocess(picture: Array, size: Size, preparation: Preparation, where: Placement | None = None) -> Array:
     """From [height, width, channels] to [1, channels, height, width]. `where` overrides the fit's own placement."""
     where = where or place(picture.shape, size, preparation.fit)
-    canvas = np.full((*size, picture.shape[2]), PADDING_PIXEL, np.float32)
+    canvas = np.full((*size, picture.shape[2]), preparation.padding, np.float32)
     rows, columns = slice(where.top, where.top + where.height), slice(where.left, where.left + where.width)
     canvas[rows, columns] = resized(picture, where.height, where.width, nearest=preparation.fit == Fit.NEAREST)
     ordered = canvas[..., ::-1] if preparation.bgr else canvas

@@ -43,9 +43,11 @@ class Unusable(Exception):
 class Boxes:
     """Outputs that list detections, in an order that rounding can change."""
 
-    kind: str  # rows, scores or plugin
+    kind: str  # rows, centred, scores or plugin
     outputs: tuple[str, ...]
     floor: float = 0.0  # The model itself drops what scores less.
+    width: int = 6  # Of a row.
+    beside: str | None = None  # An output that is compared as numbers.
 
 
 @dataclass
@@ -96,7 +98,9 @@ def for_boxes(here: Boxes, there: Boxes, right: Feeds, rounded: list[Feeds], lee
     """`here` is how the outputs that were computed list them, and `there` how the engine's will."""
 
     def rows(outputs: Feeds, floor: float) -> list[board.Row]:
-        return board.detections([outputs[name].reshape(-1).tolist() for name in here.outputs], here.kind, floor)
+        return board.detections(
+            [outputs[name].reshape(-1).tolist() for name in here.outputs], here.kind, floor, here.width
+        )
 
     scores = sorted((row[4] for row in rows(right, 1e-30)), reverse=True)
     # A picture with nothing in it still has its best few guesses.
@@ -112,4 +116,4 @@ def for_boxes(here: Boxes, there: Boxes, right: Feeds, rounded: list[Feeds], lee
         raise Unusable(f"rounding alone changes {wavering} of its {count} detections")
     most_wrong = 2 * wavering + int(leeway.stray_boxes * count)
     boxes = {"kind": there.kind, "outputs": there.outputs, "threshold": threshold, "least_iou": least_iou}
-    return Criteria(boxes=boxes | {"most_wrong": most_wrong, "expected": expected})
+    return Criteria(boxes=boxes | {"width": there.width, "most_wrong": most_wrong, "expected": expected})

@@ -38,7 +38,7 @@ from onnxfit.verify.noise import run_all, sensitivity
 from onnxfit.verify.scratch import ScratchModels
 from onnxfit.verify.stand_ins import infer_all
 from onnxfit.vision.detector import detector_layout, preparation_for
-from onnxfit.vision.head import Layout
+from onnxfit.vision.head import Layout, Listing
 from onnxfit.vision.recognition import RECORD_KEY
 
 _MOST_SAMPLES, _MOST_IN_A_BATCH = 4, 8
@@ -205,6 +205,12 @@ def _fill(
         try:
             if here and there:
                 found = criteria.for_boxes(here, there, right, rounded, leeway)
+                if name := here.beside:
+                    others = [{name: outputs[name]} for outputs in rounded]
+                    found = replace(
+                        criteria.for_numbers(package.next_folder, {name: right[name]}, others, leeway),
+                        boxes=found.boxes,
+                    )
             else:
                 found = criteria.for_numbers(package.next_folder, right, rounded, leeway)
         except Unusable as reason:
@@ -217,7 +223,11 @@ def _fill(
 
 
 def _boxes(source: Source, layout: Layout | None) -> Boxes | None:
-    is_adapted = RECORD_KEY in metadata_of(source.skeleton)
-    if layout and (layout.classes is None or is_adapted):
-        return Boxes("rows" if layout.classes is None else "scores", layout.outputs)
-    return None
+    if layout is None or layout.head.listing is None:
+        return None
+    if layout.head.listing is Listing.SCORES:
+        return Boxes(Listing.SCORES, layout.outputs) if RECORD_KEY in metadata_of(source.skeleton) else None
+    width = infer_all(source.load()).graph.named_outputs[layout.outputs[0]].dims[-1]
+    return Boxes(
+        layout.head.listing, layout.outputs, width=width if isinstance(width, int) else 6, beside=layout.prototypes
+    )

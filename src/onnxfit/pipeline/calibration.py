@@ -6,7 +6,7 @@ from functools import partial
 
 from onnxfit.data.calibration import CalibrationSet, load_calibration
 from onnxfit.data.pictures import is_channels_last
-from onnxfit.data.preprocessing import IMAGENET, Preparation, Size
+from onnxfit.data.preprocessing import Preparation, Size
 from onnxfit.data.samples import InputsLike, picture_paths
 from onnxfit.errors import OnnxfitError
 from onnxfit.files.read import Source
@@ -20,6 +20,7 @@ from onnxfit.precision.measure import Measure
 from onnxfit.runtimes.base import Outputs
 from onnxfit.verify.stand_ins import infer_all
 from onnxfit.vision.built_in_nms import plugin_candidates, without_plugin
+from onnxfit.vision.classifiers import classifier_family
 from onnxfit.vision.detector import detector_layout, preparation_for
 from onnxfit.vision.head import Layout
 from onnxfit.vision.image_model import ImageModel
@@ -55,7 +56,7 @@ def measures_for(original: Source, fitted: Source, shapes: dict[str, tuple[int, 
     """The task's own, if it is recognised, and one that suits any model. `shapes` are those of a sample."""
     graph = infer_all(fitted.load()).graph
     if layout := _layout_at(original, graph, shapes):
-        return [BoxFidelity(partial(_decoded, layout), layout.iou), CosineDistance()]
+        return [BoxFidelity(partial(_decoded, layout), layout.iou, layout), CosineDistance()]
     if plugin := without_plugin(fitted):
         return [BoxFidelity(partial(plugin_candidates, graph), plugin.thresholds["iou"]), CosineDistance()]
     return [TopOneLoss(), CosineDistance()] if _may_classify(graph) else [CosineDistance()]
@@ -67,9 +68,11 @@ def _decoded(layout: Layout, outputs: Outputs) -> Array:
 
 def _assumed_preparation(source: Source, image: Value) -> tuple[Preparation, str]:
     is_colour = len(image.shape or ()) == 4 and image.dims[3 if is_channels_last(image) else 1] == 3
-    is_ultralytics = metadata_of(source.skeleton).get("task") == "classify"
-    if is_colour and not is_ultralytics and _may_classify(infer_all(source.load()).graph):
-        return IMAGENET, "classifiers mostly take them, with ImageNet's mean and std"
+    graph = infer_all(source.load()).graph
+    if is_colour and _may_classify(graph):
+        family = classifier_family(graph.outputs[0], metadata_of(source.skeleton))
+        if family.evidence is None:
+            return family.preparation, "classifiers mostly take them, with ImageNet's mean and std"
     return Preparation(), "pixels of 0 to 1"
 
 

@@ -17,7 +17,7 @@ from onnxfit.files.atomic import staging_folder, write_atomically
 from onnxfit.files.facts import operator_counts
 from onnxfit.files.guard import Role, protect, reserve
 from onnxfit.files.read import ModelLike
-from onnxfit.pipeline.detect import compare_detectors
+from onnxfit.pipeline.compare_detectors import compare_detectors
 from onnxfit.pipeline.given_files import protect_inputs
 from onnxfit.runtimes.engine_file import engine_path
 from onnxfit.verdicts import Status

@@ -1,44 +1,69 @@
-"""Runs a detector on pictures: alone for `detect`, or against another for `compare`."""
+"""`detect`: runs a detector on pictures and videos."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
-from onnxfit.backends.subject import Subject
 from onnxfit.consumers.consumer import Emulator
-from onnxfit.data.pictures import image_files, read_picture
-from onnxfit.data.preprocessing import Fit, Preparation, Size, place
-from onnxfit.data.samples import InputsLike, each_input, picture_paths
+from onnxfit.data import video
+from onnxfit.data.pictures import read_picture
+from onnxfit.data.preprocessing import Size
+from onnxfit.data.video import Damage, VideoReader, VideoWriter, is_video, open_video
 from onnxfit.documents import Document
-from onnxfit.errors import UsageError
-from onnxfit.files.atomic import write_atomically
+from onnxfit.errors import UnreadableMedia, UsageError
+from onnxfit.extras import install_command
+from onnxfit.files.atomic import publish_file, staging_folder, write_atomically
 from onnxfit.files.guard import Role, protect, reserve
 from onnxfit.files.read import ModelLike, open_protected
-from onnxfit.files.texts import metadata_of
 from onnxfit.graph.dtypes import Array
-from onnxfit.progress import Progress
+from onnxfit.pipeline.saving import Destination, Saving
+from onnxfit.progress import Progress, Step
 from onnxfit.runtimes.engine_file import EngineFile, engine_path
 from onnxfit.targets.releases import Target
+from onnxfit.text import counted
 from onnxfit.vision import drawing
-from onnxfit.vision.agreement import LEAST_SHARE, BoxReport, Finder, Sides, check_on_pictures, finder
+from onnxfit.vision.agreement import Finder
 from onnxfit.vision.boxes import best_first
 from onnxfit.vision.detector import USUAL_SIZE, Detector, Postprocess, open_detector
+from onnxfit.vision.geometry.upright import UPRIGHT, Detections
 from onnxfit.vision.nms import NmsOptions, greedy_nms
 from onnxfit.vision.options import VisionOptions
-from onnxfit.vision.recognition import RECORD_KEY
-from onnxfit.vision.results import Picture, as_json, as_yolo_text, detections_of
+from onnxfit.vision.results import Picture, as_yolo_text, detections_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
+class Video:
+    """Its frames' detections are not kept. `save_json` and `save_txt` write them."""
+
+    path: Path
+    frames: int  # Those that were read.
+    counts: dict[str, int]  # Detections by class, over all frames.
+
+
+@dataclass(kw_only=True)
+class Skipped:
+    path: Path
+    reason: str
+    frames: list[int] | None = None  # The first and the last of a run, from 1. None for the whole file.
+
+
+@dataclass
 class DetectResult(Document):
+    """`ok` is false if anything was `skipped`. All the rest was done, and written."""
+
     ok: bool
     recognised: str
     warnings: list[str]
     pictures: list[Picture]
     written: list[Path]
+    videos: list[Video] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,90 +85,126 @@ class DetectOptions:
             raise UsageError("detect runs on the onnxruntime or the tensorrt backend; --half emulates half precision")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Saving:
-    """Which files `detect` writes: with a folder, a drawing of each picture and what else is asked for."""
-
-    folder: Path | None
-    text: bool
-    confidence: bool
-    json: bool
-
-    @property
-    def summary(self) -> Path | None:
-        return self.folder / "detections.json" if self.folder and self.json else None
-
-    def destinations(self, files: list[Path]) -> dict[Path, tuple[Path, Path | None]]:
-        """For each picture, its drawing and its YOLO text. A picture keeps its suffix where the stem would clash."""
-        if self.folder is None:
-            return {}
-        taken = Counter(text for file in files for text in {file.stem, file.name})
-        stems = {file: file.stem if taken[file.stem] == 1 else file.name for file in files}
-        return {
-            file: (self.folder / f"{stem}.jpg", self.folder / "labels" / f"{stem}.txt" if self.text else None)
-            for file, stem in stems.items()
-        }
-
-
-def detect_in(model: ModelLike, files: list[Path], options: DetectOptions, saving: Saving) -> DetectResult:
-    destinations = saving.destinations(files)
+def detect_in(model: ModelLike, files: Mapping[Path, Path], options: DetectOptions, saving: Saving) -> DetectResult:
+    """`files` has each file's path below the source."""
     options.vision.protect_files()
     protect(Role.PICTURE, *files)
+    files, warnings = _readable(files)
+    destinations = saving.destinations(files)
     reserve(Role.IN_FOLDER, saving.summary, *(path for paths in destinations.values() for path in paths))
     if (engine := engine_path(model)) and options.half:
         raise UsageError("an engine's precision was fixed when it was built, so --half does not apply")
     opened = EngineFile(engine) if engine else open_protected(model)
-    original = open_detector(opened, options.size or USUAL_SIZE, options.vision)
-    result = DetectResult(
-        ok=True, recognised=str(original.layout), warnings=_warnings(original, options.size), pictures=[], written=[]
-    )
-
-    def write(path: Path, data: bytes) -> None:
-        write_atomically(path, data)
-        result.written.append(path)
-
-    find = _finder(original, options)
-    for file in files:
-        options.progress(f"detecting in {file.name}")
-        picture = read_picture(file)
-        rows, (height, width, _) = find(picture), picture.shape
-        result.pictures.append(Picture(file, width, height, detections_of(rows, original.names)))
-        drawn, text = destinations.get(file, (None, None))
-        if drawn:
-            write(drawn, drawing.as_jpeg(drawing.draw(picture, rows, original.names)))
-        if text:
-            write(text, as_yolo_text(rows, picture, with_confidence=saving.confidence))
-    if saving.summary:
-        write(saving.summary, as_json(result.pictures))
+    detector = open_detector(opened, options.size or USUAL_SIZE, options.vision)
+    warnings += _warnings(detector, options)
+    result = DetectResult(ok=True, recognised=str(detector.layout), warnings=warnings, pictures=[], written=[])
+    with saving.summarising(files) as summarise:
+        run = _Run(result, _finder(detector, options), detector.names, saving.confidence, summarise)
+        for done, (file, destination) in enumerate(destinations.items()):
+            show = partial(_show, options.progress, done, len(files), file)
+            show("", 0)
+            try:
+                run.video(file, destination, show) if is_video(file) else run.picture(file, destination)
+            except UnreadableMedia as error:
+                result.skipped.append(Skipped(path=file, reason=str(error)))
+        if not result.pictures and not result.videos:
+            raise UsageError("; ".join(skipped.reason for skipped in result.skipped[:3]))
+    result.written += [saving.summary] if saving.summary else []
+    result.ok = not result.skipped
     return result
 
 
-def compare_detectors(
-    first: Subject, second: Subject, inputs: InputsLike | None, images: Preparation | None, required: bool
-) -> BoxReport | None:
-    """None unless both are recognised detectors and the inputs are pictures. An adapted one sets how both see them."""
-    paths = picture_paths(inputs)
-    try:
-        if not paths or len(paths) < len(each_input(inputs)) or "reference" in (first.backend, second.backend):
-            raise UsageError("--detections needs pictures as --inputs, and another backend than reference")
-        a, b = (open_detector(s.engine or s.source, USUAL_SIZE, _overrides(s, images)) for s in (first, second))
-    except UsageError:
-        if required:
-            raise
-        return None
-    return check_on_pictures(
-        [file for path in paths for file in image_files(path)],
-        Sides(original=_side(a, b, first.backend), result=_side(b, a, second.backend)),
-        confidence=NmsOptions().confidence,
-        least_share=LEAST_SHARE,
-        names=a.names or b.names,
-    )
+@dataclass
+class _Run:
+    result: DetectResult
+    find: Finder
+    names: list[str] | None
+    saves_confidence: bool
+    summarise: Callable[[Picture], None]
+
+    def picture(self, file: Path, destination: Destination) -> None:
+        self.result.pictures.append(self._detect(file, read_picture(file), destination)[0])
+
+    def video(self, file: Path, destination: Destination, show: Callable[[str, float], None]) -> None:
+        with open_video(file) as reader:
+            if destination.drawing is None:
+                return self._frames(file, reader, None, destination, show)
+            with staging_folder(destination.drawing) as folder:
+                with closing(VideoWriter(staged := folder / destination.drawing.name, reader.rate)) as writer:
+                    self._frames(file, reader, writer, destination, show)
+                publish_file(staged, destination.drawing)
+        return self.result.written.append(destination.drawing)
+
+    def _frames(
+        self,
+        file: Path,
+        reader: VideoReader,
+        writer: VideoWriter | None,
+        destination: Destination,
+        show: Callable[[str, float], None],
+    ) -> None:
+        frames, counts, damaged = 0, Counter[str](), list[Skipped]()
+        for frame in reader:
+            if isinstance(frame, Damage):
+                _add_damage(damaged, file, frame)
+                continue
+            show(f", frame {frame.number:,}", frame.seconds / reader.seconds if reader.seconds else 0)
+            entry, found = self._detect(file, frame.picture, destination.of_frame(frame.number), frame.number)
+            frames += 1
+            counts.update(detection.name for detection in entry.detections)
+            if writer:
+                writer.add(drawing.draw(frame.picture, found, self.names), frame.seconds)
+        if not frames:
+            raise UnreadableMedia(f"no frame of {file} can be decoded")
+        self.result.videos.append(Video(path=file, frames=frames, counts=dict(counts.most_common())))
+        self.result.skipped += damaged
+
+    def _detect(
+        self, file: Path, picture: Array, destination: Destination, frame: int | None = None
+    ) -> tuple[Picture, Detections]:
+        found, size = self.find(picture), Size(*picture.shape[:2])
+        entry = Picture(file, size.width, size.height, detections_of(found, size, self.names), frame)
+        self.summarise(entry)
+        if destination.drawing:
+            self._write(destination.drawing, drawing.as_jpeg(drawing.draw(picture, found, self.names)))
+        if destination.text:
+            self._write(destination.text, as_yolo_text(found, size, with_confidence=self.saves_confidence))
+        return entry, found
+
+    def _write(self, path: Path, data: bytes) -> None:
+        write_atomically(path, data)
+        self.result.written.append(path)
 
 
-def _warnings(detector: Detector, asked: Size | None) -> list[str]:
-    size, warnings = detector.layout.size, list(detector.layout.warnings)
-    if asked and any(abs(wanted - side) >= 64 for wanted, side in zip(asked, size)):
-        warnings.append(f"--imgsz is ignored: the model's input is fixed at {size.height}x{size.width}")
+def _show(progress: Progress, done: int, count: int, file: Path, where: str, share: float) -> None:
+    progress(Step(f"detecting in {file.name}{where}", (done + min(share, 1)) / count))
+
+
+def _add_damage(damaged: list[Skipped], file: Path, damage: Damage) -> None:
+    last = damaged[-1] if damaged else None
+    if last and last.frames and (last.frames[1] + 1, last.reason) == damage:
+        last.frames[1] = damage.number
+    else:
+        damaged.append(Skipped(path=file, reason=damage.reason, frames=[damage.number] * 2))
+
+
+def _readable(files: Mapping[Path, Path]) -> tuple[Mapping[Path, Path], list[str]]:
+    """A folder of pictures needs no video library because a clip lies in it."""
+    pictures = {file: below for file, below in files.items() if not is_video(file)}
+    if not pictures:
+        video.library()
+    if len(pictures) == len(files) or find_spec("av"):
+        return files, []
+    left_out = counted(len(files) - len(pictures), "video")
+    return pictures, [f"{left_out} left out, for want of onnxfit[video]. Run: {install_command('video')}"]
+
+
+def _warnings(detector: Detector, options: DetectOptions) -> list[str]:
+    layout, asked, warnings = detector.layout, options.size, list(detector.layout.warnings)
+    if asked and any(abs(wanted - side) >= 64 for wanted, side in zip(asked, layout.size)):
+        warnings.append(f"--imgsz is ignored: the model's input is fixed at {layout.size.height}x{layout.size.width}")
+    if options.emulator and layout.geometry != UPRIGHT:
+        warnings.append(f"that program shows only upright boxes, so the {layout.geometry.noun} are dropped")
     return warnings
 
 
@@ -159,28 +220,3 @@ def _finder(detector: Detector, options: DetectOptions) -> Finder:
 
     runner = detector.model.runner(half=options.half, on_tensorrt=options.backend == "tensorrt")
     return partial(detector.detect, runner, postprocess=postprocess)
-
-
-def _side(detector: Detector, peer: Detector, backend: str) -> Finder:
-    """If only its peer is adapted to a consumer that stretches frames, it is shown them stretched too."""
-    own, other = detector.layout, peer.layout
-    is_stretched = other.preparation.fit is Fit.NEAREST and own.preparation.fit is not Fit.NEAREST
-    return finder(
-        detector,
-        NmsOptions(iou=own.iou),
-        stretched_to=place(other.size, own.size, own.preparation.fit) if is_stretched else None,
-        half=backend == "half",
-        on_tensorrt=backend == "tensorrt",
-    )
-
-
-def _overrides(subject: Subject, images: Preparation | None) -> VisionOptions:
-    """What the user changed overrides the head's default, but not what an adapted model has recorded."""
-    if images is None or RECORD_KEY in metadata_of(subject.source.skeleton):
-        return VisionOptions()
-    usual = Preparation()
-    return VisionOptions(
-        mean=None if images.mean == usual.mean else images.mean,
-        std=None if images.std == usual.std else images.std,
-        bgr=images.bgr or None,
-    )

@@ -82,7 +82,7 @@ def _score_picture(scored: list[ScoredModel], example: Example, *, is_labelled: 
     picture, (first, *others) = read_picture(example.picture), scored
     answer = first.answer(picture)
     reference = first.task.as_truth(answer)
-    truth = first.task.on_picture(example.truth, picture) if is_labelled else reference
+    truth = first.task.on_picture(example, picture) if is_labelled else reference
     loss = first.add(example, truth, answer, reference, allowance=0)
     for other in others:
         other.add(example, truth, other.answer(picture), reference, allowance=loss)
@@ -97,8 +97,9 @@ def _open_all(models: Sequence[ModelLike], options: EvalOptions) -> Iterator[Sco
     for number, (file, path) in enumerate(zip(files, paths), 1):
         name = (path.name if taken[path.name] == 1 else str(path)) if path else f"model {number}"
         options.progress(f"loading {name}")
-        task, predictor = _open(file, name, options.predict)
-        if task is not (first_task := first_task or task):
+        predictor = _open(file, name, options.predict)
+        task, first_task = predictor.task, first_task or predictor.task
+        if task.name != first_task.name:
             raise UsageError(f"the task of {name} is {task.name}, and that of the first model is {first_task.name}")
         is_half = isinstance(file, Source) and has_half(infer_all(predictor.model.source.load()))
         yield ScoredModel(name, path, task, predictor, half=is_half)
@@ -106,9 +107,9 @@ def _open_all(models: Sequence[ModelLike], options: EvalOptions) -> Iterator[Sco
             yield ScoredModel(f"{name} in half", path, task, predictor, half=True)
 
 
-def _open(file: Source | EngineFile, name: str, options: PredictOptions) -> tuple[Task, Predictor]:
+def _open(file: Source | EngineFile, name: str, options: PredictOptions) -> Predictor:
     try:
-        return next((task, predictor) for task in tasks().values() if (predictor := task.open(file, options)))
+        return next(predictor for task in tasks().values() if (predictor := task.open(file, options)))
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from error
 
@@ -133,7 +134,7 @@ def _keep_classes(data: DataSet, wanted: Sequence[str], task: Task) -> None:
         raise UsageError(f"--classes chooses among labels, and {data.origin} has none")
     kept = [_class_number(word, classes) for word in wanted]
     data.classes = replace(classes, used={number: file for number, file in classes.used.items() if number in kept})
-    examples = [Example(picture, truth[np.isin(truth[:, -1], kept)]) for picture, truth in data.examples]
+    examples = [example.where(np.isin(example.truth[:, -1], kept)) for example in data.examples]
     data.examples = [example for example in examples if len(example.truth) or task.has_empty_pictures]
     data.notes.append(f"only these classes are scored: {some_of([classes.names.get(n, n) for n in kept])}")
 

@@ -3,17 +3,21 @@
 import math
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
-from onnxfit.errors import ModelFileError
+from onnxfit.errors import ModelFileError, UsageError
 from onnxfit.files.facts import Binding, facts_of, operator_counts, type_name
 from onnxfit.files.protos import tensors_in
 from onnxfit.files.read import Source
 from onnxfit.files.texts import metadata_of
+from onnxfit.graph.value import Unknown
 from onnxfit.pipeline.results import InspectResult
 from onnxfit.runtimes.engine_record import read_record, record_path
 from onnxfit.runtimes.tensorrt import title_of
-from onnxfit.vision.detector import detector_layout
+from onnxfit.vision.classifiers import classifier_family
+from onnxfit.vision.detector import image_facts
 from onnxfit.vision.heads import heads
+from onnxfit.vision.recognition import CLASSIFIER_KEY, UnsureLayout, recognise
 
 
 def inspect_model(source: Source) -> InspectResult:
@@ -35,8 +39,25 @@ def inspect_model(source: Source) -> InspectResult:
         parameters=dict(parameters.most_common()),
         functions=[function.name for function in proto.functions],
         metadata=metadata_of(proto),
-        detector=str(layout) if (layout := detector_layout(source)) else None,
+        **_recognised(source),
     )
+
+
+def _recognised(source: Source) -> dict[str, Any]:
+    if (facts := image_facts(source)) is None:
+        return {}
+    try:
+        layout = recognise(facts)
+    except UnsureLayout as doubt:
+        return {"evidence": str(doubt)}
+    except (UsageError, Unknown):
+        is_plain = len(facts.outputs) == 1 and CLASSIFIER_KEY not in facts.metadata
+        family = classifier_family(next(iter(facts.outputs.values())), facts.metadata) if is_plain else None
+        if family is None or family.evidence is None:
+            return {}
+        return {"classifier": family.title, "evidence": family.evidence, "preprocessing": str(family.preparation)}
+    described = {"detector": str(layout), "layout": layout.head.name, "preprocessing": str(layout.preparation)}
+    return described | {"evidence": layout.evidence}
 
 
 def inspect_engine(path: Path) -> InspectResult:

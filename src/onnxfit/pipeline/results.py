@@ -50,6 +50,10 @@ class InspectResult(Document):
     metadata: dict[str, str]
     detector: str | None = None  # The layout, if it is recognised as one.
     engine: EngineRecord | None = None
+    layout: str | None = None  # The detector's name for `--layout`.
+    classifier: str | None = None  # Its family, if that shows.
+    preprocessing: str | None = None  # That of either family.
+    evidence: str | None = None  # Why it is taken for that, or which readings remain.
 
 
 @dataclass(frozen=True)

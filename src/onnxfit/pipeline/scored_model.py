@@ -14,7 +14,7 @@ from onnxfit.pipeline.scores import ClassScore, Mistake, ModelScore
 from onnxfit.text import counted
 from onnxfit.vision.class_map import ClassMap, match_classes
 from onnxfit.vision.labels import name_of
-from onnxfit.vision.scorer import noise
+from onnxfit.vision.scorer import Answer, noise
 from onnxfit.vision.task import Predictor, Task
 
 _WORST = 6
@@ -55,18 +55,18 @@ class ScoredModel:
             return False
         return True
 
-    def answer(self, picture: Array) -> Array:
+    def answer(self, picture: Array) -> Answer:
         answer, is_finite = self.predictor.answer(self._runner, picture)
         self._not_finite += not is_finite
         return answer
 
-    def add(self, example: Example, truth: Array, answer: Array, reference: Array, allowance: int) -> int:
+    def add(self, example: Example, truth: Answer, answer: Answer, reference: Answer, allowance: int) -> int:
         """Returns how wrong the answer is. `reference` is the first model's as labels, which was `allowance` wrong."""
         if self._from_first:
-            reference = _renumbered(reference, self._from_first)
+            reference = self.task.renumbered(reference, self._from_first.to_model)
         if self._from_data and self._from_first:
             self._agreement.add(reference, answer)
-        truth = _renumbered(truth, self._from_data) if self._from_data else reference
+        truth = self.task.renumbered(truth, self._from_data.to_model) if self._from_data else reference
         loss = self.scorer.add(truth, answer)
         self._confusions.update(self.task.confusions(truth, answer))
         if loss > allowance:
@@ -145,9 +145,3 @@ class ScoredModel:
         pairs = self._from_data.to_model.items()
         known = {index: classes.names[number] for number, index in pairs if number in classes.names}
         return [known.get(index) or name_of(index, None) for index in range(max(known, default=-1) + 1)]
-
-
-def _renumbered(truth: Array, classes: ClassMap) -> Array:
-    result = truth.copy()
-    result[:, -1] = [classes.to_model.get(int(number), number) for number in truth[:, -1]]
-    return result

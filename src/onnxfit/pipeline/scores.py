@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnxfit.documents import Document
-from onnxfit.graph.dtypes import Array
-from onnxfit.vision.scorer import Curve
+from onnxfit.vision.scorer import Answer, Curve
 from onnxfit.vision.task import Task, Thresholds
 
 
@@ -20,8 +19,8 @@ class ClassScore:
 
 class Mistake(NamedTuple):
     picture: Path
-    truth: Array
-    answer: Array
+    truth: Answer
+    answer: Answer
 
 
 @dataclass(frozen=True, kw_only=True)

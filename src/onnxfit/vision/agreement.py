@@ -1,8 +1,7 @@
-"""Whether two detectors find the same boxes, for `adapt` and `compare`."""
+"""Whether two detectors find the same things, for `adapt` and `compare`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -16,6 +15,8 @@ from onnxfit.verdicts import Status
 from onnxfit.vision import drawing
 from onnxfit.vision.boxes import above, best_first
 from onnxfit.vision.detector import Detector
+from onnxfit.vision.geometry.masks import Masks
+from onnxfit.vision.geometry.upright import Detections
 from onnxfit.vision.metrics import Tally, match
 from onnxfit.vision.nms import NmsOptions, greedy_nms
 
@@ -26,7 +27,7 @@ _MOST_DRIFT = 0.05
 _SHOWN, _SHOWN_WIDTH = 4, 560
 _FEW_BOXES = 20  # Fewer cannot show that 95% agree.
 
-Finder: TypeAlias = Callable[[Array], Array]  # From a picture to its detections, down to a little below the threshold.
+Finder: TypeAlias = Callable[[Array], Detections]  # For a picture, down to a little below the threshold.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +40,8 @@ class Sides:
 
 class _Example(NamedTuple):
     picture: Array
-    original: Array
-    result: Array
+    original: Detections
+    result: Detections
     tally: Tally
 
 
@@ -57,6 +58,7 @@ class BoxReport:
     boxes: int = 0  # What the verdict rests on: those that either side found.
     boxes_before_resize: int | None = None  # What the original finds with its own pre-processing.
     lost_to_resize: int | None = None  # Of those.
+    measure: str | None = None  # In which detections were compared beside their boxes, such as mask IoU.
     _drawing: bytes | None = field(default=None, repr=False)
 
     @property
@@ -65,9 +67,9 @@ class BoxReport:
         parts = [self.reason]
         if not self.reason:
             counts = f"{self.conversion.matched:,} of {self.boxes:,}"
-            parts = [
-                f"{self.conversion.share:.1%} of the detections agree: {counts} on {counted(self.pictures, 'picture')}"
-            ]
+            agree = f"agree in boxes and {self.measure}" if self.measure else "agree"
+            basis = f"{counts} on {counted(self.pictures, 'picture')}"
+            parts = [f"{self.conversion.share:.1%} of the detections {agree}: {basis}"]
             if self.boxes < _FEW_BOXES:
                 parts.append("that is few, so give more pictures")
         if self.lost_to_resize:
@@ -97,15 +99,15 @@ def finder(
 ) -> Finder:
     """`cluster` is a consumer's own step after NMS, on the rows above a score."""
     runner = detector.model.runner(half=half, on_tensorrt=on_tensorrt)
-    lowered = replace(nms, confidence=nms.confidence - _NEAR_THRESHOLD)
+    lowered = replace(nms, confidence=nms.confidence - _NEAR_THRESHOLD, geometry=detector.layout.geometry)
 
     def postprocess(rows: Array) -> Array:
         kept = greedy_nms(rows, lowered)
         return cluster(kept, lowered.confidence) if cluster else kept
 
-    def find(picture: Array) -> Array:
-        rows = detector.detect(runner, picture, postprocess, stretched_to)
-        return rows[(rows[:, 2:4] - rows[:, :2]).min(1) >= 1]  # The others lie in the padding.
+    def find(picture: Array) -> Detections:
+        found = detector.detect(runner, picture, postprocess, stretched_to)
+        return found.where((found.rows[:, 2:4] - found.rows[:, :2]).min(1) >= 1)  # The others lie in the padding.
 
     return find
 
@@ -114,7 +116,13 @@ def check_on_pictures(
     files: list[Path], sides: Sides, *, confidence: float, least_share: float, names: list[str] | None
 ) -> BoxReport:
     report, worst = BoxReport(pictures=len(files)), list[_Example]()
-    closely = partial(match, confidence=confidence, least_iou=LEAST_IOU, most_drift=_MOST_DRIFT)
+
+    def closely(right: Detections, got: Detections) -> Tally:
+        similarity = right.geometry.agreement(right, got) if right.is_like(got) else None
+        report.measure = None if similarity is None else right.geometry.measure
+        limits = {"confidence": confidence, "least_iou": LEAST_IOU, "most_drift": _MOST_DRIFT}
+        return match(right.rows, got.rows, similarity=similarity, **limits)
+
     for picture in map(read_picture, files):
         original, result = sides.original(picture), sides.result(picture)
         tally = closely(original, result)
@@ -122,9 +130,9 @@ def check_on_pictures(
         if sides.half:
             report.half = (report.half or Tally()) + closely(original, sides.half(picture))
         if sides.own_resize:
-            before, after = above(sides.own_resize(picture), confidence), above(original, confidence)
+            before, after = above(sides.own_resize(picture).rows, confidence), above(original.rows, confidence)
             report.resizing = (report.resizing or Tally()) + match(before, after, confidence=0, least_iou=0.5)
-        worst.append(_Example(picture, above(original, confidence), above(result, confidence), tally))
+        worst.append(_Example(picture, original.above(confidence), result.above(confidence), tally))
         worst = sorted(worst, key=lambda x: (-x.tally.missed - x.tally.extra, -x.tally.matched))[:_SHOWN]
     report.boxes, report._drawing = report.conversion.total, _side_by_side(worst, names)
     if report.resizing:
@@ -141,22 +149,39 @@ def check_decoding(original: Detector, result: Detector, stretched_to: Placement
     """
     area = stretched_to or original.layout.size
     picture = noise_picture(area.height, area.width)
-    right, placed = original.candidates(original.model.runner(), picture, stretched_to)
-    got, other = result.candidates(result.model.runner(), picture)
-    right[:, :4] -= [placed.left, placed.top] * 2
-    got[:, :4] -= [other.left, other.top] * 2
+    (right, prototypes), (got, others) = (
+        _candidates(original, picture, stretched_to),
+        _candidates(result, picture, None),
+    )
+    if prototypes is not None and others is not None and not _are_close(prototypes, others):
+        return _wrongly_decoded("the masks' prototypes differ")
+    has_same_columns = type(original.layout.geometry) is type(result.layout.geometry)
     got = best_first(above(got, 0) if right[:, 4].max() < floor else got)[:10]
     if len(got) and not np.isclose(got[0, 4], right[:, 4].max(), rtol=0.05, atol=1e-4):
         return _wrongly_decoded(f"the best score is {got[0, 4]:.4g} and not {right[:, 4].max():.4g}")
     scored = above(got, 0)
     for row in scored:
         alike = np.isclose(right[:, 4], row[4], rtol=0.05, atol=1e-4) & (np.abs(right[:, :4] - row[:4]).max(1) < 2)
+        if has_same_columns:
+            alike &= np.isclose(right[:, 6:], row[6:], rtol=0.01, atol=0.05, equal_nan=True).all(1)
         if not alike.any():
-            return _wrongly_decoded(f"the row {np.round(row, 3).tolist()} is not among the original's")
+            return _wrongly_decoded(f"the row {np.round(row[:6], 3).tolist()} is not among the original's")
     basis = f"decoding agrees with the original in {counted(len(scored), 'row')} on a generated picture"
     if not len(scored):
         basis = "a generated picture gave no row, so not even the decoding was checked"
     return BoxReport(Status.INCONCLUSIVE, f"{basis}; give --inputs with pictures to check detections")
+
+
+def _candidates(detector: Detector, picture: Array, stretched_to: Placement | None) -> tuple[Array, Array | None]:
+    """With their boxes measured from the picture's corner, and the prototypes with their channels first."""
+    rows, prototypes, (_, where, _) = detector.predict(detector.model.runner(), picture, stretched_to)
+    rows[:, :4] -= [where.left, where.top] * 2
+    masks = detector.layout.geometry
+    return rows, masks.planes(prototypes) if prototypes is not None and isinstance(masks, Masks) else None
+
+
+def _are_close(right: Array, got: Array) -> bool:
+    return right.shape == got.shape and not np.abs(right - got).max() > _MOST_DRIFT * np.abs(right).max()
 
 
 def _verdict(report: BoxReport, least_share: float) -> tuple[Status, str]:
@@ -176,7 +201,7 @@ def _side_by_side(examples: list[_Example], names: list[str] | None) -> bytes:
     left, right = [], []
     for picture, original, result, _ in examples:
         scale = _SHOWN_WIDTH / picture.shape[1]
-        small, factors = resized(picture, max(round(picture.shape[0] * scale), 1), _SHOWN_WIDTH), [scale] * 4 + [1, 1]
-        left.append(drawing.draw(small, original * factors, names, "original"))
-        right.append(drawing.draw(small, result * factors, names, "result"))
+        small = resized(picture, max(round(picture.shape[0] * scale), 1), _SHOWN_WIDTH)
+        left.append(drawing.draw(small, original, names, "original", scale=scale))
+        right.append(drawing.draw(small, result, names, "result", scale=scale))
     return drawing.as_jpeg(np.concatenate(left), np.concatenate(right))

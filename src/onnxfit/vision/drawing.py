@@ -1,4 +1,4 @@
-"""Pictures with labelled boxes."""
+"""Pictures with labelled detections."""
 
 import colorsys
 import io
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxfit.graph.dtypes import Array
+from onnxfit.vision.geometry.upright import Detections
 from onnxfit.vision.labels import name_of
 
 
@@ -16,8 +17,15 @@ def colour_of(index: int) -> tuple[int, int, int]:
 
 
 def draw(
-    picture: Array, rows: Array, names: Sequence[str] | None, caption: str = "", *, with_scores: bool = True
+    picture: Array,
+    found: Detections,
+    names: Sequence[str] | None,
+    caption: str = "",
+    *,
+    scale: float = 1,
+    with_scores: bool = True,
 ) -> Array:
+    """`scale` says how much smaller this picture is than that of the detections."""
     from PIL import Image, ImageDraw
 
     image = Image.fromarray(picture.astype(np.uint8))
@@ -28,11 +36,12 @@ def draw(
         pen.rectangle((x, y, box[2], y + size * 1.25), colour)
         pen.text((x, y), f" {text} ", "black", font_size=size)
 
-    for left, top, right, bottom, score, index in rows[::-1].tolist():
-        colour = colour_of(int(index))
-        pen.rectangle((left, top, max(right, left), max(bottom, top)), outline=colour, width=max(size // 6, 2))
+    for row, shape in zip(found.rows[::-1], found.shapes[::-1]):
+        found.geometry.draw(pen, row, shape, scale=scale, colour=colour_of(int(row[5])), width=max(size // 6, 2))
+    for left, top, _, _, score, index in found.rows[::-1].tolist():
         name = name_of(int(index), names)
-        tag(f"{name} {score:.2f}" if with_scores else name, left, max(top - size * 1.25, 0), colour)
+        text = f"{name} {score:.2f}" if with_scores else name
+        tag(text, left * scale, max(top * scale - size * 1.25, 0), colour_of(int(index)))
     if caption:
         tag(caption, 0, image.height - size * 1.25, (255, 255, 255))
     return np.asarray(image)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from onnxfit.arguments import parse_shape
 from onnxfit.data.pictures import is_channels_last
 from onnxfit.data.preprocessing import Size
 from onnxfit.errors import UsageError
@@ -33,6 +34,7 @@ from onnxfit.vision.head import ModelFacts
 
 _COARSEST_STRIDES = (32, 64)  # Only a P6 model needs the second.
 _OLDEST_WRAPPABLE_OPSET, _WRAPPING_OPSET = 11, 13
+_SIZE_INPUT = "orig_target_sizes"  # A width and a height, by which the authors' RT-DETR and D-FINE scale their boxes.
 
 
 class ImageModel:
@@ -44,7 +46,10 @@ class ImageModel:
         """`new_job` carries the user's choice of rules."""
         self.engine: Runner | None = None  # Set where `source` only outlines an engine.
         self.metadata, self._new_job = metadata_of(source.skeleton), new_job
-        job = self._repaired(source, usual_size, pins or Pins())
+        pins = pins or Pins()
+        has_size_input = any(declared.name == _SIZE_INPUT for declared in source.skeleton.graph.input)
+        self._is_told_its_size = has_size_input and _SIZE_INPUT not in pins.values
+        job = self._repaired(source, usual_size, pins)
         self.source, self._opset = job.snapshot(), job.context.opset
         self.graph = infer_all(self.source.load()).graph
         self.image = image = self.graph.inputs[0]
@@ -56,7 +61,16 @@ class ImageModel:
 
     @property
     def facts(self) -> ModelFacts:
-        return ModelFacts(outputs=self.graph.named_outputs, size=self.size, metadata=self.metadata)
+        return ModelFacts(
+            outputs=self.graph.named_outputs,
+            size=self.size,
+            metadata=self.metadata,
+            channels_last=is_channels_last(self.image),
+            is_told_its_size=self._is_told_its_size,
+        )
+
+    def cut(self, pins: Pins) -> "ImageModel":
+        return ImageModel(self.source, self.size, pins=pins, new_job=self._new_job)
 
     def for_wrapping(self) -> Source:
         """At an opset in which everything that goes around the model can be written."""
@@ -105,20 +119,24 @@ def open_image_model(model: Source | EngineFile, usual_size: Size) -> ImageModel
 
 
 def _for_one_picture(inputs: list[Value], open_size: Size, pins: Pins) -> Pins:
-    """The user's pins, with the image's shape unless they give it, and with masks that hide nothing."""
-    images = [value for value in inputs if "mask" not in value.name.lower()]
+    """The user's pins, with the image's shape unless they give it, masks that hide nothing, and the image's size."""
+    images = [value for value in inputs if "mask" not in value.name.lower() and value.name != _SIZE_INPUT]
     if len(images) != 1 or not _may_be_colour(images[0]):
         raise UsageError(f"this needs a model with one input for a colour image, and it takes {inputs}")
     image, channels_last = images[0], is_channels_last(images[0])
-    area = image.dims[1:3] if channels_last else image.dims[2:]
+    given = parse_shape(pins.shapes.get(image.name) or pins.shapes.get("") or ())
+    dims = given if len(given) == image.rank else image.dims
+    area = dims[1:3] if channels_last else dims[2:]
     sides = [side if isinstance(side, int) else usual for side, usual in zip(area, open_size)]
-    masks = {
-        value.name: np.ones([n if isinstance(n, int) else side for n, side in zip(value.dims, (1, *sides))])
-        for value in inputs
-        if value is not image
-    }
+    others = {value.name: _neutral(value, Size(*sides)) for value in inputs if value is not image}
     shapes = pins.shapes or {image.name: [1, *sides, 3] if channels_last else [1, 3, *sides]}
-    return replace(pins, shapes=shapes, values={**masks, **pins.values})
+    return replace(pins, shapes=shapes, values={**others, **pins.values})
+
+
+def _neutral(value: Value, size: Size) -> Array:
+    if value.name == _SIZE_INPUT:
+        return np.array([[size.width, size.height]])
+    return np.ones([n if isinstance(n, int) else side for n, side in zip(value.dims, (1, *size))])
 
 
 def _may_be_colour(value: Value) -> bool:

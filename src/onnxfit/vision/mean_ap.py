@@ -6,6 +6,7 @@ weigh pictures, so that step is done here. A test holds the result to the librar
 
 import io
 from contextlib import redirect_stdout
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from onnxfit.data.datasets.dataset import CROWD
 from onnxfit.graph.dtypes import Array
 from onnxfit.vision.boxes import above, best_first
+from onnxfit.vision.geometry.upright import Detections
 from onnxfit.vision.nms import NmsOptions, greedy_nms
 from onnxfit.vision.scorer import Curve, Scorer
 
@@ -36,7 +38,10 @@ class _Ranking(NamedTuple):
 
 
 class MeanAp(Scorer):
-    """Both sides are rows of corners, score and class. A true box has any score but `CROWD`."""
+    """Of masks, keypoints or rotated boxes where both sides have them, and otherwise of rows with upright boxes.
+
+    A true object has any score but `CROWD`.
+    """
 
     titles: ClassVar = {"map50_95": "mAP50-95", "map50": "mAP50"}
 
@@ -49,10 +54,10 @@ class MeanAp(Scorer):
     def __len__(self) -> int:
         return self._count
 
-    def add(self, truth: Array, answer: Array) -> int:
-        """Returns the boxes that are missed or false, at IoU 0.5 and the confidence that people see."""
+    def add(self, truth: Array | Detections, answer: Array | Detections) -> int:
+        """Returns the objects that are missed or false, at IoU 0.5 and the confidence that people see."""
         mistakes = 0
-        for entry in _matched(truth, answer):
+        for entry in _matched(*(x if isinstance(x, Detections) else Detections.of_boxes(x) for x in (truth, answer))):
             matches = np.zeros(len(entry["dtScores"]), _MATCH)
             matches["picture"], matches["score"] = self._count, entry["dtScores"]
             matches["ignored"] = entry["dtIgnore"].T
@@ -126,12 +131,12 @@ def _interpolated(ranking: _Ranking, weights: Array) -> Array:
     return np.array([best[reached.searchsorted(_RECALLS)] for best, reached in zip(envelope, recall)])
 
 
-def _matched(truth: Array, answer: Array) -> list[dict[str, Any]]:
+def _matched(truth: Detections, answer: Detections) -> list[dict[str, Any]]:
     """pycocotools' record of each class in one picture."""
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    classes = np.union1d(truth[:, 5], answer[:, 5]).astype(int).tolist()
+    classes = np.union1d(truth.rows[:, 5], answer.rows[:, 5]).astype(int).tolist()
 
     def indexed(rows: Array, is_truth: bool) -> Any:
         coco = COCO()
@@ -152,9 +157,19 @@ def _matched(truth: Array, answer: Array) -> list[dict[str, Any]]:
         return coco
 
     with redirect_stdout(io.StringIO()):  # It prints at every step.
-        evaluation = COCOeval(indexed(truth, True), indexed(answer, False), "bbox")
+        evaluation = COCOeval(indexed(truth.rows, True), indexed(answer.rows, False), "bbox")
+        if truth.is_like(answer):
+            similarity = truth.geometry.similarity(truth, answer)
+            evaluation.computeIoU = partial(_of_class, similarity, truth.rows, answer.rows)
         options = evaluation.params
         options.imgIds, options.catIds = [0], classes
         options.areaRng, options.maxDets = options.areaRng[:1], [_MOST_PER_CLASS]
         evaluation.evaluate()
     return evaluation.evalImgs
+
+
+def _of_class(similarity: Array, truth: Array, answer: Array, picture: int, index: int) -> Array:
+    """As pycocotools orders its own overlaps: a row for each detection, best first."""
+    found = np.flatnonzero(answer[:, 5] == index)
+    best = found[np.argsort(-answer[found, 4], kind="stable")][:_MOST_PER_CLASS]
+    return similarity[truth[:, 5] == index][:, best].T

@@ -9,8 +9,10 @@ from onnxfit.graph.dtypes import Array
 from onnxfit.precision.cosine import Distance
 from onnxfit.precision.measure import Answers, Measure, Outcome
 from onnxfit.runtimes.base import Outputs
-from onnxfit.vision.boxes import above, best_first, ious
-from onnxfit.vision.mean_ap import SHOWN_CONFIDENCE, MeanAp, confident, final_boxes
+from onnxfit.vision.boxes import best_first, ious
+from onnxfit.vision.geometry.upright import UPRIGHT, Detections, ToPicture
+from onnxfit.vision.head import Layout
+from onnxfit.vision.mean_ap import SHOWN_CONFIDENCE, MeanAp, final_boxes
 from onnxfit.vision.nms import NmsOptions
 
 _LEAST_SCORE = 0.02  # A box below it comes after every true one, and hardly moves the mean precision.
@@ -22,31 +24,41 @@ _SMALLEST_PROBABILITY = 1e-7
 
 
 class _Boxes(NamedTuple):
-    final: Array
+    final: Detections
     candidates: Array  # The best, before NMS.
     lowest_score: float
     is_finite: bool
 
 
 class BoxFidelity(Measure):
-    """One minus the mAP50-95 that the result scores with the float32 model's boxes as labels."""
+    """One minus the mAP50-95 that the result scores with the float32 model's detections as labels."""
 
     name = "fidelity"
     title = "loss of fidelity to the float32 model's boxes"
     tolerance = 0.2
     reads_selections = True
 
-    def __init__(self, decode: Callable[[Outputs], Array], iou: float | None) -> None:
-        """`decode` gives the candidates of one picture."""
-        self._decode, self._nms = decode, NmsOptions(iou=iou, confidence=_LEAST_SCORE, max_detections=300)
+    def __init__(self, decode: Callable[[Outputs], Array], iou: float | None, layout: Layout | None = None) -> None:
+        """`decode` gives the candidates of one picture. With no `layout`, they are only boxes."""
+        self._decode, self._layout, geometry = decode, layout, layout.geometry if layout else UPRIGHT
+        self._nms = NmsOptions(iou=iou, confidence=_LEAST_SCORE, max_detections=300, geometry=geometry)
 
     def answer(self, outputs: Outputs) -> _Boxes:
-        with np.errstate(all="ignore"):  # A fixed batch holds copies of one picture.
-            rows = self._decode({name: np.asarray(array[:1], np.float32) for name, array in outputs.items()})
+        # A fixed batch holds copies of one picture. A matrix has no batch axis.
+        first = {name: np.asarray(x[:1] if x.ndim > 2 else x, np.float32) for name, x in outputs.items()}
+        with np.errstate(all="ignore"):
+            rows = self._decode(first)
         finite = rows[np.isfinite(rows).all(1)]
-        candidates = best_first(finite)[: 4 * _COMPARED_CANDIDATES].copy()
+        candidates = best_first(finite)[: 4 * _COMPARED_CANDIDATES, :6].copy()
         lowest = finite[finite[:, 4] > 0, 4].min(initial=1)
-        return _Boxes(final_boxes(finite, self._nms), candidates, float(lowest), len(finite) == len(rows))
+        return _Boxes(self._final(finite, first), candidates, float(lowest), len(finite) == len(rows))
+
+    def _final(self, candidates: Array, outputs: Outputs) -> Detections:
+        rows, layout = final_boxes(candidates, self._nms), self._layout
+        if layout is None or layout.geometry == UPRIGHT:
+            return Detections.of_boxes(rows)
+        prototypes = outputs[layout.prototypes] if layout.prototypes else None
+        return layout.geometry.detections(rows, prototypes, ToPicture.same(layout.size))
 
     def suits(self, answers: Sequence[_Boxes]) -> bool:
         return any(map(len, _labels(answers)))
@@ -99,10 +111,10 @@ class TopOneLoss(Measure):
         return Outcome(error=max(noise, loss, float(by_class.clip(0, 1).mean())), where="the scores", noise=noise)
 
 
-def _labels(answers: Sequence[_Boxes]) -> list[Array]:
+def _labels(answers: Sequence[_Boxes]) -> list[Detections]:
     """A model with NMS in it drops a box that slips just below its own threshold, so such a box is no label."""
     threshold = min(SHOWN_CONFIDENCE, *(answer.lowest_score for answer in answers))
-    return [above(confident(answer.final), threshold + _CLEAR_OF_A_THRESHOLD) for answer in answers]
+    return [answer.final.above(max(SHOWN_CONFIDENCE, threshold + _CLEAR_OF_A_THRESHOLD)) for answer in answers]
 
 
 def _drift(row: Array, candidates: Array) -> float:

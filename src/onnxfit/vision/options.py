@@ -36,11 +36,11 @@ class VisionOptions:
     def preparation(self, usual: Preparation, image: Value) -> Preparation:
         if image.dtype in dtypes.INTEGERS:
             usual = replace(usual, mean=(0.0,), std=(1.0,))
-        chosen = Preparation(
+        chosen = replace(
+            usual,
             mean=usual.mean if self.mean is None else tuple(self.mean),
             std=usual.std if self.std is None else tuple(self.std),
             bgr=usual.bgr if self.bgr is None else self.bgr,
-            fit=usual.fit,
         )
         require_suited(chosen, channels=3)
         return chosen

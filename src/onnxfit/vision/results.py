@@ -1,22 +1,26 @@
-"""The detections of a picture, as values and as files."""
+"""The detections of a picture, as values and as YOLO's text."""
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from onnxfit.graph.dtypes import Array
-from onnxfit.version import SCHEMA_VERSION
+from onnxfit.data.preprocessing import Size
+from onnxfit.documents import UNLESS_NONE
+from onnxfit.vision.geometry.upright import Detections
 from onnxfit.vision.labels import name_of
 
 
 @dataclass(frozen=True)
 class Detection:
+    """All places are in the picture's pixels. The last three are None unless the model has that head."""
+
     xyxy: list[float]
     conf: float
     cls: int
     name: str
+    keypoints: list[list[float]] | None = field(default=None, metadata=UNLESS_NONE)  # x, y and a score for each
+    rotated: list[float] | None = field(default=None, metadata=UNLESS_NONE)  # Centre, size and radians.
+    mask: dict[str, Any] | None = field(default=None, metadata=UNLESS_NONE)  # COCO's uncompressed run lengths.
 
 
 @dataclass(frozen=True)
@@ -25,25 +29,27 @@ class Picture:
     width: int
     height: int
     detections: list[Detection]
+    frame: int | None = field(default=None, metadata=UNLESS_NONE)  # In a video, from 1.
 
 
-def detections_of(rows: Array, names: list[str] | None) -> list[Detection]:
+def detections_of(found: Detections, picture: Size, names: list[str] | None) -> list[Detection]:
     return [
         Detection(
-            xyxy=[round(x, 2) for x in box], conf=round(score, 4), cls=int(index), name=name_of(int(index), names)
+            xyxy=[round(x, 2) for x in box],
+            conf=round(score, 4),
+            cls=int(index),
+            name=name_of(int(index), names),
+            **found.geometry.fields(shape, picture),
         )
-        for *box, score, index in rows.tolist()
+        for (*box, score, index), shape in zip(found.rows.tolist(), found.shapes)
     ]
 
 
-def as_json(pictures: list[Picture]) -> bytes:
-    entries = [asdict(picture) | {"path": picture.path.name} for picture in pictures]
-    return json.dumps({"schema_version": SCHEMA_VERSION, "pictures": entries}, indent=1).encode()
-
-
-def as_yolo_text(rows: Array, picture: Array, *, with_confidence: bool) -> bytes:
-    extent = np.array([picture.shape[1], picture.shape[0]])
-    columns = [rows[:, 5], (rows[:, :2] + rows[:, 2:4]) / 2 / extent, (rows[:, 2:4] - rows[:, :2]) / extent]
-    if with_confidence:
-        columns.append(rows[:, 4])
-    return "".join(" ".join(f"{number:g}" for number in row) + "\n" for row in np.column_stack(columns)).encode()
+def as_yolo_text(found: Detections, picture: Size, *, with_confidence: bool) -> bytes:
+    """An empty mask has no polygon, and so no line."""
+    lines = []
+    for row, shape in zip(found.rows, found.shapes):
+        if len(places := found.geometry.label(row, shape, picture)):
+            numbers = [row[5], *places, row[4]] if with_confidence else [row[5], *places]
+            lines.append(" ".join(f"{number:g}" for number in numbers) + "\n")
+    return "".join(lines).encode()

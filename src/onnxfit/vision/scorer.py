@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from onnxfit.graph.dtypes import Array
 
+Answer: TypeAlias = Any  # A model's for one picture, or the truth about it. Each task has its own type.
 _RESAMPLES = 100
 
 
@@ -31,7 +32,7 @@ class Scorer(ABC):
         """The pictures so far."""
 
     @abstractmethod
-    def add(self, truth: Array, answer: Array) -> int:
+    def add(self, truth: Answer, answer: Answer) -> int:
         """Takes one picture, and says how wrong the answer is: 0 if it is right."""
 
     @abstractmethod

@@ -1,9 +1,10 @@
 """The protocol of a task: what its models answer, how its data sets are read, and how an answer is scored."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from onnxfit.data.datasets.dataset import DataOptions, DataSet
+from onnxfit.data.datasets.dataset import DataOptions, DataSet, Example
 from onnxfit.data.preprocessing import Size
 from onnxfit.files.read import Source
 from onnxfit.graph.dtypes import Array
@@ -12,7 +13,7 @@ from onnxfit.runtimes.engine_file import EngineFile
 from onnxfit.vision.image_model import ImageModel
 from onnxfit.vision.nms import NmsOptions
 from onnxfit.vision.options import VisionOptions
-from onnxfit.vision.scorer import Scorer
+from onnxfit.vision.scorer import Answer, Scorer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,7 @@ class Thresholds:
 class Predictor(ABC):
     """One model of a task."""
 
+    task: "Task"
     model: ImageModel
     recognised: str
     preprocessing: str
@@ -47,13 +49,11 @@ class Predictor(ABC):
     warnings: tuple[str, ...] = ()
 
     @abstractmethod
-    def answer(self, runner: Runner, picture: Array) -> tuple[Array, bool]:
+    def answer(self, runner: Runner, picture: Array) -> tuple[Answer, bool]:
         """What the task's scorer takes, and whether the model's numbers were all finite."""
 
 
 class Task(ABC):
-    """A truth has a row for each label, which ends in the model's class."""
-
     name: str
     scorer: type[Scorer]
     label_word: str
@@ -67,17 +67,28 @@ class Task(ABC):
     def read(self, options: DataOptions) -> DataSet: ...
 
     @abstractmethod
-    def as_truth(self, answer: Array) -> Array:
+    def as_truth(self, answer: Answer) -> Answer:
         """A reference model's answer in the place of labels."""
 
-    def on_picture(self, truth: Array, picture: Array) -> Array:
-        """A data set's labels in the units of an answer."""
-        return truth
+    @abstractmethod
+    def on_picture(self, example: Example, picture: Array) -> Answer:
+        """A data set's labels in the terms of an answer."""
 
     @abstractmethod
-    def confusions(self, truth: Array, answer: Array) -> list[tuple[int, int]]:
+    def renumbered(self, truth: Answer, classes: Mapping[int, int]) -> Answer:
+        """With another number for each of these classes."""
+
+    @abstractmethod
+    def confusions(self, truth: Answer, answer: Answer) -> list[tuple[int, int]]:
         """For each labelled thing that the model saw: its class, and what the model calls it."""
 
     @abstractmethod
-    def illustrate(self, picture: Array, truth: Array, answer: Array, names: list[str] | None) -> tuple[bytes, str]:
+    def illustrate(self, picture: Array, truth: Answer, answer: Answer, names: list[str] | None) -> tuple[bytes, str]:
         """A JPEG and its caption."""
+
+
+def with_classes(rows: Array, classes: Mapping[int, int]) -> Array:
+    """For rows that end in their class."""
+    result = rows.copy()
+    result[:, -1] = [classes.get(int(number), number) for number in rows[:, -1]]
+    return result

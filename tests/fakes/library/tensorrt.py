@@ -6,7 +6,7 @@ Its engine is the ONNX file behind a record of the builder's settings, and ONNX 
 import ctypes
 import json
 import os
-from enum import IntEnum
+from enum import Enum, IntEnum
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -38,6 +38,16 @@ if _RELEASE >= (8, 5):
 
 class ILogger:
     ERROR = 1
+
+
+class Logger(ILogger):
+    WARNING = 2
+
+    def __init__(self, severity):
+        self.log = print
+
+
+DataType = Enum("DataType", list(_NUMPY))
 
 
 class IInt8EntropyCalibrator2:
@@ -176,7 +186,16 @@ class _Engine:
     def __init__(self, plan):
         self.profile, self.model = settings_of(plan)["profile"], onnx.load_from_string(plan.partition(b"\0")[2])
         self.ports = {x.name: x for x in (*self.model.graph.input, *self.model.graph.output)}
-        self.num_io_tensors, self.inputs = len(self.ports), [x.name for x in self.model.graph.input]
+        self.inputs = [x.name for x in self.model.graph.input]
+        setattr(self, "num_io_tensors" if _RELEASE >= (8, 5) else "num_bindings", len(self.ports))
+
+    if _RELEASE < (10, 0):
+
+        def get_binding_name(self, index):
+            return self.get_tensor_name(index)
+
+        def get_binding_dtype(self, index):
+            return self.get_tensor_dtype(self.get_tensor_name(index))
 
     def get_tensor_name(self, index):
         return list(self.ports)[index]
@@ -188,7 +207,7 @@ class _Engine:
         return _dims(self.ports[name])
 
     def get_tensor_dtype(self, name):
-        return SimpleNamespace(name=_TYPES[self.ports[name].type.tensor_type.elem_type])
+        return DataType[_TYPES[self.ports[name].type.tensor_type.elem_type]]
 
     def get_tensor_location(self, name):
         return TensorLocation.HOST if _holds_a_shape(self.model, name) else TensorLocation.DEVICE
@@ -213,6 +232,18 @@ class _Context:
         least, _, most = self.engine.profile[name] if -1 in declared else [declared] * 3
         return len(shape) == len(declared) and all(a <= n <= b for a, n, b in zip(least, shape, most))
 
+    if _RELEASE < (10, 0):
+
+        def set_binding_shape(self, index, shape):
+            return self.set_input_shape(self.engine.get_tensor_name(index), shape)
+
+        def get_binding_shape(self, index):
+            return self.get_tensor_shape(self.engine.get_tensor_name(index))
+
+        def execute_v2(self, addresses):
+            self.addresses = dict(zip(self.engine.ports, addresses))
+            return self.execute_async_v3(0)
+
     def set_tensor_address(self, name, address):
         self.addresses[name] = address
 
@@ -220,14 +251,16 @@ class _Context:
         self.allocators[name] = allocator
 
     def get_tensor_shape(self, name):
-        if any(node.op_type == "NonZero" for node in self.engine.model.graph.node):
+        if name in self.shapes:
+            return self.shapes[name]
+        if any(node.op_type in ("NonMaxSuppression", "NonZero") for node in self.engine.model.graph.node):
             return self.engine.get_tensor_shape(name)
         return self._run(only_shapes=True)[name].shape
 
     def execute_async_v3(self, stream):
         for name, array in self._run().items():
             array = np.ascontiguousarray(array + (os.environ.get("FAKE_FAULT") == "wrong"), self._type(name))
-            if not self.addresses[name]:
+            if name in self.allocators:
                 self.addresses[name] = self.allocators[name].reallocate_output(name, 0, array.nbytes + 64, 256)
                 self.allocators[name].notify_shape(name, array.shape)
             ctypes.memmove(self.addresses[name], array.ctypes.data, array.nbytes)

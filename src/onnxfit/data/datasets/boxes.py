@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from onnxfit.data.datasets.coco import read_coco
-from onnxfit.data.datasets.dataset import DataOptions, DataSet, some_of, unlabelled
+from onnxfit.data.datasets.dataset import Annotation, DataOptions, DataSet, some_of, unlabelled
 from onnxfit.data.datasets.folders import files_under, split_folder, split_of, subfolders
 from onnxfit.data.datasets.yolo_labels import (
     NAMES_FILES,
     PICTURE_FOLDERS,
+    LineForm,
     label_files,
     missing_all,
     read_labels,
@@ -19,44 +20,45 @@ from onnxfit.errors import UsageError
 
 
 def read_boxes(options: DataOptions) -> DataSet:
-    path = options.path
+    path, wanted = options.path, options.annotation
     if path.suffix.lower() == ".json" and options.split is None:
-        return read_coco(path, options.images)
+        return read_coco(path, options.images, wanted)
     if options.images:
         raise UsageError("--images goes with a COCO JSON, and with no --split")
     if path.is_dir():
-        return _from_folder(path, options.split)
+        return _from_folder(path, options.split, wanted)
     if is_yaml(path):
-        return _from_description(Description(path), options.split)
+        return _from_description(Description(path), options.split, wanted)
     if options.split:
         raise UsageError("--split goes with a YAML or a folder")
-    return _from_pictures(path, path.parent)
+    return _from_pictures(path, path.parent, wanted)
 
 
-def _from_description(description: Description, split: str | None) -> DataSet:
+def _from_description(description: Description, split: str | None, wanted: Annotation | None) -> DataSet:
     sources = description.sources(split)
     pictures = list(dict.fromkeys(picture for source in sources for picture in pictures_of(source)))
     if (files := label_files(pictures)) is None:
         raise missing_all(pictures)
     origin = sources[0] if len(sources) == 1 else description.file
-    data = read_labels(origin, pictures, files, description.names, description.point_values)
+    data = read_labels(origin, pictures, files, description.names, LineForm(description.point_shape, wanted))
     _warn_of_unclaimed(data, sources)
     data.files += [description.file, *sources]
     data.notes += description.notes
     return data
 
 
-def _from_folder(root: Path, split: str | None) -> DataSet:
+def _from_folder(root: Path, split: str | None, wanted: Annotation | None) -> DataSet:
     if described := [description for description in _descriptions(root) if description.splits]:
         if len(described) > 1:
             raise UsageError(f"give one of these as --data: {some_of([one.file for one in described])}")
-        return _from_description(described[0], split)
+        return _from_description(described[0], split, wanted)
     folder = _pictures_folder(root)
     folder = split_folder(folder, [path for path in subfolders(folder) if split_of(path.name)], split)
-    annotations = [*folder.glob("*.coco.json"), *root.glob(f"annotations/instances_{folder.name}.json")]
+    kind = "person_keypoints" if wanted is Annotation.KEYPOINTS else "instances"
+    annotations = [*folder.glob("*.coco.json"), *root.glob(f"annotations/{kind}_{folder.name}.json")]
     if len(annotations) == 1:
-        return read_coco(annotations[0], None)
-    data = _from_pictures(_pictures_folder(folder), root)
+        return read_coco(annotations[0], None, wanted)
+    data = _from_pictures(_pictures_folder(folder), root, wanted)
     if data.classes is None:
         if (root / "labels").is_dir():
             raise missing_all([example.picture for example in data.examples])
@@ -65,14 +67,14 @@ def _from_folder(root: Path, split: str | None) -> DataSet:
     return data
 
 
-def _from_pictures(source: Path, folder: Path) -> DataSet:
+def _from_pictures(source: Path, folder: Path, wanted: Annotation | None) -> DataSet:
     """`source` is a folder, a list or a picture. Names are looked for around `folder`."""
     pictures = list(dict.fromkeys(pictures_of(source)))
     if (files := label_files(pictures)) is None:
         return unlabelled(source, pictures)
     named = _names_file([files[0].parent, *_up_to_the_root(folder)])
-    points = Description(named).point_values if named and is_yaml(named) else 0
-    data = read_labels(source, pictures, files, names_in(named) if named else None, points)
+    points = Description(named).point_shape if named and is_yaml(named) else (0, 0)
+    data = read_labels(source, pictures, files, names_in(named) if named else None, LineForm(points, wanted))
     _warn_of_unclaimed(data, [source])
     data.files += [source, *([named] if named else [])]
     data.notes += [f"the data set's class names are those in {named}"] if named else []

@@ -1,4 +1,4 @@
-"""COCO's JSON, of which the boxes are read."""
+"""COCO's JSON."""
 
 import json
 import math
@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from onnxfit.data.datasets.dataset import CROWD, Classes, DataSet, Example, Numbering, some_of
+from onnxfit.data.datasets import coco_annotations
+from onnxfit.data.datasets.dataset import CROWD, Annotation, Classes, DataSet, Example, Numbering, annotate, some_of
 from onnxfit.data.datasets.folders import as_path, split_of
 from onnxfit.data.names import listed_names
 from onnxfit.data.pictures import stored_size
@@ -21,7 +22,6 @@ from onnxfit.text import counted
 
 Entry = TypeVar("Entry")
 _SECTIONS = ("images", "annotations", "categories")
-_UNUSED = ("segmentation", "keypoints")  # Most of a file's bytes.
 _ASPECT_SLACK = 0.02
 # For each EXIF orientation: whether the upright picture has x and y swapped, and then x and y reversed.
 _TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
@@ -31,10 +31,11 @@ class _Image(NamedTuple):
     name: Path
     size: tuple[float, float] | None  # The width first.
     rows: list[list[float]]
+    annotations: list[Any]
 
 
-def read_coco(file: Path, folder: Path | None) -> DataSet:
-    document = _document(file)
+def read_coco(file: Path, folder: Path | None, wanted: Annotation | None = None) -> DataSet:
+    document = _document(file, {key for kind, key in coco_annotations.KEYS.items() if kind is not wanted})
     names = _by_id(file, document, "categories", lambda entry: listed_names([entry["name"]], file)[0])
     images = _by_id(file, document, "images", _image)
     numbers = _class_numbers(list(names), file)
@@ -43,20 +44,24 @@ def read_coco(file: Path, folder: Path | None) -> DataSet:
         image, category = _id(entry["image_id"]), _id(entry["category_id"])
         if image not in images or category not in names:
             raise ValueError(f"there is no image {image}" if category in names else f"there is no category {category}")
-        images[image].rows.append([*_corners(entry["bbox"]), _score(entry), numbers[category]])
+        annotation = coco_annotations.read(entry, wanted)
+        is_blank = isinstance(annotation, np.ndarray) and not annotation[:, 2].any()
+        images[image].rows.append([*_corners(entry["bbox"]), CROWD if is_blank else _score(entry), numbers[category]])
+        images[image].annotations.append(annotation)
         return numbers[category]
 
     used = dict.fromkeys(_each(file, document, "annotations", place), file)
     named = {numbers[key]: name for key, name in names.items()}
     classes = Classes(numbering=Numbering.ID, used=used, names=named, count=len(named))
     data = DataSet(kind="COCO annotations", origin=file, examples=[], classes=classes, files=[file])
-    _add_examples(data, list(images.values()), folder)
+    _add_examples(data, list(images.values()), folder, wanted)
     return data
 
 
-def _document(file: Path) -> dict[str, Any]:
+def _document(file: Path, unused: set[str]) -> dict[str, Any]:
+    """What is `unused` takes most of a file's bytes."""
     try:
-        document = json.loads(read_text(file), object_hook=lambda x: {k: x[k] for k in x if k not in _UNUSED})
+        document = json.loads(read_text(file), object_hook=lambda x: {k: x[k] for k in x if k not in unused})
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{file} is not valid JSON: {error}") from error
     for section in _SECTIONS:
@@ -104,7 +109,7 @@ def _class_numbers(ids: list[str], file: Path) -> dict[str, int]:
 
 def _image(entry: Any) -> _Image:
     width, height = (float(entry.get(side) or 0) for side in ("width", "height"))
-    return _Image(as_path(str(entry["file_name"])), (width, height) if width > 0 and height > 0 else None, [])
+    return _Image(as_path(str(entry["file_name"])), (width, height) if width > 0 and height > 0 else None, [], [])
 
 
 def _corners(box: Any) -> list[float]:
@@ -120,8 +125,8 @@ def _score(entry: Any) -> int:
     return CROWD if int(entry.get("iscrowd") or 0) else 1
 
 
-def _add_examples(data: DataSet, images: list[_Image], folder: Path | None) -> None:
-    locate, resized, in_doubt = _locator(data.origin, images, folder), [], []
+def _add_examples(data: DataSet, images: list[_Image], folder: Path | None, wanted: Annotation | None) -> None:
+    locate, resized, in_doubt, annotations = _locator(data.origin, images, folder), [], [], []
     for image in images:
         picture = locate(image.name)
         stored, orientation = stored_size(picture)
@@ -138,6 +143,13 @@ def _add_examples(data: DataSet, images: list[_Image], folder: Path | None) -> N
             in_doubt.append(picture.name)
         rows = np.array(image.rows, float).reshape(-1, 6) / [*size, *size, 1, 1]
         data.examples.append(Example(picture, _turned(rows, turn) if turn and not is_upright else rows))
+        if turn and not is_upright and any(annotation is not None for annotation in image.annotations):
+            raise UsageError(
+                f"{picture} was labelled before its EXIF rotation, and only boxes can be turned; save it upright"
+            )
+        annotations.append([coco_annotations.in_fractions(annotation, size) for annotation in image.annotations])
+    if wanted:
+        annotate(data, annotations, wanted)
     if resized:
         data.notes.append(f"the boxes of pictures that were resized since are scaled with them: {some_of(resized)}")
     if in_doubt:

@@ -3,10 +3,11 @@
 import os
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from onnxfit.data.datasets.dataset import Classes, DataSet, Example, Numbering, some_of
+from onnxfit.data.datasets.dataset import CROWD, Annotation, Classes, DataSet, Example, Numbering, annotate, some_of
 from onnxfit.errors import UsageError
 from onnxfit.files.text_files import read_text
 from onnxfit.graph.dtypes import Array
@@ -16,6 +17,15 @@ PICTURE_FOLDERS = ("images", "jpegimages")
 NAMES_FILES = ("classes.txt", "obj.names")  # Of LabelImg and Label Studio, and of Darknet and CVAT.
 _SLACK = 0.01  # Rounding can put a box just outside its picture.
 _MOST_CLASSES = 1 << 24
+
+
+class LineForm(NamedTuple):
+    points: tuple[int, int] = (0, 0)  # The keypoints that follow each box, and the numbers of each.
+    wanted: Annotation | None = None
+
+    @property
+    def point_values(self) -> int:
+        return self.points[0] * self.points[1]
 
 
 def label_files(pictures: list[Path]) -> list[Path] | None:
@@ -32,28 +42,30 @@ def missing_all(pictures: list[Path]) -> UsageError:
 
 
 def read_labels(
-    origin: Path, pictures: list[Path], files: list[Path], names: list[str] | None, point_values: int = 0
+    origin: Path, pictures: list[Path], files: list[Path], names: list[str] | None, form: LineForm
 ) -> DataSet:
-    """`point_values` is how many numbers of keypoints follow each box."""
-    examples, missing, used, seen = [], [], dict[int, Path](), Counter[str]()
+    examples, annotations, missing, used, seen = [], [], [], dict[int, Path](), Counter[str]()
     for picture, file in zip(pictures, files):
         if not os.path.lexists(file):
             missing.append(file)
-        rows = _read_file(file, names, point_values, seen) if os.path.lexists(file) else np.zeros((0, 6))
+        rows, own = _read_file(file, names, form, seen) if os.path.lexists(file) else (np.zeros((0, 6)), [])
         for index in rows[:, 5]:
             used.setdefault(int(index), file)
         examples.append(Example(picture, rows))
+        annotations.append(own)
     classes = Classes(
         numbering=Numbering.INDEX, used=used, names=dict(enumerate(names or ())), count=len(names) if names else None
     )
     data = DataSet(kind="YOLO labels", origin=origin, examples=examples, classes=classes, files=list(files))
+    if form.wanted:
+        annotate(data, annotations, form.wanted)
     if missing:
         data.missing_labels = missing
         data.warnings.append(
             f"{len(missing):,} of {counted(len(pictures), 'label file')} are missing, and their pictures count as "
             f"empty: {some_of(missing)}"
         )
-    if seen["polygon"]:
+    if seen["polygon"] and form.wanted is not Annotation.OUTLINE:
         data.notes.append(
             f"the box around each of {counted(seen['polygon'], 'polygon')} is used; keypoints would need a YAML's "
             "kpt_shape"
@@ -81,19 +93,35 @@ def _in_labels_folder(picture: Path) -> Path:
     return Path(*parts)
 
 
-def _read_file(file: Path, names: list[str] | None, point_values: int, seen: Counter[str]) -> Array:
-    rows = []
+def _read_file(file: Path, names: list[str] | None, form: LineForm, seen: Counter[str]) -> tuple[Array, list[object]]:
+    """The rows, and the annotation of each if one is wanted."""
+    labels: dict[object, tuple[list[float], Array | list[Array] | None]] = {}
     for number, line in enumerate(read_text(file).splitlines(), 1):
         if not (words := line.split()):
             continue
         try:
-            rows.append(_row(words, len(names) if names else _MOST_CLASSES, point_values))
+            row = _row(words, len(names) if names else _MOST_CLASSES, form.point_values)
         except ValueError as fault:
             raise UsageError(f"{file}, line {number}: {fault}") from fault
-        seen["polygon"] += len(words) > 5 + point_values
-    distinct = list(dict.fromkeys(rows))
-    seen["repeat"] += len(rows) - len(distinct)
-    return np.array(distinct, float).reshape(-1, 6)
+        seen["polygon"] += len(words) > 5 + form.point_values
+        numbers = tuple(map(float, words[1:])) if form.wanted else ()
+        seen["repeat"] += (row, numbers) in labels
+        annotation = _annotation(numbers, form)
+        is_blank = isinstance(annotation, np.ndarray) and not annotation[:, 2].any()  # As COCO does, it is ignored.
+        labels[row, numbers] = [*row[:4], CROWD if is_blank else row[4], row[5]], annotation
+    rows = np.array([row for row, _ in labels.values()], float).reshape(-1, 6)
+    return rows, [annotation for _, annotation in labels.values()] if form.wanted else []
+
+
+def _annotation(numbers: tuple[float, ...], form: LineForm) -> Array | list[Array] | None:
+    if len(numbers) <= 4:
+        return None
+    if form.wanted is Annotation.OUTLINE:
+        return None if form.point_values else [np.reshape(numbers, (-1, 2))]
+    if form.points[1] not in (2, 3):
+        return None
+    points = np.reshape(numbers[4:], form.points)
+    return points if form.points[1] == 3 else np.column_stack([points, (points >= 0).all(1) & points.any(1)])
 
 
 def _row(words: list[str], classes: int, point_values: int) -> tuple[float, ...]:

@@ -31,11 +31,11 @@ class Description:
         return names or None
 
     @property
-    def point_values(self) -> int:
+    def point_shape(self) -> tuple[int, int]:
         shape = self._entries.get("kpt_shape", ["0", "0"])
         if not _are_texts(shape) or len(shape) != 2 or not all(word.isdecimal() and len(word) < 6 for word in shape):
             raise UsageError(f"the `kpt_shape` of {self.file} is not two whole numbers")
-        return int(shape[0]) * int(shape[1])
+        return int(shape[0]), int(shape[1])
 
     def sources(self, split: str | None) -> list[Path]:
         """The folders, lists and pictures of a split."""

@@ -18,7 +18,10 @@ def show_inspect(result: InspectResult) -> None:
         return _show_engine(result, result.engine)
     more = " …" if len(result.side_files) > 4 else ""
     facts = {
-        "detector": result.detector or "",
+        "detector": f"{result.detector} (--layout {result.layout})" if result.detector else "",
+        "classifier": result.classifier or "",
+        "because" if result.detector or result.classifier else "head": result.evidence or "",
+        "pictures": result.preprocessing or "",
         "opset": ", ".join(f"{domain} {version}" for domain, version in result.opsets.items()),
         "IR version": str(result.ir_version),
         "producer": result.producer,

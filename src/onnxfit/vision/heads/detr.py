@@ -1,12 +1,10 @@
 """The original DETR, whose queries need no NMS."""
 
-import numpy as np
-
 from onnxfit.data.preprocessing import IMAGENET
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
-from onnxfit.vision import decoding, structure
+from onnxfit.vision import decoding, structure, tracing
 from onnxfit.vision.head import Candidates, Head, Layout, ModelFacts
 
 
@@ -24,15 +22,19 @@ class Detr(Head):
         logits, boxes = found
         return self.layout(facts, [logits.name, boxes.name], classes=logits.columns - 1)
 
-    def is_confirmed(self, layout: Layout, facts: ModelFacts) -> bool:
-        # RT-DETR has these shapes and no background column. It refines boxes through a logarithm.
-        logits, boxes = (structure.last_ops(facts.outputs[name]) for name in layout.outputs)
-        return not logits & {"Softmax", "Sigmoid"} and "Sigmoid" in boxes and not boxes & {"Log", "TopK"}
+    def evidence(self, layout: Layout, facts: ModelFacts) -> str | None:
+        # Its successors have these shapes and no background column. They add each box to a reference.
+        logits, boxes = (facts.outputs[name] for name in layout.outputs)
+        sums = [node for node in tracing.last_nodes(boxes) if node.op in ("Add", "ScatterND")]
+        if not all(any(x.is_constant and x.count <= 4 for x in node.inputs) for node in sums):
+            return None
+        if tracing.last_ops(logits) & {"Softmax", "Sigmoid"} or tracing.query_choices(logits):
+            return None
+        return "its boxes are a layer's Sigmoid, and its logits plain" if "Sigmoid" in tracing.last_ops(boxes) else None
 
     def decode(self, layout: Layout, outputs: list[Array]) -> Array:
         logits, boxes = map(decoding.as_matrix, outputs)
-        powers = np.exp(logits - logits.max(1, keepdims=True))
-        scores = powers / powers.sum(1, keepdims=True)
+        scores = decoding.softmax(logits)
         return decoding.with_best_class(decoding.corners(boxes * decoding.extent(layout)), scores[:, :-1])
 
     def decode_in_graph(self, op: Builder, layout: Layout, outputs: list[Value]) -> Candidates:

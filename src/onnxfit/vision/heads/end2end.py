@@ -1,12 +1,15 @@
-"""Detectors that choose their boxes themselves."""
+"""Detectors that choose their boxes themselves: by a head that needs no NMS, or with NMS in the graph."""
+
+from typing import ClassVar
 
 import numpy as np
 
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
-from onnxfit.vision import decoding, structure
-from onnxfit.vision.head import Candidates, Head, Layout, ModelFacts
+from onnxfit.vision import decoding, structure, tracing
+from onnxfit.vision.branch import Branch, literal, stated_task
+from onnxfit.vision.head import Candidates, Head, Layout, Listing, ModelFacts
 
 
 class EndToEnd(Head):
@@ -15,23 +18,55 @@ class EndToEnd(Head):
     name = "end2end"
     title = "end-to-end YOLO"
     iou = None
+    listing = Listing.ROWS
+    branch: ClassVar[Branch] = Branch()
 
     def match(self, facts: ModelFacts) -> Layout | None:
-        shapes = [value.shape or () for value in facts.outputs.values()]
-        if len(shapes) != 1 or len(shapes[0]) not in (2, 3) or shapes[0][-1] != 6:
+        name = structure.only_list(facts, beside_prototypes=self.branch.has_prototypes)
+        if name is None or facts.outputs[name].size(-1) < 6:
             return None
-        return self.layout(facts, list(facts.outputs), classes=None)
+        seen = tracing.makers(facts.outputs[name], -1)[6:]
+        extra = self.branch.read(facts, seen)
+        if extra is None or extra.width != len(seen):
+            return None
+        return self.layout(facts, [name], classes=None, geometry=extra.geometry, prototypes=extra.prototypes)
 
-    def is_confirmed(self, layout: Layout, facts: ModelFacts) -> bool:
-        ops = structure.last_ops(facts.outputs[layout.outputs[0]])
-        return facts.metadata.get("end2end") == "True" or "TopK" in ops
+    def evidence(self, layout: Layout, facts: ModelFacts) -> str | None:
+        output, arguments = facts.outputs[layout.outputs[0]], literal(facts.metadata, "args")
+        columns = tracing.makers(output, -1)
+        if structure.is_rtdetr(facts) or "Sigmoid" in tracing.ops_of(columns[:4]) or tracing.query_choices(output):
+            return None
+        if facts.metadata.get("end2end") == "True":
+            return "its metadata says that it is end to end"
+        if isinstance(arguments, dict) and arguments.get("nms") is True:
+            return "its metadata says that it has NMS"
+        # Other exporters' NMS may put the class before the score.
+        if not tracing.chooses_rows(output) or (
+            "TopK" not in tracing.last_ops(output) and tracing.ops_of(columns)[5] != "ArgMax"
+        ):
+            return None
+        rest = stated_task(facts, self.task) or self.branch.evidence(layout, facts, columns[6:])
+        return rest and f"it chooses its own rows, and {rest}"
 
     def decode(self, layout: Layout, outputs: list[Array]) -> Array:
-        return decoding.as_matrix(outputs[0])
+        rows = decoding.as_matrix(outputs[0])
+        corners = decoding.corners(rows[:, :4]) if self.branch.has_centred_rows else rows[:, :4]
+        boxes, extras = self.branch.finish(layout, corners, rows[:, 6:])
+        return np.column_stack([boxes, rows[:, 4:6], extras])
 
     def decode_in_graph(self, op: Builder, layout: Layout, outputs: list[Value]) -> Candidates:
-        assert layout.classes, "the class names say how many there are"
         (rows,) = decoding.emit_matrices(op, outputs)
-        is_class = op.Less(op.Abs(op.Sub(decoding.emit_columns(op, rows, 5), np.arange(layout.classes)[None])), 0.5)
-        boxes = decoding.emit_columns(op, rows, 0, 4)
-        return Candidates(boxes, op.Where(is_class, decoding.emit_columns(op, rows, 4, 5), 0))
+        score, label = decoding.emit_columns(op, rows, 4, 5), decoding.emit_columns(op, rows, 5, 6)
+        scores = decoding.emit_scores_by_label(op, layout, score, label)
+        if self.branch.has_centred_rows:
+            corners = decoding.emit_corners(op, *decoding.emit_centre_and_size(op, rows))
+        else:
+            corners = decoding.emit_columns(op, rows, 0, 4)
+        if rows.size(2) == 6:
+            return Candidates(corners, scores)
+        boxes, extras = self.branch.emit_finish(op, layout, corners, decoding.emit_columns(op, rows, 6))
+        return Candidates(boxes, scores, extras)
+
+    def encode_in_graph(self, op: Builder, found: Candidates) -> Value:
+        """The rows that this head reads."""
+        return decoding.emit_rows(op, found)

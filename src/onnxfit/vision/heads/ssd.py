@@ -4,8 +4,8 @@ from onnxfit.data.preprocessing import Preparation
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
-from onnxfit.vision import decoding, structure
-from onnxfit.vision.head import Candidates, Head, Layout, ModelFacts
+from onnxfit.vision import decoding, structure, tracing
+from onnxfit.vision.head import Candidates, Head, Layout, Listing, ModelFacts
 
 
 class Ssd(Head):
@@ -14,6 +14,7 @@ class Ssd(Head):
     name = "ssd"
     title = "SSD-style scores and boxes"
     preparation = Preparation(mean=(127.0,), std=(128.0,))
+    listing = Listing.SCORES
 
     def match(self, facts: ModelFacts) -> Layout | None:
         if (found := structure.scores_and_boxes(facts)) is None:
@@ -21,9 +22,9 @@ class Ssd(Head):
         scores, boxes = found
         return self.layout(facts, [scores.name, boxes.name], classes=scores.columns - 1)
 
-    def is_confirmed(self, layout: Layout, facts: ModelFacts) -> bool:
-        scores, boxes = (structure.last_ops(facts.outputs[name]) for name in layout.outputs)
-        return "Softmax" in scores and "Exp" in boxes
+    def evidence(self, layout: Layout, facts: ModelFacts) -> str | None:
+        scores, boxes = (tracing.last_ops(facts.outputs[name]) for name in layout.outputs)
+        return "its scores pass a Softmax, and its sizes an Exp" if "Softmax" in scores and "Exp" in boxes else None
 
     def decode(self, layout: Layout, outputs: list[Array]) -> Array:
         scores, boxes = map(decoding.as_matrix, outputs)

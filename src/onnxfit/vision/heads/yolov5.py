@@ -11,10 +11,10 @@ from onnxfit.errors import UsageError
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
-from onnxfit.vision import decoding, structure
+from onnxfit.vision import decoding, structure, tracing
 from onnxfit.vision.head import Candidates, Head, Layout, ModelFacts
 
-_ANCHORS_PER_CELL = 3
+ANCHORS_PER_CELL = 3
 _DEFAULT_ANCHORS = {
     (8, 16, 32): "10,13,16,30,33,23, 30,61,62,45,59,119, 116,90,156,198,373,326",
     (8, 16, 32, 64): "19,27,44,40,38,94, 96,68,86,152,180,137, 140,301,303,264,238,542, 436,615,739,380,925,792",
@@ -36,13 +36,19 @@ class Yolov5(Head):
         found = structure.only_matrix(facts)
         if found is None or found.columns <= 5:
             return None
-        if not facts.is_named and not structure.strides_for(found.rows, facts.size, _ANCHORS_PER_CELL):
+        if not facts.is_named and not structure.strides_for(found.rows, facts.size, ANCHORS_PER_CELL):
             return None
         return self.layout(facts, [found.name], classes=found.columns - 5)
 
-    def is_confirmed(self, layout: Layout, facts: ModelFacts) -> bool:
-        ops = structure.last_ops(facts.outputs[layout.outputs[0]])
-        return "Sigmoid" in ops and "TopK" not in ops
+    def evidence(self, layout: Layout, facts: ModelFacts) -> str | None:
+        output = facts.outputs[layout.outputs[0]]
+        scores = tracing.makers(output, -1)[4:]
+        # Forks add landmarks or angles after the scores. An update in place hides where each column comes from.
+        if len(set(scores)) > 1 and not structure.are_probabilities(scores):
+            return None
+        if "Sigmoid" not in tracing.last_ops(output) or tracing.chooses_rows(output):
+            return None
+        return "each cell has three rows, whose scores pass a Sigmoid"
 
     def decode(self, layout: Layout, outputs: list[Array]) -> Array:
         return decoding.by_objectness(layout, decoding.as_matrix(outputs[0]))
@@ -71,8 +77,11 @@ class Yolov5Raw(Head):
             return None
         return self.layout(facts, finest_first, classes=channels - 5, strides=strides)
 
-    def is_confirmed(self, layout: Layout, facts: ModelFacts) -> bool:
-        return "Sigmoid" not in structure.last_ops(facts.outputs[layout.outputs[0]])
+    def evidence(self, layout: Layout, facts: ModelFacts) -> str | None:
+        level = facts.outputs[layout.outputs[0]]
+        if "Sigmoid" in tracing.last_ops(level) or len(set(tracing.makers(level, -1))) > 1:
+            return None
+        return "each level is one layer's plain output, split by anchor"
 
     def with_anchors(self, layout: Layout, facts: ModelFacts, given: str | None) -> Layout:
         """`given` is a model's YAML, or numbers as `w,h,w,h,…` from the finest level on."""
@@ -80,7 +89,7 @@ class Yolov5Raw(Head):
         if given:
             text = _flattened(yaml_entry(Path(given), "anchors")) if is_yaml(Path(given)) else given
             return replace(layout, anchors=_parse_anchors(text, levels, per_cell))
-        if layout.strides not in _DEFAULT_ANCHORS or per_cell != _ANCHORS_PER_CELL:
+        if layout.strides not in _DEFAULT_ANCHORS or per_cell != ANCHORS_PER_CELL:
             raise UsageError("raw heads do not contain their anchors, and these have no default; give --anchors")
         anchors = _parse_anchors(_DEFAULT_ANCHORS[layout.strides], levels, per_cell)
         return replace(layout, anchors=anchors, warnings=(*layout.warnings, _DEFAULT_ANCHORS_WARNING))

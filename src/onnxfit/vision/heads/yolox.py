@@ -6,7 +6,7 @@ from onnxfit.data.preprocessing import Fit, Preparation
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
-from onnxfit.vision import decoding, structure
+from onnxfit.vision import decoding, structure, tracing
 from onnxfit.vision.head import Candidates, Head, Layout, ModelFacts
 
 
@@ -26,9 +26,11 @@ class YoloxDecoded(Head):
             return None
         return self.layout(facts, [found.name], classes=found.columns - 5, strides=strides)
 
-    def is_confirmed(self, layout: Layout, facts: ModelFacts) -> bool:
+    def evidence(self, layout: Layout, facts: ModelFacts) -> str | None:
         output = facts.outputs[layout.outputs[0]]
-        return _has_objectness_branch(output) and "Exp" in structure.last_ops(output)
+        if _has_objectness_branch(output) and "Exp" in tracing.last_ops(output) and not tracing.chooses_rows(output):
+            return "each cell has an objectness from a Sigmoid of its own, and its size passes an Exp"
+        return None
 
     def decode(self, layout: Layout, outputs: list[Array]) -> Array:
         return decoding.by_objectness(layout, decoding.as_matrix(outputs[0]))
@@ -49,17 +51,20 @@ class Yolox(YoloxDecoded):
         layout = super().match(facts)
         return layout if layout and layout.strides else None
 
-    def is_confirmed(self, layout: Layout, facts: ModelFacts) -> bool:
+    def evidence(self, layout: Layout, facts: ModelFacts) -> str | None:
         output = facts.outputs[layout.outputs[0]]
-        return _has_objectness_branch(output) and "Exp" not in structure.last_ops(output)
+        is_plain = not tracing.last_ops(output) & {"Exp", "Mul"}
+        if is_plain and _has_objectness_branch(output) and structure.are_probabilities(tracing.makers(output, -1)[4:]):
+            return "each cell has an undecoded box, and an objectness from a Sigmoid of its own"
+        return None
 
     def decode(self, layout: Layout, outputs: list[Array]) -> Array:
-        rows, (cells, strides) = decoding.as_matrix(outputs[0]), _grid(layout)
+        rows, (cells, strides) = decoding.as_matrix(outputs[0]), decoding.grid(layout)
         centres, sizes = (rows[:, :2] + cells) * strides, np.exp(rows[:, 2:4]) * strides
         return decoding.by_objectness(layout, np.concatenate([centres, sizes, rows[:, 4:]], 1))
 
     def decode_in_graph(self, op: Builder, layout: Layout, outputs: list[Value]) -> Candidates:
-        (rows,), (cells, strides) = decoding.emit_matrices(op, outputs), _grid(layout)
+        (rows,), (cells, strides) = decoding.emit_matrices(op, outputs), decoding.grid(layout)
         scores = decoding.emit_scores_by_objectness(op, rows)
         offset, log_size = decoding.emit_centre_and_size(op, rows)
         centre, size = op.Mul(op.Add(offset, cells), strides), op.Mul(op.Exp(log_size), strides)
@@ -67,12 +72,5 @@ class Yolox(YoloxDecoded):
 
 
 def _has_objectness_branch(output: Value) -> bool:
-    sigmoids = (node.output for node in structure.last_nodes(output) if node.op == "Sigmoid")
+    sigmoids = (node.output for node in tracing.last_nodes(output) if node.op == "Sigmoid")
     return any(value.shape and value.dims[1] == 1 for value in sigmoids)
-
-
-def _grid(layout: Layout) -> tuple[Array, Array]:
-    """The cell and the stride of each row."""
-    grids = [decoding.cell_grid(*structure.grid_size(layout.size, stride)) for stride in layout.strides]
-    strides = np.repeat(layout.strides, [len(grid) for grid in grids])
-    return np.concatenate(grids), strides[:, None].astype(np.float32)

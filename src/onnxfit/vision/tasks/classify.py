@@ -1,13 +1,14 @@
 """Classification: one score for each class."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from onnxfit.data.datasets.class_folders import read_class_folders
-from onnxfit.data.datasets.dataset import DataOptions, DataSet
+from onnxfit.data.datasets.dataset import DataOptions, DataSet, Example
 from onnxfit.data.pictures import centre_crop
-from onnxfit.data.preprocessing import IMAGENET, Fit, Preparation, Size, normalisation_text, preprocess
+from onnxfit.data.preprocessing import IMAGENET, Fit, Size, normalisation_text, preprocess
 from onnxfit.errors import UsageError
 from onnxfit.files.read import Source
 from onnxfit.files.texts import metadata_of
@@ -17,10 +18,11 @@ from onnxfit.graph.value import Value
 from onnxfit.runtimes.base import Runner
 from onnxfit.runtimes.engine_file import EngineFile
 from onnxfit.vision import drawing
+from onnxfit.vision.classifiers import classifier_family
 from onnxfit.vision.image_model import ImageModel, open_image_model
 from onnxfit.vision.labels import class_names, name_of
 from onnxfit.vision.recognition import CLASSIFIER_KEY, RECORD_KEY
-from onnxfit.vision.task import PredictOptions, Predictor, Task
+from onnxfit.vision.task import PredictOptions, Predictor, Task, with_classes
 from onnxfit.vision.top_k import TopK, first_choice, ranked
 
 _USUAL_SIZE = Size(224, 224)
@@ -55,6 +57,12 @@ class Classify(Task):
     def as_truth(self, answer: Array) -> Array:
         return first_choice(answer)[None]
 
+    def on_picture(self, example: Example, picture: Array) -> Array:
+        return example.truth
+
+    def renumbered(self, truth: Array, classes: Mapping[int, int]) -> Array:
+        return with_classes(truth, classes)
+
     def confusions(self, truth: Array, answer: Array) -> list[tuple[int, int]]:
         return [(int(truth.item()), int(first_choice(answer).item()))]
 
@@ -65,6 +73,8 @@ class Classify(Task):
 
 
 class _Classifier(Predictor):
+    task = Classify()
+
     def __init__(self, model: ImageModel, output: str, options: PredictOptions) -> None:
         self.model, self._output, self._crop = model, output, options.crop
         self.classes = model.graph.named_outputs[output].count
@@ -74,8 +84,11 @@ class _Classifier(Predictor):
             self._preparation = replace(IMAGENET, fit=Fit.NEAREST)
             self.preprocessing = str(self._preparation)
             return
-        is_ultralytics = model.metadata.get("task") == "classify" and output != "prob"
-        self._preparation = options.vision.preparation(Preparation() if is_ultralytics else IMAGENET, model.image)
+        is_adapted = output == "prob" and "task" in model.metadata  # By a release that left no mark.
+        usual = (
+            IMAGENET if is_adapted else classifier_family(model.graph.named_outputs[output], model.metadata).preparation
+        )
+        self._preparation = options.vision.preparation(usual, model.image)
         share = "" if options.crop == 1 else f" to {options.crop:.1%} of the short side"
         self.preprocessing = f"centre-cropped{share}, {normalisation_text(self._preparation)}"
 

@@ -1,11 +1,15 @@
-"""Detection: upright boxes."""
+"""Detection: boxes, masks, keypoints or rotated boxes, each scored in its own measure."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from onnxfit.data.datasets.boxes import read_boxes
-from onnxfit.data.datasets.dataset import CROWD, DataOptions, DataSet
+from onnxfit.data.datasets.dataset import CROWD, DataOptions, DataSet, Example
+from onnxfit.data.preprocessing import Size
+from onnxfit.errors import UsageError
 from onnxfit.files.read import Source
 from onnxfit.files.texts import metadata_of
 from onnxfit.graph.dtypes import Array
@@ -15,11 +19,12 @@ from onnxfit.vision import drawing
 from onnxfit.vision.boxes import ious
 from onnxfit.vision.built_in_nms import built_in_thresholds, without_plugin
 from onnxfit.vision.detector import USUAL_SIZE, open_detector
-from onnxfit.vision.mean_ap import SCORING_NMS, MeanAp, confident, final_boxes
+from onnxfit.vision.geometry.upright import UPRIGHT, Detections, Geometry
+from onnxfit.vision.mean_ap import SCORING_NMS, SHOWN_CONFIDENCE, MeanAp, confident, final_boxes
 from onnxfit.vision.metrics import match
 from onnxfit.vision.options import VisionOptions
 from onnxfit.vision.recognition import RECORD_KEY
-from onnxfit.vision.task import PredictOptions, Predictor, Task, Thresholds
+from onnxfit.vision.task import PredictOptions, Predictor, Task, Thresholds, with_classes
 
 _SHOWN_WIDTH = 500
 
@@ -30,30 +35,53 @@ class Detect(Task):
     label_word = "object"
     has_empty_pictures = True
 
+    def __init__(self, geometry: Geometry = UPRIGHT) -> None:
+        self.name, self._geometry = geometry.task, geometry
+
     def open(self, model: Source | EngineFile, options: PredictOptions) -> Predictor:
         return _BoxPredictor(model, options)
 
     def read(self, options: DataOptions) -> DataSet:
-        return read_boxes(options)
+        geometry = self._geometry
+        data = read_boxes(replace(options, annotation=geometry.annotation))
+        if geometry.annotation is None:
+            return data
+        if data.classes and all(example.annotations is None for example in data.examples):
+            data.warnings.append(f"the labels have no {geometry.noun}, so only the models' upright boxes are scored")
+        else:
+            data.notes.append(f"the {geometry.noun} are scored, by {geometry.measure}")
+        return data
 
-    def as_truth(self, answer: Array) -> Array:
-        return confident(answer)
+    def as_truth(self, answer: Detections) -> Detections:
+        return answer.where(answer.rows[:, 4] >= SHOWN_CONFIDENCE)
 
-    def on_picture(self, truth: Array, picture: Array) -> Array:
-        return truth * ([picture.shape[1], picture.shape[0]] * 2 + [1, 1])
+    def on_picture(self, example: Example, picture: Array) -> Detections:
+        size = Size(*picture.shape[:2])
+        rows = example.truth * [*size[::-1] * 2, 1, 1]
+        if example.annotations is None:
+            return Detections.of_boxes(rows)
+        try:
+            return Detections(rows, self._geometry.labelled_shapes(example.annotations, size), self._geometry)
+        except ValueError as fault:
+            raise UsageError(f"the labels of {example.picture} cannot be scored: {fault}") from fault
 
-    def confusions(self, truth: Array, answer: Array) -> list[tuple[int, int]]:
-        shown = confident(answer)
-        near = [(row, shown[ious(row, shown) > 0.5]) for row in truth[truth[:, 4] != CROWD]]
+    def renumbered(self, truth: Detections, classes: Mapping[int, int]) -> Detections:
+        return replace(truth, rows=with_classes(truth.rows, classes))
+
+    def confusions(self, truth: Detections, answer: Detections) -> list[tuple[int, int]]:
+        shown = confident(answer.rows)
+        near = [(row, shown[ious(row, shown) > 0.5]) for row in truth.rows[truth.rows[:, 4] != CROWD]]
         return [(int(row[5]), int(found[0, 5])) for row, found in near if len(found)]
 
-    def illustrate(self, picture: Array, truth: Array, answer: Array, names: list[str] | None) -> tuple[bytes, str]:
-        small, truth, shown = drawing.thumbnail(picture, _SHOWN_WIDTH), truth[truth[:, 4] != CROWD], confident(answer)
-        scale = [small.shape[1] / picture.shape[1]] * 4 + [1, 1]
-        wanted = drawing.draw(small, truth * scale, names, "wanted", with_scores=False)
-        tally = match(truth, shown, confidence=0, least_iou=0.5)
+    def illustrate(
+        self, picture: Array, truth: Detections, answer: Detections, names: list[str] | None
+    ) -> tuple[bytes, str]:
+        truth, shown = truth.where(truth.rows[:, 4] != CROWD), self.as_truth(answer)
+        small = drawing.thumbnail(picture, _SHOWN_WIDTH)
+        draw = partial(drawing.draw, small, names=names, scale=small.shape[1] / picture.shape[1])
+        tally = match(truth.rows, shown.rows, confidence=0, least_iou=0.5)
         caption = f"{tally.matched} found, {tally.missed} missed, {tally.extra} extra"
-        return drawing.as_jpeg(wanted, drawing.draw(small, shown * scale, names, "found")), caption
+        return drawing.as_jpeg(draw(truth, caption="wanted", with_scores=False), draw(shown, caption="found")), caption
 
 
 class _BoxPredictor(Predictor):
@@ -66,6 +94,7 @@ class _BoxPredictor(Predictor):
             vision = VisionOptions(labels=vision.labels)
         self._detector = detector = open_detector(model, options.size or USUAL_SIZE, vision)
         layout = detector.layout
+        self.task, nms = Detect(layout.geometry), replace(nms, geometry=layout.geometry)
         if layout.iou is None:
             nms = replace(nms, iou=None)
         elif nms.iou is None:
@@ -84,9 +113,9 @@ class _BoxPredictor(Predictor):
             built_in=plugin.thresholds if plugin else built_in_thresholds(detector),
         )
 
-    def answer(self, runner: Runner, picture: Array) -> tuple[Array, bool]:
+    def answer(self, runner: Runner, picture: Array) -> tuple[Detections, bool]:
         with np.errstate(all="ignore"):
-            rows, where = self._detector.candidates(runner, picture)
-        found = where.in_picture(final_boxes(rows, self._nms), picture)
-        is_inside = (found[:, 2:4] > found[:, :2]).all(1)  # The others lie in the padding.
-        return found[is_inside], bool(np.isfinite(rows).all())
+            prediction = self._detector.predict(runner, picture)
+            found = prediction.detections(self._detector.layout, partial(final_boxes, nms=self._nms))
+        is_inside = (found.rows[:, 2:4] - found.rows[:, :2]).min(1) > 0  # The others lie in the padding.
+        return found.where(is_inside), prediction.is_finite
