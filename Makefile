@@ -9,8 +9,9 @@ demo: $(VENV)/.base
 	$(BIN)/python examples/make_detector.py examples/detector.onnx
 	$(BIN)/onnxfit fix examples/detector.onnx --target jetpack-4.5 -o examples/fitted.onnx
 
+# Each core has a worker, so the libraries' own threads would only spin.
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n auto
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -26,8 +27,9 @@ rtx: $(VENV)/.base
 	$(INSTALL) '.[rtx]'
 
 # With this, it also tests export, timm's, torchvision's and Ultralytics' models, and view. PyTorch takes several GB.
-extras: $(VENV)/.dev
-	$(INSTALL) '.[gpu,rtx,torch,view]' timm torchvision ultralytics
+extras: $(VENV)/.base
+	$(INSTALL) '.[benchmark,dev,gpu,rtx,torch,video,view]' ultralytics
+	touch $(VENV)/.dev $(VENV)/.benchmark
 
 # The boards' Python, for the tests of a bundle's script. It needs micromamba.
 python36: $(VENV)/.base
@@ -40,8 +42,7 @@ installed: $(VENV)/.base $(VENV)/.oldest
 	$(BIN)/python tools/try_installs.py $(VENV)/oldest
 
 # Rewrites the figures in README.md and docs/benchmarks.md. It needs Linux on x86-64; ARGS=--help lists the options.
-benchmark: $(VENV)/.base
-	$(INSTALL) '.[benchmark,rtx,torch]'
+benchmark: $(VENV)/.benchmark
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 # `make benchmark` installs the peers too. This lets CI do it while other downloads run.
@@ -61,4 +62,8 @@ $(VENV)/.oldest: requirements-oldest.txt requirements-own-runtime.txt | $(VENV)/
 
 $(VENV)/.dev: $(VENV)/.base
 	$(INSTALL) '.[dev]'
+	touch $@
+
+$(VENV)/.benchmark: $(VENV)/.base
+	$(INSTALL) '.[benchmark,rtx,torch]'
 	touch $@

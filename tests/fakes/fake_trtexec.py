@@ -1,16 +1,13 @@
 """A FAKE trtexec. It parses flags and prints as the source of each release does, and computes with ONNX Runtime.
 
-FAKE_TENSORRT is its version, and FAKE_FAULT names a way to go wrong.
+FAKE_TENSORRT is its version, and FAKE_FAULT names a way to go wrong. It is started hundreds of times, so each
+step imports only what it needs.
 """
 
 import json
 import os
 import sys
 from pathlib import Path
-
-import numpy as np
-import onnx
-import onnxruntime
 
 VERSION = tuple(map(int, os.environ["FAKE_TENSORRT"].split(".")))
 FAULT = os.environ.get("FAKE_FAULT", "")
@@ -58,6 +55,8 @@ def lengths(text):
 
 
 def build(flags):
+    import onnx
+
     if FAULT == "parser":
         fail(
             "[TRT] While parsing node number 3 [Trilu]: No importer registered for op: Trilu. Attempting to import as plugin."
@@ -82,6 +81,9 @@ def build(flags):
 
 
 def infer(flags):
+    import numpy as np
+    import onnxruntime
+
     engine = json.loads(Path(flags["loadEngine"]).read_text())
     session = onnxruntime.InferenceSession(os.environ.get("FAKE_MODEL", engine["model"]))
     files, shapes, feeds = listed(flags["loadInputs"]), listed(flags.get("shapes", "")), {}
@@ -115,7 +117,7 @@ def infer(flags):
 def faulty(outputs):
     name, first = next(iter(outputs.items()))
     if FAULT in ("one value", "nan"):
-        first.flat[first.size // 2] += np.abs(first).max() * 0.02 if FAULT == "one value" else np.nan
+        first.flat[first.size // 2] += abs(first).max() * 0.02 if FAULT == "one value" else float("nan")
     changed = {"zeros": first * 0, "rounding": first * (1 + 1e-5), "flat": first.reshape(-1)}
     if FAULT == "reordered":
         return {key: array[:, ::-1] for key, array in outputs.items()}

@@ -55,10 +55,10 @@ def has_labels_in_lower_case(node: Node) -> bool:
 
 @predicate
 def is_a_plain_contraction(node: Node) -> bool:
-    """It has two operands at most, labels in lower case, and no ellipsis, diagonal or broadcasting."""
+    """It has two operands at most, and no ellipsis, diagonal or broadcasting."""
     equation = node.attr("equation").replace(" ", "")
     terms = equation.partition("->")[0].split(",")
-    if "." in equation or equation != equation.lower() or len(terms) > 2 or any(len(set(t)) < len(t) for t in terms):
+    if "." in equation or len(terms) > 2 or any(len(set(t)) < len(t) for t in terms):
         return False
     lengths = {(label, size) for term, x in zip(terms, node.inputs) for label, size in zip(term, x.shape or ())}
     return not any(size != 1 and (label, 1) in lengths for label, size in lengths)
