@@ -155,6 +155,20 @@ def _chosen(net, table, classes, width, has_nms=False, count=40):
     return net.Reshape(net.Slice(padded, [0], [100], [1]), [1, 100, 6 + width])
 
 
+def decoded_otherwise(unit, half, has_corners, last, chosen=False):
+    """The grid and the distances are scaled first, to pixels or fractions. `half` is the operator that halves."""
+    net, (cells, strides) = Net({"sides": [1, 1, 2, 1], "classes": [-3, 2]}), grid()
+    scale = strides / (np.float32([WIDTH, HEIGHT]).reshape(2, 1) if unit == "fractions" else np.float32(1))
+    near, far = (net.Mul(x, scale) for x in net.Split(net.columns("sides", 4), axis=1, outputs=2))
+    low, high = net.Sub(cells * scale, near), net.Add(cells * scale, far)
+    centre = getattr(net, half)(net.Add(low, high), {"Div": 2.0, "Mul": 0.5}[half])
+    boxes = (low, high) if has_corners else (centre, net.Sub(high, low))
+    table = net.Concat(*boxes, net.Sigmoid(net.columns("classes", CLASSES)), axis=1)
+    return net.finish(
+        {"y": _chosen(net, net.Transpose(table, perm=[0, 2, 1]), CLASSES, 0) if chosen else table}, last=last
+    )
+
+
 def yolov5_segment(planted=None):
     net, width = Net(planted), 5 + CLASSES + PROTOTYPES
     box, scores, extra = net.Split(

@@ -122,3 +122,14 @@ def test_the_keypoints_map_is_pycocotools(random):
         evaluation = COCOeval(*sides, "keypoints")
         evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
     np.testing.assert_allclose(list(scorer.metrics().values()), evaluation.stats[:2])
+
+
+def test_detectors_of_different_tasks_are_scored_in_boxes():
+    result = onnxfit.eval([model("pose"), model("segment")], "set/images")
+    assert (result.task, result.models[1].agreement, len(result.notes)) == ("detect", 1, 1)
+
+
+def test_a_rotated_label_may_leave_the_picture():
+    Path("set/labels").mkdir()
+    Path("set/labels/lit.txt").write_text("1 -0.2 0.5 0.5 -0.2 1.2 0.5 0.5 1.2")
+    assert onnxfit.eval(model("obb"), "set/data.yaml").labels == 1

@@ -91,6 +91,7 @@ def test_deepstream_s_siblings(pictures, tmp_path, proto, parser, width, labels)
     assert [output.shape[2] for output in result.fix.after.outputs] == [width] and bool(result.check.measure) == bool(
         parser
     )
+    assert parser != "Pose" or onnxfit.compare(proto, tmp_path / "model.onnx", inputs=pictures).ok
     config = key_file(tmp_path / "config_infer.txt")["property"]
     function = "parse-bbox-instance-mask-func-name" if parser else "parse-bbox-func-name"
     assert (config[function], config["cluster-mode"], config["network-type"]) == (

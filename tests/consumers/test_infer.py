@@ -123,3 +123,9 @@ def test_python_3_6_reads_it():
     script = Path(onnxfit.__file__).parent / "deploy/infer.py"
     loading = "import runpy, sys; sys.modules['cv2'] = sys.modules['numpy'] = sys; print(runpy.run_path(sys.argv[1])['main'].__name__)"
     assert subprocess.check_output([PYTHON36, "-I", "-c", loading, script], text=True) == "main\n"
+
+
+def test_the_user_s_own_program_stays(tmp_path):
+    (tmp_path / "infer.py").write_text("# mine")
+    result = onnxfit.adapt(MODELS["pose"](), "tensorrt", "trt-8.2", tmp_path, verify=False)
+    assert result.ok and (tmp_path / "infer.py").read_text() == "# mine" and tmp_path / "infer.py" not in result.written

@@ -154,3 +154,22 @@ def test_a_longer_video_takes_no_more_memory(tmp_path):
     finally:
         tracemalloc.stop()
     assert marks[1] - marks[0] < 30_000
+
+
+def test_dropped_frames_and_odd_tags_are_no_damage_and_a_cut_file_with_sound_is(tmp_path):
+    av = pytest.importorskip("av")
+    for name, ticks in (("gaps.avi", [0, 1, 2, 5, 6, 7]), ("sound.mkv", range(40))):
+        with av.open(str(tmp_path / name), "w") as container:
+            container.metadata["title"] = "cafe"
+            stream, sound = container.add_stream("mjpeg", 10), container.add_stream("pcm_s16le", 8000, layout="mono")
+            stream.height, stream.width, stream.pix_fmt = tiny.HEIGHT, tiny.WIDTH, "yuvj420p"
+            for tick in ticks:
+                frame, hiss = (
+                    av.VideoFrame.from_ndarray(tiny.lit_picture(), format="rgb24"),
+                    av.AudioFrame.from_ndarray(np.zeros((1, 800), np.int16), "s16", "mono"),
+                )
+                frame.pts, hiss.pts, hiss.sample_rate = tick, tick * 800, 8000
+                container.mux([*stream.encode(frame), *sound.encode(hiss)])
+    (tmp_path / "gaps.avi").write_bytes((tmp_path / "gaps.avi").read_bytes().replace(b"cafe", b"caf\xe9"))
+    (tmp_path / "cut.mkv").write_bytes((data := (tmp_path / "sound.mkv").read_bytes())[: len(data) // 3])
+    assert [skipped.path.name for skipped in onnxfit.detect(BOXES, tmp_path).skipped] == ["cut.mkv"]

@@ -25,7 +25,9 @@ def board(tmp_path):
     if not PYTHON36 or os.name != "posix":
         pytest.skip("needs Python 3.6: make python36")
     (program := tmp_path / "bin" / "trtexec").parent.mkdir()
-    program.write_text(f'#!/bin/sh\nLC_ALL=C.UTF-8 OPENBLAS_NUM_THREADS=1 ORT_DISABLE_TELEMETRY=1 exec {shlex.join([sys.executable, str(FAKE)])} "$@"\n')
+    program.write_text(
+        f'#!/bin/sh\nLC_ALL=C.UTF-8 OPENBLAS_NUM_THREADS=1 ORT_DISABLE_TELEMETRY=1 exec {shlex.join([sys.executable, str(FAKE)])} "$@"\n'
+    )
     program.chmod(0o755)
 
     def run(folder, version, *flags, stdout=subprocess.PIPE, **variables):

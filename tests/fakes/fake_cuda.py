@@ -50,6 +50,9 @@ class Runtime:
     def cudaMalloc(self, address, size):
         address.contents.value = cuMemAlloc(size.value)[1]
 
+    def cudaStreamCreate(self, stream):
+        stream.contents.value = 7
+
     def cudaFree(self, address):
         blocks.pop(address.value, None)
 

@@ -207,3 +207,46 @@ def test_a_detector_s_map_is_no_segmentation_and_a_segmenter_no_detector(tmp_pat
     for proto in (tiny.segmenter(7, False, False), tiny.classifier()):
         with pytest.raises(onnxfit.UsageError):
             onnxfit.detect(proto, pictures)
+
+
+@pytest.mark.parametrize("unit", ["pixels", "fractions"])
+@pytest.mark.parametrize(
+    ("half", "has_corners", "chosen"),
+    [("Div", False, False), ("Mul", False, False), ("Div", True, False), ("Div", True, True)],
+)
+@pytest.mark.parametrize("last", [False, True])
+def test_the_graph_shows_whether_boxes_are_corners_and_in_which_unit(find, unit, half, has_corners, chosen, last):
+    found = find(tiny.decoded_otherwise(unit, half, has_corners, last, chosen), "end2end" if chosen else "yolov8")
+    np.testing.assert_allclose(found.xyxy, BOX, atol=0.02)
+
+
+def test_a_layout_that_would_misread_rt_detr_is_refused_and_a_doubtful_one_warns(pictures):
+    for form, layout, right in (("logits", "detr", "rtdetr-logits"), ("rows", "end2end", "rtdetr")):
+        with pytest.raises(onnxfit.UsageError, match=f"--layout {right},"):
+            onnxfit.detect(tiny.queries(form, bare=True), pictures, layout=layout)
+    assert [
+        len(onnxfit.detect(tiny.queries("logits"), pictures, layout=name).warnings)
+        for name in ("rfdetr", "rtdetr-logits")
+    ] == [1, 0]
+
+
+def test_an_output_that_is_not_read_is_named(pictures):
+    proto = tiny.queries("rf")
+    proto.graph.output.append(onnx.helper.make_tensor_value_info(proto.graph.node[0].output[0], 1, [1, 3, 64, 96]))
+    assert proto.graph.output[2].name in onnxfit.detect(proto, pictures).warnings[0]
+
+
+def test_a_pose_model_that_names_only_its_task():
+    proto = tiny.ultralytics("pose", "columns", bare=True)
+    onnx.helper.set_model_props(proto, {"task": "pose"})
+    assert onnxfit.inspect(proto).layout == "yolov8-pose"
+
+
+def test_a_quantised_classifier_keeps_its_family():
+    proto = tiny.classifier()
+    at, pool = next((at, node) for at, node in enumerate(proto.graph.node) if node.op_type == "GlobalAveragePool")
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(0.1), "s"))
+    proto.graph.node.insert(at, onnx.parser.parse_node(f"q = QuantizeLinear({pool.input[0]}, s)"))
+    proto.graph.node.insert(at + 1, onnx.parser.parse_node("d = DequantizeLinear(q, s)"))
+    pool.input[0] = "d"
+    assert onnxfit.inspect(proto).classifier

@@ -120,6 +120,7 @@ class Consumer(ABC):
     reads_calibration_caches = False  # It builds an INT8 engine from one by itself.
     driver = Driver.TRTEXEC  # What builds its engine.
     why_no_bundle: str | None = None
+    editable_files: tuple[str, ...] = ()  # Of its files, those that a user may have written or changed.
 
     @abstractmethod
     def breaches(self, graph: Graph, target: Target | None) -> Iterator[Breach]:

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from onnxfit.analysis.precisions import quantised_types
 from onnxfit.consumers import contracts, launching
 from onnxfit.consumers.consumer import LABELS_FILE, MODEL_FILE, Breach, Consumer, Fitted, Launch, Request, Wrapped
@@ -18,12 +16,12 @@ from onnxfit.data.preprocessing import Fit, Preparation, Size
 from onnxfit.deploy.commands import build_command
 from onnxfit.deploy.settings import BuildSettings
 from onnxfit.errors import UsageError
-from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Graph
 from onnxfit.rewrite.rule import Severity
 from onnxfit.runtimes.engine_record import EnginePrecision
 from onnxfit.targets.releases import Target
 from onnxfit.vision import structure, tracing
+from onnxfit.vision.agreement import as_one_class
 from onnxfit.vision.geometry.upright import UPRIGHT
 from onnxfit.vision.heads.deepstream import mask_grid
 from onnxfit.vision.recognition import record
@@ -71,7 +69,7 @@ class DeepStream(Consumer):
             original.nms = replace(original.nms, iou=parser.fixed_iou, agnostic=True)
             if len(labels) > 1:
                 notes.append(f"{parser.repository}'s parser knows one class, so the model's {len(labels)} are merged")
-                labels, cluster = ["object"], _as_one_class
+                labels, cluster = ["object"], as_one_class
         elif original.nms.agnostic and original.layout.geometry == UPRIGHT:
             raise UsageError("DeepStream runs NMS class by class, so --agnostic-nms does not apply")
         # nvinfer has one scale for all channels, so any other normalisation goes into the graph.
@@ -129,10 +127,6 @@ def _is_for_a_sibling(graph: Graph) -> bool:
     grid, columns = mask_grid(Size(image.size(2), image.size(3))), tracing.makers(output, 2)
     has_one_score = len(set(columns[3:6])) == 3 and not structure.are_probabilities(columns[5:6])
     return len(columns) == 6 + grid.height * grid.width or (has_one_score and (len(columns) - 5) % 3 == 0)
-
-
-def _as_one_class(rows: Array, threshold: float) -> Array:
-    return np.where(np.arange(rows.shape[1]) == 5, 0, rows)
 
 
 def _building(settings: list[BuildSettings]) -> dict[str, int]:

@@ -50,7 +50,11 @@ class Original:
         self, source: Source, preparation: Preparation, *, check: Callable[[Source], BoxReport], notes: list[str]
     ) -> Wrapped:
         if self.detector is not self._whole:
-            notes = ["the model's own NMS, whose lengths depend on the data, is cut off and replaced", *notes]
+            notes = [
+                "the model's own NMS, whose lengths depend on the data, is cut off and replaced. The stricter of its "
+                f"thresholds and yours hold: a confidence of {self.nms.confidence:g} and an IoU of {self.nms.iou:g}",
+                *notes,
+            ]
         return Wrapped(
             source=source,
             recognised=str(self.layout),

@@ -27,6 +27,7 @@ class TensorRT(Consumer):
 
     name = "tensorrt"
     special_flags = launching.ENGINE_FLAGS | {"--nms", "--fp16-io"}
+    editable_files = (infer_program.SCRIPT,)
 
     def breaches(self, graph: Graph, target: Target | None) -> Iterator[Breach]:
         return contracts.known_ranks(graph)

@@ -23,6 +23,7 @@ from onnxfit.graph.value import Value
 from onnxfit.rewrite.editor import Editor
 from onnxfit.runtimes import ort
 from onnxfit.runtimes.base import RunFailure
+from onnxfit.vision.detector import detector_layout
 
 _USUAL_BATCH = 8
 _TYPE_NAMES = {dtypes.FLOAT: "FP32", dtypes.FLOAT16: "FP16", dtypes.DOUBLE: "FP64", dtypes.BFLOAT16: "BF16"}
@@ -42,7 +43,16 @@ class Triton(TensorRT):
         if request.options.nms_method:
             return super().wrap(request)
         is_frozen = request.options.is_batched and first_length(request.source) is not None
-        return Wrapped(source=request.free_batch(request.source) if is_frozen else request.source, keeps_bindings=True)
+        source, layout = (
+            request.free_batch(request.source) if is_frozen else request.source,
+            detector_layout(request.source),
+        )
+        notes = (
+            [f"this is a detector ({layout}), and its outputs stay as they are; --nms graph decodes them"]
+            if layout
+            else []
+        )
+        return Wrapped(source=source, keeps_bindings=True, notes=notes)
 
     def model_path(self, request: Request) -> str:
         return f"{_model_name(request)}/1/{MODEL_FILE}"

@@ -19,7 +19,7 @@ _SUFFIXES = frozenset(
 _USUAL_RATE = Fraction(25)
 _TICK = Fraction(1, 1000)  # Of the video that is written.
 _ENCODING = {"preset": "veryfast", "tune": "zerolatency", "crf": "20"}  # With no look-ahead, it holds no frames.
-_END_SLACK = 1.0  # Seconds by which a container's length may exceed its video's.
+_END_SLACK = 1.0  # Seconds by which a container's length may exceed its streams'.
 
 
 class Frame(NamedTuple):
@@ -48,6 +48,7 @@ class VideoReader:
         self.rate: Fraction = self._stream.average_rate or self._stream.guessed_rate or _USUAL_RATE
         self.seconds = _length(container, self._stream)  # 0 if the file does not say.
         self._packets = 0
+        self._ends: dict[int, float] = {}  # How far each stream has come, in seconds.
 
     def __iter__(self) -> Iterator[Frame | Damage]:
         """Upright, whatever the rotation that a phone recorded."""
@@ -66,19 +67,26 @@ class VideoReader:
             seconds -= first
             picture = np.rot90(item.to_ndarray(format="rgb24"), round(item.rotation / 90))
             yield Frame(number, seconds, np.ascontiguousarray(picture))
-        if self._packets < self._stream.frames or (not self._stream.frames and self._is_short(seconds)):
+        if self._is_cut():
             yield Damage(number + 1, f"the file ends at {seconds:.1f} of its {self.seconds:.1f} seconds")
 
-    def _is_short(self, seconds: float) -> bool:
-        """A container's length is that of its longest stream."""
-        is_alone = len(self._container.streams) == 1
-        return is_alone and seconds + float(1 / self.rate) + _END_SLACK < self.seconds
+    def _is_cut(self) -> bool:
+        """AVI counts frames that a camera dropped. A container that counts none lasts as its longest stream does."""
+        stream, container, ends = self._stream, self._container, self._ends
+        if stream.frames:
+            return self._packets < stream.frames and ends.get(stream.index, 0) < (stream.frames - 0.5) / self.rate
+        return bool(max(ends.values(), default=0) + _END_SLACK < (container.duration or 0) / library().time_base)
 
     def _decoded(self) -> Iterator[Any]:
         """Frames, and in the place of one that cannot be had, the reason."""
         failure = library().FFmpegError
         try:
-            for packet in self._container.demux(self._stream):
+            for packet in self._container.demux():
+                if (tick := packet.dts if packet.pts is None else packet.pts) is not None:
+                    end = float((tick + (packet.duration or 1)) * packet.time_base)
+                    self._ends[packet.stream.index] = max(end, self._ends.get(packet.stream.index, 0))
+                if packet.stream is not self._stream:
+                    continue
                 self._packets += bool(packet.size)
                 try:
                     yield from packet.decode()
@@ -95,7 +103,9 @@ def open_video(path: Path) -> Iterator[VideoReader]:
         try:
             # As a file object, so that neither its name nor a playlist in it can make FFmpeg open anything else.
             file = stack.enter_context(path.open("rb"))
-            container = stack.enter_context(av.open(file, options={"protocol_whitelist": "none"}))
+            container = stack.enter_context(
+                av.open(file, metadata_errors="replace", options={"protocol_whitelist": "none"})
+            )
         except (av.FFmpegError, OSError) as error:
             raise UnreadableMedia(f"{path} cannot be read as a video: {error.strerror}") from error
         if not container.streams.video or container.streams.video[0].codec_context is None:

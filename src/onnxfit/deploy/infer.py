@@ -58,7 +58,15 @@ class TensorRT:
     def __init__(self, config: Dict[str, Any], path: str, shape: Tuple[int, ...]) -> None:
         trt = importlib.import_module(config["library"])
         self.cuda = ctypes.CDLL(ctypes.util.find_library("cudart") or "/usr/local/cuda/lib64/libcudart.so")
-        self.logger = trt.Logger(trt.Logger.WARNING)
+
+        class Logger(trt.ILogger):  # type: ignore[misc,name-defined]
+            def log(self, severity: Any, message: str) -> None:  # TensorRT's own would write among the JSON.
+                if int(severity) <= int(trt.ILogger.WARNING):
+                    print(f"TensorRT: {message}", file=sys.stderr)
+
+        self.logger = trt.Logger() if trt.__version__.startswith("7.") else Logger()  # That of 7 has no subclasses.
+        self.stream = ctypes.c_void_p()
+        self._call("cudaStreamCreate", ctypes.pointer(self.stream))
         self.plugins = [ctypes.CDLL(library, ctypes.RTLD_GLOBAL) for library in config["plugin_libraries"]]
         trt.init_libnvinfer_plugins(self.logger, "")
         self.runtime = trt.Runtime(self.logger)
@@ -67,15 +75,19 @@ class TensorRT:
         if engine is None:
             raise Failure(f"{path} does not load; build it on this board with the command in launch.txt")
         self.context = context = engine.create_execution_context()
+        if context is None:
+            raise Failure("the engine gets no execution context; the memory may be full")
         self.input, self.has_names = config["input"], hasattr(engine, "num_io_tensors")  # From TensorRT 8.5.
         if self.has_names:
             names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
-            context.set_input_shape(self.input, shape)
+            fits = context.set_input_shape(self.input, shape)
             ports = [(context.get_tensor_shape(name), engine.get_tensor_dtype(name)) for name in names]
         else:
             names = [engine.get_binding_name(index) for index in range(engine.num_bindings)]
-            context.set_binding_shape(names.index(self.input), shape)
+            fits = self.input in names and context.set_binding_shape(names.index(self.input), shape)
             ports = [(context.get_binding_shape(i), engine.get_binding_dtype(i)) for i in range(len(names))]
+        if not fits:
+            raise Failure(f"{path} takes no input '{self.input}' of shape {shape}, so it was built from another model")
         types = {"FLOAT": np.float32, "HALF": np.float16, "INT32": np.int32, "INT64": np.int64, "UINT8": np.uint8}
         self.arrays, self.addresses, self.allocator = {}, {}, None
         for name, (dims, dtype) in zip(names, ports):
@@ -90,8 +102,10 @@ class TensorRT:
     def run(self, batch: Array) -> Dict[str, Array]:
         self.arrays[self.input][...] = batch
         self._copy(self.addresses[self.input], self.arrays[self.input].ctypes.data, self.input, TO_DEVICE)
-        context = self.context
-        if not (context.execute_async_v3(0) if self.has_names else context.execute_v2(list(self.addresses.values()))):
+        context, stream = self.context, self.stream.value
+        if not (
+            context.execute_async_v3(stream) if self.has_names else context.execute_v2(list(self.addresses.values()))
+        ):
             raise Failure("the engine failed")
         self._call("cudaDeviceSynchronize")
         for name, array in self.arrays.items():
@@ -277,7 +291,11 @@ class Saver:
 def infer(options: argparse.Namespace, config: Dict[str, Any]) -> int:
     shape = prepare(np.zeros((8, 8, 3), np.uint8), config)[0].shape
     on_cpu = options.onnxruntime or not config["library"]
-    model = OnnxRuntime(config) if on_cpu else TensorRT(config, options.engine, shape)
+    model = (
+        OnnxRuntime(config)
+        if on_cpu
+        else TensorRT(config, options.engine or os.path.join(HERE, config["engine"]), shape)
+    )
     capture, done, skipped = open_stream(options.source), 0, 0
     saver = Saver(options.source, options.output, capture) if options.output else None
     try:
@@ -310,20 +328,21 @@ def infer(options: argparse.Namespace, config: Dict[str, Any]) -> int:
 
 
 def main() -> int:
-    with open(os.path.join(HERE, "infer.json"), encoding="ascii") as file:
-        config = json.load(file)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("source")
     parser.add_argument("-o", "--output", help="where the drawings go")
     parser.add_argument("--show", action="store_true", help="draw in a window; q ends")
-    parser.add_argument("--conf-thres", type=float, default=config["confidence"])
-    parser.add_argument("--engine", default=os.path.join(HERE, config["engine"]))
+    parser.add_argument("--conf-thres", type=float, help="by default, that which the model was adapted with")
+    parser.add_argument("--engine", help="by default, the one that launch.txt builds")
     parser.add_argument("--onnxruntime", action="store_true", help="run the ONNX file on the CPU")
     options = parser.parse_args()
     try:
-        return infer(options, dict(config, confidence=options.conf_thres))
-    except (Failure, ImportError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        with open(os.path.join(HERE, "infer.json"), encoding="ascii") as file:
+            config = json.load(file)
+        config["confidence"] = config["confidence"] if options.conf_thres is None else options.conf_thres
+        return infer(options, config)
+    except Exception as error:  # Python's own status for it would be that of a skipped picture.
+        print(f"error: {error if isinstance(error, Failure) else repr(error)}", file=sys.stderr)
         return 2
 
 

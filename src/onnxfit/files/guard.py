@@ -120,6 +120,9 @@ def admit(staged: Path, destination: Path) -> None:
     if destination not in files.reserved:
         reserve(Role.OTHER, destination)
     _require_writable(destination)
+    # The file that is replaced gives up its inode, which a new file or folder may get.
+    if (use := files.outputs.pop(_identity(destination), None)) is not None:
+        files.outputs[_identity(staged)] = use
     files.written.add(_identity(staged))
 
 

@@ -94,6 +94,7 @@ class Adaptation:
         self._files = consumer.files(self._request, self._wrapped)
 
     def run(self, folder: Path, observer: Observer | None = None) -> AdaptResult:
+        self._spare_edited_files(folder)
         self._reserve(folder)
         fixed = fit(self._wrapped.source, self._resolved, self._options_after_wrapping(), observer=observer)
         if fixed._source and (rebound := self._consumer.rebind(self._request, fixed._source)):
@@ -132,6 +133,12 @@ class Adaptation:
         fitting.progress("recognising")
         new_job = partial(Job, skip=fitting.skip, apply=fitting.apply, plugins=fitting.plugins)
         return ImageModel(source, usual_size, pins=fitting.pins, new_job=new_job)
+
+    def _spare_edited_files(self, folder: Path) -> None:
+        for name in self._files.keys() & self._consumer.editable_files:
+            if (path := folder / name).is_file() and path.read_bytes() != self._files[name]:
+                del self._files[name]
+                self._notes.append(f"{path} is not the one that onnxfit writes, so it stays; remove it to get that")
 
     def _reserve(self, folder: Path) -> None:
         names = [

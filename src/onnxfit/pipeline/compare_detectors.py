@@ -6,8 +6,9 @@ from onnxfit.data.preprocessing import Fit, Preparation, place
 from onnxfit.data.samples import InputsLike, each_input, picture_paths
 from onnxfit.errors import UsageError
 from onnxfit.files.texts import metadata_of
-from onnxfit.vision.agreement import LEAST_SHARE, BoxReport, Finder, Sides, check_on_pictures, finder
+from onnxfit.vision.agreement import LEAST_SHARE, BoxReport, Finder, Sides, as_one_class, check_on_pictures, finder
 from onnxfit.vision.detector import USUAL_SIZE, Detector, open_detector
+from onnxfit.vision.geometry.upright import UPRIGHT
 from onnxfit.vision.nms import NmsOptions
 from onnxfit.vision.options import VisionOptions
 from onnxfit.vision.recognition import RECORD_KEY
@@ -36,12 +37,15 @@ def compare_detectors(
 
 
 def _side(detector: Detector, peer: Detector, backend: str) -> Finder:
-    """If only its peer is adapted to a consumer that stretches frames, it is shown them stretched too."""
+    """If only its peer is adapted, it gets what that consumer does: stretched frames, its NMS, or one class."""
     own, other = detector.layout, peer.layout
     is_stretched = other.preparation.fit is Fit.NEAREST and own.preparation.fit is not Fit.NEAREST
+    is_original = RECORD_KEY in peer.model.metadata and RECORD_KEY not in detector.model.metadata
+    is_merged = is_original and other.classes == 1 and own.classes != 1 and own.geometry == other.geometry != UPRIGHT
     return finder(
         detector,
-        NmsOptions(iou=own.iou),
+        NmsOptions(iou=other.iou if is_original and other.iou is not None else own.iou, agnostic=is_merged),
+        cluster=as_one_class if is_merged else None,
         stretched_to=place(other.size, own.size, own.preparation.fit) if is_stretched else None,
         half=backend == "half",
         on_tensorrt=backend == "tensorrt",

@@ -49,9 +49,11 @@ class EvalOptions:
 def evaluate(models: Sequence[ModelLike], options: EvalOptions) -> EvalResult:
     options.predict.vision.protect_files()
     scored = list(_open_all(models, options))
-    first, task = scored[0], scored[0].task
+    first, task = scored[0], _shared_task(scored)
     options.progress("reading the data set")
     data = _read(task, options)
+    if any(one.predictor.task.name != task.name for one in scored):
+        data.notes.append("the models' tasks differ, so only their upright boxes are scored")
     _match_classes(scored, data)
     for done, example in enumerate(data.examples):
         step = f"picture {done + 1:,} of {len(data.examples):,}: {example.picture.name}"
@@ -78,6 +80,19 @@ def evaluate(models: Sequence[ModelLike], options: EvalOptions) -> EvalResult:
     )
 
 
+def _shared_task(scored: list[ScoredModel]) -> Task:
+    task = scored[0].task
+    for model in scored[1:]:
+        if (shared := task.shared_with(model.task)) is None:
+            raise UsageError(
+                f"the task of {model.name} is {model.task.name}, and that of the first model is {task.name}"
+            )
+        task = shared
+    for model in scored:
+        model.task = task
+    return task
+
+
 def _score_picture(scored: list[ScoredModel], example: Example, *, is_labelled: bool) -> None:
     picture, (first, *others) = read_picture(example.picture), scored
     answer = first.answer(picture)
@@ -93,14 +108,12 @@ def _open_all(models: Sequence[ModelLike], options: EvalOptions) -> Iterator[Sco
         raise UsageError("give at least one model")
     files = [EngineFile(path) if (path := engine_path(model)) else open_protected(model) for model in models]
     paths = [file.path if isinstance(file, Source) else engine_path(model) for file, model in zip(files, models)]
-    taken, first_task = Counter(path.name for path in paths if path), None
+    taken = Counter(path.name for path in paths if path)
     for number, (file, path) in enumerate(zip(files, paths), 1):
         name = (path.name if taken[path.name] == 1 else str(path)) if path else f"model {number}"
         options.progress(f"loading {name}")
         predictor = _open(file, name, options.predict)
-        task, first_task = predictor.task, first_task or predictor.task
-        if task.name != first_task.name:
-            raise UsageError(f"the task of {name} is {task.name}, and that of the first model is {first_task.name}")
+        task = predictor.task
         is_half = isinstance(file, Source) and has_half(infer_all(predictor.model.source.load()))
         yield ScoredModel(name, path, task, predictor, half=is_half)
         if options.half and isinstance(file, Source) and not is_half:

@@ -112,6 +112,11 @@ def finder(
     return find
 
 
+def as_one_class(rows: Array, threshold: float) -> Array:
+    """The `cluster` of a consumer that knows no classes."""
+    return np.where(np.arange(rows.shape[1]) == 5, 0, rows)
+
+
 def check_on_pictures(
     files: list[Path], sides: Sides, *, confidence: float, least_share: float, names: list[str] | None
 ) -> BoxReport:

@@ -30,7 +30,7 @@ def _ends_as_ultralytics(scores: Value) -> bool:
     if "Softmax" not in tracing.last_ops(scores):
         return False
     pools = [node for node in tracing.earlier_nodes(scores) if node.op in _POOLS]
-    if len(pools) != 1 or not (product := pools[0].inputs[0].made_by("Mul")):
+    if len(pools) != 1 or not (product := tracing.uncopied(pools[0].inputs[0]).made_by("Mul")):
         return False
-    gates = (x.made_by("Sigmoid") for x in product.inputs)
-    return any(gate and gate.inputs[0] in product.inputs for gate in gates)
+    factors = [tracing.uncopied(x) for x in product.inputs]
+    return any((gate := x.made_by("Sigmoid")) and tracing.uncopied(gate.inputs[0]) in factors for x in factors)

@@ -23,6 +23,7 @@ class ModelFacts:
     metadata: Mapping[str, str]
     channels_last: bool = False  # Of the picture's input.
     is_told_its_size: bool = False  # By a second input, which was pinned to `size`.
+    is_adapted: bool = False
     is_named: bool = False  # The user or a record names this head, so shapes need not be the usual ones.
 
 
@@ -94,6 +95,10 @@ class Head(ABC):
     @abstractmethod
     def evidence(self, layout: Layout, facts: ModelFacts) -> str | None:
         """What in the metadata or the last nodes bears out the match, if anything. Many heads share their shapes."""
+
+    def objection(self, layout: Layout, facts: ModelFacts) -> str | None:
+        """What shows that the user is wrong to name this head."""
+        return None
 
     @abstractmethod
     def decode(self, layout: Layout, outputs: list[Array]) -> Array:

@@ -63,6 +63,10 @@ class Task(ABC):
     def open(self, model: Source | EngineFile, options: PredictOptions) -> Predictor | None:
         """None if the model is for another task."""
 
+    def shared_with(self, other: "Task") -> "Task | None":
+        """That in which models of both can be scored."""
+        return self if other.name == self.name else None
+
     @abstractmethod
     def read(self, options: DataOptions) -> DataSet: ...
 

@@ -16,6 +16,19 @@ _RESHAPING = ("Expand", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _PICKING = ("Gather", "GatherElements", "GatherND", "Pad", "Tile")
 
 
+def uncopied(value: Value) -> Value:
+    """Before any Cast or Q/DQ pair. A quantised constant stays as it is, since its integers are other numbers."""
+    while (node := value.made_by(*_COPYING)) and not node.inputs[0].tensor:
+        value = node.inputs[0]
+    return node.inputs[0] if node and node.op != "DequantizeLinear" else value
+
+
+def is_fixed(value: Value) -> bool:
+    """A constant, perhaps behind a DequantizeLinear."""
+    node = uncopied(value).made_by("DequantizeLinear")
+    return uncopied(value).is_constant or (node is not None and node.inputs[0].is_constant)
+
+
 def last_nodes(value: Value) -> Iterator[Node]:
     """The nodes between the last layers and a value."""
     return _before([value], LAYERS)
@@ -103,6 +116,8 @@ def _through(node: Node, value: Value, axis: int) -> Makers | None:
     if node.op in ("Slice", "Split"):
         return _part(node, value, axis)
     if node.op in _RESHAPING:
+        return _reshaped(node.inputs[0], value, axis)
+    if node.op == "Gather" and node.inputs[0].rank == 1:  # GatherElements, as it is lowered.
         return _reshaped(node.inputs[0], value, axis)
     if node.op in (*_PICKING, "ScatterND") and axis > 0:
         source, from_the_end = node.inputs[2 if node.op == "ScatterND" else 0], axis - value.rank

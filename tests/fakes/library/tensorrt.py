@@ -37,14 +37,11 @@ if _RELEASE >= (8, 5):
 
 
 class ILogger:
-    ERROR = 1
+    ERROR, WARNING = 1, 2
 
 
 class Logger(ILogger):
-    WARNING = 2
-
-    def __init__(self, severity):
-        self.log = print
+    log = print
 
 
 DataType = Enum("DataType", list(_NUMPY))

@@ -135,8 +135,9 @@ def _row(words: list[str], classes: int, point_values: int) -> tuple[float, ...]
     if index >= classes:
         raise ValueError(f"the class is {words[0]}, and the data set's last is {classes - 1}")
     numbers = numbers if is_polygon else numbers[:4]
+    slack = 1 if len(numbers) == 8 else _SLACK  # A rotated box's corner may lie well outside.
     for word, value in zip(words[1:], numbers):
-        if not -_SLACK <= value <= 1 + _SLACK:
+        if not -slack <= value <= 1 + slack:
             raise ValueError(f"{word} is not a fraction of the picture's size, from 0 to 1")
     if is_polygon:
         xs, ys = numbers[::2], numbers[1::2]

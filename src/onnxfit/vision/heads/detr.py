@@ -26,11 +26,16 @@ class Detr(Head):
         # Its successors have these shapes and no background column. They add each box to a reference.
         logits, boxes = (facts.outputs[name] for name in layout.outputs)
         sums = [node for node in tracing.last_nodes(boxes) if node.op in ("Add", "ScatterND")]
-        if not all(any(x.is_constant and x.count <= 4 for x in node.inputs) for node in sums):
+        if not all(any(tracing.is_fixed(x) and x.count <= 4 for x in node.inputs) for node in sums):
             return None
         if tracing.last_ops(logits) & {"Softmax", "Sigmoid"} or tracing.query_choices(logits):
             return None
         return "its boxes are a layer's Sigmoid, and its logits plain" if "Sigmoid" in tracing.last_ops(boxes) else None
+
+    def objection(self, layout: Layout, facts: ModelFacts) -> str | None:
+        if tracing.query_choices(facts.outputs[layout.outputs[0]]):
+            return "it chooses its queries, as do the successors that have no background column"
+        return None
 
     def decode(self, layout: Layout, outputs: list[Array]) -> Array:
         logits, boxes = map(decoding.as_matrix, outputs)

@@ -5,6 +5,7 @@ import numpy as np
 from onnxfit.data.preprocessing import Preparation
 from onnxfit.graph import dtypes
 from onnxfit.graph.dtypes import Array
+from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
 from onnxfit.vision import decoding, structure, tracing
@@ -140,8 +141,13 @@ class RtDetrLabels(Queries):
 
 def has_plain_queries(logits: Value) -> bool:
     """Deformable DETR and DINO choose queries too, but after a deformable encoder, and want other pre-processing."""
-    before = ({node.op for node in tracing.earlier_nodes(choice.inputs[0])} for choice in tracing.query_choices(logits))
-    return any("GridSample" not in ops for ops in before) and not tracing.last_ops(logits) & {"Sigmoid", "Softmax"}
+    is_plain = any(not any(map(_samples, tracing.earlier_nodes(x.inputs[0]))) for x in tracing.query_choices(logits))
+    return is_plain and not tracing.last_ops(logits) & {"Sigmoid", "Softmax"}
+
+
+def _samples(node: Node) -> bool:
+    """At places that the model computes: by GridSample, or by what it is lowered to."""
+    return node.op == "GridSample" or (node.op.startswith("Gather") and not node.inputs[1].is_constant)
 
 
 def _ultralytics_evidence(output: Value, facts: ModelFacts) -> str | None:

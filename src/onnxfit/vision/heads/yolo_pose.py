@@ -23,7 +23,7 @@ class Points(Branch):
         shape = _stated_shape(facts) or (seen and (_reshaped(seen) or _only_shape(len(seen))))
         if shape:
             return Extra(shape[0] * shape[1], Keypoints(shape[0]))
-        if facts.is_named or facts.metadata.get("task") == Keypoints.task:
+        if facts.is_named:
             raise UsageError(
                 "neither the metadata nor the graph says how many keypoints the model has; state them and their "
                 "numbers each, as in `onnxfit edit MODEL --metadata kpt_shape=[17,3] -o OUT`"

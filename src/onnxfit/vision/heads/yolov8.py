@@ -9,9 +9,12 @@ from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
 from onnxfit.text import counted
 from onnxfit.vision import decoding, structure, tracing
+from onnxfit.vision.box_form import box_form
 from onnxfit.vision.branch import Branch, stated_task
 from onnxfit.vision.head import Candidates, Head, Layout, ModelFacts
 from onnxfit.vision.tracing import Makers
+
+_UNKNOWN_UNITS = "its boxes are read as pixels, which the graph does not show; an export through TFLite gives fractions"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +42,12 @@ class Yolov8(Head):
         extra = self.branch.read(facts, _after_the_scores(columns))
         if extra is None or (classes := len(columns) - 4 - extra.width) < 1:
             return None
-        head = replace(head, has_corners=head._has_corners(columns), in_fractions=_in_fractions(columns, facts))
-        return head.layout(facts, [found.name], classes=classes, geometry=extra.geometry, prototypes=extra.prototypes)
+        form = box_form(columns)
+        head = replace(head, has_corners=form.has_corners, in_fractions=bool(form.in_fractions))
+        layout = head.layout(facts, [found.name], classes=classes, geometry=extra.geometry, prototypes=extra.prototypes)
+        return (
+            replace(layout, warnings=(_UNKNOWN_UNITS,)) if facts.channels_last and form.in_fractions is None else layout
+        )
 
     def evidence(self, layout: Layout, facts: ModelFacts) -> str | None:
         assert layout.classes
@@ -85,12 +92,6 @@ class Yolov8(Head):
     def _makers(self, output: Value) -> Makers:
         return tracing.makers(output, -1 if self.is_transposed else -2)
 
-    def _has_corners(self, columns: Makers) -> bool:
-        """Before the strides, corners are the cell less and plus a distance."""
-        scaled = columns[0].inputs if columns[0] and columns[0].op == "Mul" else ()
-        sides = [(x, axis) for x in scaled if x.is_static for axis in range(x.rank) if x.size(axis) == 4]
-        return any(tracing.ops_of(tracing.makers(*side)) == ["Sub", "Sub", "Add", "Add"] for side in sides)
-
     def _units(self, layout: Layout, width: int) -> list[float]:
         assert layout.classes
         extra = self.branch.units(layout, width - 4 - layout.classes)
@@ -100,12 +101,3 @@ class Yolov8(Head):
 def _after_the_scores(columns: Makers) -> Makers | None:
     scores = list(takewhile(lambda node: node and node is columns[4] and node.op == "Sigmoid", columns[4:]))
     return columns[4 + len(scores) :] if scores else None
-
-
-def _in_fractions(columns: Makers, facts: ModelFacts) -> bool:
-    """Whether the boxes' last factor shrinks them, where that of pixels is a stride."""
-    last = columns[0]
-    if not facts.channels_last or last is None or last.op not in ("Div", "Mul"):
-        return False
-    factors = [abs(x.array).max() for x in last.inputs if x.is_constant]
-    return any(factor < 1 if last.op == "Mul" else factor >= min(facts.size) for factor in factors)

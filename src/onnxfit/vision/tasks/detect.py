@@ -41,6 +41,9 @@ class Detect(Task):
     def open(self, model: Source | EngineFile, options: PredictOptions) -> Predictor:
         return _BoxPredictor(model, options)
 
+    def shared_with(self, other: Task) -> Task | None:
+        return super().shared_with(other) or (Detect() if isinstance(other, Detect) else None)
+
     def read(self, options: DataOptions) -> DataSet:
         geometry = self._geometry
         data = read_boxes(replace(options, annotation=geometry.annotation))
@@ -53,7 +56,8 @@ class Detect(Task):
         return data
 
     def as_truth(self, answer: Detections) -> Detections:
-        return answer.where(answer.rows[:, 4] >= SHOWN_CONFIDENCE)
+        shown = answer.where(answer.rows[:, 4] >= SHOWN_CONFIDENCE)
+        return Detections.of_boxes(shown.rows) if self._geometry == UPRIGHT else shown
 
     def on_picture(self, example: Example, picture: Array) -> Detections:
         size = Size(*picture.shape[:2])
