@@ -69,7 +69,7 @@ def coco(image=(), annotation=(), **sections):
 )
 def test_ultralytics_layouts(path, files):
     data = boxes(PAIR | TRAIN | files, path)
-    assert [(picture.name, truth.tolist()) for picture, truth in data.examples] == [("a.png", [BOX])]
+    assert [(picture.name, truth.tolist()) for picture, truth, _ in data.examples] == [("a.png", [BOX])]
     assert (data.classes.names, data.warnings) == ({0: "cat", 1: "dog"}, [])
 
 
@@ -88,7 +88,7 @@ def test_ultralytics_layouts(path, files):
 )
 def test_the_layouts_of_other_tools(path, files):
     data = boxes(files, path)
-    assert [(picture.name, truth.tolist()) for picture, truth in data.examples] == [("a.png", [BOX])]
+    assert [(picture.name, truth.tolist()) for picture, truth, _ in data.examples] == [("a.png", [BOX])]
     assert (data.classes.names, data.warnings) == ({0: "cat", 1: "dog"}, [])
 
 
@@ -119,7 +119,7 @@ def test_a_malformed_label_is_named_with_its_line(line):
 def test_missing_and_stray_label_files_are_named_and_an_empty_one_is_a_background():
     more = {"set/images/val/b.png": None, "set/images/val/c.png": None, "set/labels/val/c.txt": ""}
     data = boxes(PAIR | more | {"set/labels/val/z.txt": LINE}, "set")
-    assert [len(truth) for _, truth in data.examples] == [1, 0, 0]
+    assert [len(truth) for _, truth, _ in data.examples] == [1, 0, 0]
     assert [path.name for path in data.missing_labels] == ["b.txt"]
     assert ["b.txt" in data.warnings[0], "z.txt" in data.warnings[1]] == [True, True]
 
@@ -190,4 +190,4 @@ def test_coco_boxes_follow_exif_where_the_sizes_tell_how(orientation, drawn_upri
 def test_class_folders(pictures, labels):
     write({f"set/{name}.png": None for name in pictures})
     data = read_class_folders(DataOptions(path=Path("set")))
-    assert {picture.stem: truth.item() for picture, truth in data.examples} == labels
+    assert {picture.stem: truth.item() for picture, truth, _ in data.examples} == labels
