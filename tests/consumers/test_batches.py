@@ -9,11 +9,11 @@ from readers import flags_of, launch_lines, triton_config
 from support import errors, model, ops, run, weights
 
 import onnxfit
-from onnxfit.consumers import tensorrt
 from onnxfit.data.pictures import noise_picture
 from onnxfit.deploy import board
 from onnxfit.files.read import open_model
 from onnxfit.files.write import whole_proto
+from onnxfit.vision import decoding
 from onnxfit.vision.built_in_nms import without_plugin
 
 FRAMES = np.float32([noise_picture(64, 64, seed) for seed in range(4)]).transpose(0, 3, 1, 2) / 255
@@ -118,9 +118,9 @@ def test_a_model_that_mixes_the_pictures_of_a_batch_is_refused(tmp_path):
 
 
 def test_nms_that_is_wrong_only_in_a_batch_writes_no_model(detector, tmp_path, monkeypatch):
-    emit_rows = tensorrt.emit_rows
+    emit_rows = decoding.emit_rows
     monkeypatch.setattr(
-        tensorrt, "emit_rows", lambda op, found: op.Max(rows := emit_rows(op, found), op.ReduceMax(rows, [0]))
+        decoding, "emit_rows", lambda op, found: op.Max(rows := emit_rows(op, found), op.ReduceMax(rows, [0]))
     )
     result = onnxfit.adapt(detector("yolov8"), "tensorrt", "trt-8.2", tmp_path, nms="graph", batch_size=2)
     assert (result.ok, result.check.status) == (False, "mismatch")
