@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint docs rtx extras python36 oldest installed benchmark peers
+.PHONY: demo test test-all lint docs rtx extras python36 oldest installed benchmark peers
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/make_detector.py examples/detector.onnx
@@ -12,6 +12,10 @@ demo: $(VENV)/.base
 # Each core has a worker, so the libraries' own threads would only spin.
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto
+
+# With every case of the slow tests, and twice the random variants.
+test-all: $(VENV)/.dev
+	$(MAKE) test PYTEST_ADDOPTS="--every-case --seeds 6"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

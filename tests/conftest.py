@@ -3,6 +3,7 @@ import importlib
 import json
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,19 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--seeds", type=int, default=6, help="how many random variants each rule is tried on")
+    parser.addoption("--seeds", type=int, default=3, help="how many random variants each rule is tried on")
+    parser.addoption("--every-case", action="store_true", help="also the cases that the mark `sampled` leaves out")
+
+
+def pytest_collection_modifyitems(config, items):
+    seen, kept = Counter(), []
+    for item in items:
+        mark, test = item.get_closest_marker("sampled"), item.nodeid.partition("[")[0]
+        if not mark or config.getoption("every_case") or seen[test] % mark.args[0] == 0:
+            kept.append(item)
+        seen[test] += 1
+    config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+    items[:] = kept
 
 
 def pytest_collection_finish():

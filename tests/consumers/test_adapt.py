@@ -26,6 +26,7 @@ HAS_RTX = bool(find_spec("tensorrt_rtx"))
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("camera", [None, "96x54"])
+@pytest.mark.sampled(2)
 def test_every_family_for_detectnet(detector, pictures, tmp_path, family, camera):
     anchors = "4,5,6,9,9,6, 8,12,14,10,14,20, 20,16,24,30,40,36" if family == "yolov5-raw" else None
     result = onnxfit.adapt(

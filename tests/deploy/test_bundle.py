@@ -63,6 +63,7 @@ def test_that_python_is_3_6(board):
 @pytest.mark.parametrize(
     "version", ["7.0.0", "7.1.3", "8.0.1", "8.2.1", "8.5.2", "8.6.2", "10.0.1", "10.3.0", "11.1.0"]
 )
+@pytest.mark.sampled(3)
 def test_each_release_gets_only_its_own_flags_and_passes(board, bundled, version, fp16):
     proto = model(
         'float[N,4] "in:0", int64[N] ids',
@@ -91,6 +92,7 @@ def test_each_release_gets_only_its_own_flags_and_passes(board, bundled, version
         ("no dump", "no readable outputs"),
     ],
 )
+@pytest.mark.sampled(2)
 def test_a_wrong_output_is_caught(board, bundled, fault, cause):
     folder = bundled()
     status, said = board(folder, "8.2.1", FAKE_FAULT=fault)
@@ -182,6 +184,7 @@ def test_names_in_other_scripts_and_a_shape_input(board, bundled):
     assert board(folder, "8.5.2")[0] == 0
 
 
+@pytest.mark.sampled(2)
 def test_detections_may_come_in_another_order_and_not_in_another_place(board, detector, pictures, tmp_path):
     result = onnxfit.adapt(
         detector("yolov5"), "detectnet", "jetpack-4.6.1", tmp_path / "out", inputs=pictures, bundle=True
@@ -193,6 +196,7 @@ def test_detections_may_come_in_another_order_and_not_in_another_place(board, de
         assert status == 1 and "detections are missing or extra" in said
 
 
+@pytest.mark.sampled(2)
 def test_the_board_tries_a_whole_batch(board, detector, pictures, tmp_path):
     options = {"inputs": pictures, "bundle": True, "batch_size": 3, "nms": "graph"}
     assert onnxfit.adapt(detector("yolov8"), "tensorrt", "trt-8.2", tmp_path / "out", **options).ok
@@ -201,6 +205,7 @@ def test_the_board_tries_a_whole_batch(board, detector, pictures, tmp_path):
     assert board(tmp_path / "out", "8.2.1")[0] == 0
 
 
+@pytest.mark.sampled(2)
 def test_an_nms_plugin_is_judged_by_its_standard_equivalent(board, detector, pictures, tmp_path):
     assert onnxfit.adapt(detector("yolov8"), "tensorrt", "trt-8.5", tmp_path / "out", inputs=pictures, bundle=True).ok
     onnxfit.adapt(detector("yolov8"), "tensorrt", "trt-8.5", tmp_path / "plain", nms="onnx")

@@ -40,12 +40,14 @@ def feeds(rows):
     return {"x": weights(rows, 4), "ids": np.arange(rows) % 9}
 
 
+@pytest.mark.sampled(3)
 def test_an_onnx_file_at_growing_sizes(target):
     result = onnxfit.run(NET, "tensorrt", inputs=[feeds(n) for n in (2, 70, 3)])
     for rows, outputs in zip((2, 70, 3), result.outputs, strict=True):
         np.testing.assert_allclose(outputs["y"], run(NET, feeds(rows))[0], atol=1e-4)
 
 
+@pytest.mark.sampled(3)
 def test_an_engine_file_within_and_beyond_its_profile(target, command):
     assert (
         command(
@@ -60,6 +62,7 @@ def test_an_engine_file_within_and_beyond_its_profile(target, command):
     assert "no layers" in command("compare m.onnx m.engine --layers")[1]
 
 
+@pytest.mark.sampled(3)
 def test_a_shape_input_and_a_length_that_depends_on_the_data(target):
     reshape = model("float[2,6] x, int64[2] s", "y = Reshape(x, s)", outputs="float[A,B] y")
     result = onnxfit.run(reshape, "tensorrt", inputs=[{"x": weights(2, 6), "s": s} for s in ([3, 4], [6, 2])])
@@ -69,6 +72,7 @@ def test_a_shape_input_and_a_length_that_depends_on_the_data(target):
         assert found.outputs[0]["y"].tolist() == [[1, 3]]
 
 
+@pytest.mark.sampled(3)
 def test_detections_from_a_file_and_from_its_engine(target, detector, pictures, command):
     command(f"build m.onnx -t {target} -o m.engine", m=detector("yolov8"))
     right = [len(p.detections) for p in onnxfit.detect("m.onnx", pictures).pictures]

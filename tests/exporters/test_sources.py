@@ -182,6 +182,7 @@ def test_yolov5_s_flags_on_a_fake_checkout(project, monkeypatch):
 
 
 @pytest.mark.parametrize("zoo, name", [("timm", "test_resnet"), ("torchvision", "squeezenet1_1")])
+@pytest.mark.sampled(3)
 def test_a_model_by_name_with_fine_tuned_weights(command, zoo, name):
     package = pytest.importorskip(zoo)
     net = (package.create_model if zoo == "timm" else package.models.get_model)(name, num_classes=5).eval()

@@ -81,6 +81,7 @@ def worker_once_writing(folder, process):
 
 
 @pytest.mark.parametrize("line", LINES)
+@pytest.mark.sampled(2)
 def test_a_full_disk(start, tmp_path, line):
     import resource
 
@@ -92,6 +93,7 @@ def test_a_full_disk(start, tmp_path, line):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("line", LINES)
+@pytest.mark.sampled(2)
 def test_ctrl_c(start, tmp_path, line, number):
     process = start(line, "WeightStore.chunks = stalled", start_new_session=True)
     worker_once_writing(tmp_path, process)

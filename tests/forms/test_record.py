@@ -64,6 +64,7 @@ def test_the_forms_agree_with_the_parsers():
 
 
 @pytest.mark.parametrize("operator", single.OPERATORS)
+@pytest.mark.sampled(2)
 def test_fix_keeps_the_numbers_of_what_the_parsers_get_wrong(operator):
     """Each probe on one release that gets it wrong, in turn."""
     for index, name in list(enumerate(single.ids([operator])))[::2]:

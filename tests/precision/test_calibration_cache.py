@@ -84,6 +84,7 @@ def test_a_cache_needs_one_release_that_reads_it(tmp_path, target):
 @pytest.mark.parametrize(
     "target, version, has_cache", [("jetpack-4.5", "7.1.3", True), ("jetpack-5.1.2", "8.5.2", False)]
 )
+@pytest.mark.sampled(3)
 def test_a_bundle_builds_in_int8_and_passes_on_a_fake_board(tmp_path, monkeypatch, target, version, has_cache):
     result = onnxfit.bundle(residual(), target, tmp_path / "b", int8=True, fp16=True, inputs=samples())
     manifest = json.loads((tmp_path / "b" / "bundle.json").read_bytes())
@@ -146,6 +147,7 @@ def test_deepstream_gets_a_cache_and_its_config(adapted):
         ("tensorrt", "trt-10.3", {"nms": "graph"}),
     ],
 )
+@pytest.mark.sampled(3)
 def test_elsewhere_adapt_writes_q_dq_nodes(adapted, consumer, target, options):
     folder, proto, commands = adapted(consumer, target, **options)
     assert ops(proto)["QuantizeLinear"] and "--int8" in commands and not (folder / "calib.table").exists()

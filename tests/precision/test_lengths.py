@@ -66,6 +66,7 @@ def assert_holds(proto, result, feeds):
         "shares = Softmax<axis=1>(a) turned = Transpose(shares) gram = MatMul(turned, h) z = Div(gram, n)",
     ],
 )
+@pytest.mark.sampled(5)
 def test_a_long_input_gives_what_float32_gives(body, target):
     proto = network(body)
     result = onnxfit.fix(proto, target, fp16=True)
