@@ -1,7 +1,6 @@
 """The models of the INT8 benchmark, each with samples to calibrate on, others to judge on, and its task's measure."""
 
 import re
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -105,7 +104,8 @@ def minilm(path: Path, settings: Settings) -> Case:
     from tokenizers import Tokenizer
 
     repository = "Xenova/all-MiniLM-L6-v2"
-    shutil.copyfile(from_hub(repository, "onnx/model.onnx"), path)
+    published = onnx.load(from_hub(repository, "onnx/model.onnx"))
+    onnx.save(onnx.version_converter.convert_version(published, 13), path)  # As for FastestDet.
     tokenizer = Tokenizer.from_file(str(from_hub(repository, "tokenizer.json")))
     tokenizer.enable_padding(length=TOKENS)
     tokenizer.enable_truncation(TOKENS)

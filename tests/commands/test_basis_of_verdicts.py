@@ -8,6 +8,7 @@ from support import model, run, weights
 
 import onnxfit
 from onnxfit.vision.agreement import Sides, check_on_pictures
+from onnxfit.vision.geometry.upright import Detections
 
 LOG, ROOT = (model("float[4] x", f"y = {op}(x)") for op in ("Log", "Sqrt"))
 NEGATIVE = {"x": -np.ones(4, np.float32)}
@@ -54,7 +55,8 @@ def test_an_empty_output_is_noted():
 @pytest.mark.parametrize("seen", [2, 5])
 def test_agreement_counts_its_boxes_and_those_that_the_resize_loses(pictures, seen):
     rows = np.float32([[10 * n, 0, 10 * n + 8, 8, 0.9, 0] for n in range(5)])
-    sides = Sides(original=lambda _: rows[:seen], result=lambda _: rows[:seen], own_resize=lambda _: rows)
+    some, every = Detections.of_boxes(rows[:seen]), Detections.of_boxes(rows)
+    sides = Sides(original=lambda _: some, result=lambda _: some, own_resize=lambda _: every)
     report = check_on_pictures([pictures / "0.png"], sides, confidence=0.25, least_share=0.95, names=None)
     assert (report.status, report.boxes) == ("verified", seen)
     assert (report.lost_to_resize, report.boxes_before_resize) == (5 - seen, 5)

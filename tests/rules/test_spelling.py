@@ -86,11 +86,15 @@ def test_an_empty_constant_is_cut_from_a_full_one():
 
 
 def test_an_identity_keeps_the_name_of_an_input():
-    body = "q = QuantizeLinear({}, s, z) y = DequantizeLinear(q, s, z)"
-    constants = {"s": 0.5, "z": np.int8(0)}
-    result = fitted(model("float[3] x", body.format("x"), 11, **constants), "trt-7.1", "identity-first")
-    assert [node.op_type for node in nodes(result)] == ["Identity", "QuantizeLinear", "DequantizeLinear"]
-    untouched(model("float[3] x", "r = Relu(x) " + body.format("r"), 11, **constants), "trt-7.1")
+    step = "(int64 i, bool go, float[3] s) => (bool on, float[3] t) { m = ReduceMax<keepdims=0>(s) on = Less(m, top) t = Add(s, one) }"
+    body, constants = f"y = Loop<body = b {step}>(n, COND, x)", {"n": 4, "top": 2.0, "one": 1.0}
+
+    def loop(before, condition):
+        return model("float[3] x, bool c", before + body.replace("COND", condition), outputs="float[3] y", **constants)
+
+    result = fitted(loop("", "c"), "trt-10.3", "identity-first")
+    assert [(node.op_type, node.input[0]) for node in result.graph.node if "c" in node.input] == [("Identity", "c")]
+    assert "identity-first" not in onnxfit.fix(loop("d = Not(c) ", "d"), "trt-10.3").rewrites
 
 
 def test_an_input_that_is_an_output_is_refused():
