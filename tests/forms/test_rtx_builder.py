@@ -60,3 +60,14 @@ def test_a_single_node(name):
 @pytest.mark.parametrize("index", range(20))
 def test_a_graph(index):
     assert_right_if_accepted(graphs.graph(f"graph-{index}"))
+
+
+@pytest.mark.parametrize("factor", [1.0, 0.5])
+def test_a_choice_between_floats_in_a_shape_is_made_on_integers(factor):
+    body = "s = Shape(x) f = Cast<to=1>(s) g = Mul(f, k) c = Less(two, s) w = Where(c, g, one) n = Cast<to=7>(w) y = Expand(z, n)"
+    proto = model("float[N,M] x, float[1] z", body, k=factor, two=2, one=1.0)
+    feeds = [random_feeds(proto, N=length, M=length + 3) for length in (2, 5)]
+    assert "integer-choice" in onnxfit.fix(proto, "trt-rtx").rewrites
+    assert "integer-choice" not in onnxfit.fix(proto, "trt-10.3").rewrites
+    assert onnxfit.fix(proto, "trt-rtx").ok
+    assert_right_if_accepted(Probe("choice", "choice", proto, list(zip(feeds, run(proto, feeds)))))

@@ -304,3 +304,11 @@ def test_an_infinite_bound_is_no_parameter_of_an_activation(target, low, high):
     assert [found.limit for found in errors(clip(low, high), target)] == ["infinite-bounds"]
     assert "Clip" not in ops(fitted(clip(low, high), target, by="clip", feeds=feeds))
     untouched(clip(-3e38, 1.0), target)
+
+
+@pytest.mark.parametrize(("dtype", "least"), [(np.float16, -np.inf), (np.float32, np.finfo(np.float32).min)])
+def test_a_bound_that_is_left_out_keeps_an_infinity_only_in_half(dtype, least):
+    kind = "float16" if dtype == np.float16 else "float"
+    proto = model(f"{kind}[2] x, {kind} high", 'y = Clip(x, "", high)', 11)
+    result, feeds = onnxfit.fix(proto, "trt-7.1").model, {"x": np.array([-np.inf, 3]), "high": 1}
+    assert "Clip" not in ops(result) and run(result, feeds)[0].tolist() == run(proto, feeds)[0].tolist() == [least, 1]

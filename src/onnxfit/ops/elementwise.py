@@ -112,8 +112,8 @@ def relu(node: Node, read: Reader) -> Array:
 
 
 def widest_clip(dtype: int) -> float:
-    """A bound that is left out is the largest finite number."""
-    return float(np.finfo(dtypes.to_numpy(dtype)).max) if dtype in dtypes.FLOATS & dtypes.NATIVE else math.inf
+    """A bound that is left out is the largest finite number. For half, runtimes take that of float32, which is none."""
+    return float(np.finfo(dtypes.to_numpy(dtype)).max) if dtype in (dtypes.FLOAT, dtypes.DOUBLE) else math.inf
 
 
 @kernel("Clip")

@@ -45,6 +45,15 @@ def integer_shapes(node: Node, op: Builder) -> Results:
     return op.cast(ratios.truncated(ratios.of(node.inputs[0])), node.output.dtype)
 
 
+@lowering("integer-choice", "Where", "shape-select")
+def integer_choice(node: Node, op: Builder) -> Results:
+    """TensorRT-RTX cannot choose between floats in a shape. It chooses between their numerators instead."""
+    ratio, dtype = Ratios(op).of(node.output), node.output.dtype
+    if not ratio.exact or not isinstance(ratio.denominator, int):
+        raise Refusal("its floats are rounded")
+    return op.Div(op.cast(ratio.numerator, dtype), ratio.denominator)
+
+
 def _is_on_integers(node: Node, context: Context) -> bool:
     return node.inputs[0].dtype not in dtypes.FLOATS
 
