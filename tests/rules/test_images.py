@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from support import assert_same, dims, errors, fitted, model, ops, refusal, untouched, weights
 
+import onnxfit
+
 COORDINATES = [
     "half_pixel",
     "pytorch_half_pixel",
@@ -83,6 +85,10 @@ def test_deformable_convolution():
         "float[2,4,4,6] x, float[2,16,5,3] o, float[2,8,5,3] m", body, 19, w=weights(6, 2, 2, 2), b=weights(6)
     )
     fitted(proto, "trt-8.2", "deformable-convolution")
+    assert {(one.need, one.tensor) for one in onnxfit.fix(proto, "trt-8.2").assumptions} == {
+        ("finite", "x"),
+        ("finite", "o"),
+    }
 
 
 @pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])

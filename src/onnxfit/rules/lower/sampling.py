@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from onnxfit.analysis.assumptions import Need
 from onnxfit.graph import dtypes
 from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.node import Node
@@ -124,6 +125,8 @@ def deformable_convolution(node: Node, op: Builder) -> Results:
     strides, dilations = node.ints("strides") or [1] * rank, node.ints("dilations") or [1] * rank
     pads = node.ints("pads") or [0] * rank
     op.afford(x.size(1) * places * int(np.prod(spatial)))
+    for value in (x, offsets):  # Runtimes differ in where an infinity there becomes NaN.
+        op.assume(Need.FINITE, value)
     images = op.reshape(x, [op.times(op.length(x, 0), groups), x.size(1) // groups, *op.lengths(x)[2:]])
     shifts = op.reshape(op.cast(offsets, dtypes.FLOAT), [-1, places, rank, *spatial])
     taps = []
