@@ -22,6 +22,7 @@ GAPS = {
     "EyeLike of dynamic shape": model("float[N,M] x", "y = EyeLike(x)"),
     "OneHot of dynamic depth": model("int64[4] i, float[N] x", "d = Size(x) y = OneHot(i, d, v)", v=[0.0, 1.0]),
     "dynamic kernel count": model("float[1,2,4,4] x, float[N,2,3,3] w", "y = Conv<kernel_shape=[3,3]>(x, w)"),
+    "window of a computed size times a stack": model("float[N] a, float[2,N,4] b", "n = Size(a) w = HannWindow(n) y = MatMul(w, b)", 17, outputs="float[2,4] y"),
     "ArgMax of a vector": model("float[5] x", "y = ArgMax(x)"),
     "LogSoftmax of a vector": model("float[5] x", "y = LogSoftmax(x)"),
     "LSTM with input_forget": model("float[4,1,3] x", 'y = LSTM<hidden_size=2, direction="bidirectional", input_forget=1>(x, w, r)', **LSTM),

@@ -79,6 +79,11 @@ def filled(node: Node, read: Reader) -> Array:
     return np.broadcast_to(fill_value(node), node.output.sizes)
 
 
+@shape_rule("BlackmanWindow HammingWindow HannWindow")
+def window_function_shape(node: Node) -> Partial:
+    return elements_of(node.inputs[0])
+
+
 @shape_rule("Range")
 def range_shape(node: Node) -> Partial:
     if all(value.is_constant for value in node.inputs) and node.inputs[0].dtype in dtypes.FLOATS:
