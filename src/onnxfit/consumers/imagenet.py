@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-import numpy as np
-
 from onnxfit.consumers.consumer import Breach
 from onnxfit.consumers.jetson_inference import JetsonClassifier, Scores
 from onnxfit.data.preprocessing import Size
@@ -15,6 +13,7 @@ from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
 from onnxfit.targets.releases import Target
 from onnxfit.vision.classifiers import Family, classifier_family
+from onnxfit.vision.decoding import softmax
 from onnxfit.vision.head import ModelFacts
 
 
@@ -48,8 +47,7 @@ class ImageNet(JetsonClassifier):
     def expected_scores(self, scores: Value, axis: int, computed: Array) -> Array:
         if _is_probability(scores):
             return computed
-        powers = np.exp(computed - computed.max())
-        return powers / powers.sum()
+        return softmax(computed.ravel()).reshape(computed.shape)
 
 
 def _is_probability(value: Value) -> bool:

@@ -130,7 +130,8 @@ class JetsonClassifier(JetsonProgram):
 
     def wrap(self, request: Request) -> Wrapped:
         pictures, model, vision = request.pictures, request.image_model(self.usual_size), request.options.vision
-        (name, axis), (batch_axis, notes) = self._scores(model), choose_batch_axis(request)
+        chosen, (batch_axis, notes) = self._scores(model), choose_batch_axis(request)
+        name, axis = chosen
         scores = model.graph.named_outputs[name]
         family = Family(self.kind, IMAGENET) if CLASSIFIER_KEY in model.metadata else self.family(scores, model.facts)
         classes, wanted = scores.size(axis), vision.preparation(family.preparation, model.image)
@@ -144,7 +145,7 @@ class JetsonClassifier(JetsonProgram):
             recognised=f"{family.title}, {classes} classes",
             labels=names or numbered_names(classes),
             preparation=IMAGENET,
-            check=partial(self._check, original=model, wanted=wanted, pictures=pictures),
+            check=partial(self._check, original=model, scores=chosen, wanted=wanted, pictures=pictures),
             notes=notes + notes_on_defaults(names, wanted),
         )
 
@@ -169,8 +170,10 @@ class JetsonClassifier(JetsonProgram):
             )
         return fitting[0]
 
-    def _check(self, fitted: Source, *, original: ImageModel, wanted: Preparation, pictures: list[Path]) -> BoxReport:
-        (name, axis), (output_name,) = self._scores(original), self.output_flags
+    def _check(
+        self, fitted: Source, *, original: ImageModel, scores: Scores, wanted: Preparation, pictures: list[Path]
+    ) -> BoxReport:
+        (name, axis), (output_name,) = scores, self.output_flags
         before, after, through = original.runner(), open_runner(fitted), f"through {self.name}'s pre-processing"
         for picture in map(read_picture, pictures) if pictures else [noise_picture(*original.size)]:
             own, fed = (preprocess(picture, original.size, replace(p, fit=Fit.NEAREST)) for p in (wanted, IMAGENET))

@@ -65,6 +65,8 @@ def _class_axis(scores: Value, facts: ModelFacts) -> int:
     axes = structure.channel_axes(scores, facts.size)
     if len(axes) != 1 and (softmax := scores.made_by("Softmax", "LogSoftmax")):
         axes = [axis for axis in (1, 3) if axis == scores.axis(softmax.attr("axis"))]
-    if len(axes) == 1 or not facts.channels_last:
-        return axes[0] if len(axes) == 1 else 1
+    if len(axes) == 1:
+        return axes[0]
+    if not facts.channels_last:
+        return 1
     raise UsageError(f"the input has its channels last, and nothing shows whether {scores} has its classes last too")

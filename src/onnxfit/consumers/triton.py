@@ -43,15 +43,10 @@ class Triton(TensorRT):
         if request.options.nms_method:
             return super().wrap(request)
         is_frozen = request.options.is_batched and first_length(request.source) is not None
-        source, layout = (
-            request.free_batch(request.source) if is_frozen else request.source,
-            detector_layout(request.source),
-        )
-        notes = (
-            [f"this is a detector ({layout}), and its outputs stay as they are; --nms graph decodes them"]
-            if layout
-            else []
-        )
+        source = request.free_batch(request.source) if is_frozen else request.source
+        notes = []
+        if layout := detector_layout(request.source):
+            notes.append(f"this is a detector ({layout}), and its outputs stay as they are; --nms graph decodes them")
         return Wrapped(source=source, keeps_bindings=True, notes=notes)
 
     def model_path(self, request: Request) -> str:

@@ -68,8 +68,7 @@ def _decoded(layout: Layout, outputs: Outputs) -> Array:
 
 def _assumed_preparation(source: Source, image: Value) -> tuple[Preparation, str]:
     is_colour = len(image.shape or ()) == 4 and image.dims[3 if is_channels_last(image) else 1] == 3
-    graph = infer_all(source.load()).graph
-    if is_colour and _may_classify(graph):
+    if is_colour and _may_classify(graph := infer_all(source.load()).graph):
         family = classifier_family(graph.outputs[0], metadata_of(source.skeleton))
         if family.evidence is None:
             return family.preparation, "classifiers mostly take them, with ImageNet's mean and std"

@@ -104,7 +104,10 @@ def detect_in(model: ModelLike, files: Mapping[Path, Path], options: DetectOptio
             show = partial(_show, options.progress, done, len(files), file)
             show("", 0)
             try:
-                run.video(file, destination, show) if is_video(file) else run.picture(file, destination)
+                if is_video(file):
+                    run.video(file, destination, show)
+                else:
+                    run.picture(file, destination)
             except UnreadableMedia as error:
                 result.skipped.append(Skipped(path=file, reason=str(error)))
         if not result.pictures and not result.videos:
@@ -128,12 +131,13 @@ class _Run:
     def video(self, file: Path, destination: Destination, show: Callable[[str, float], None]) -> None:
         with open_video(file) as reader:
             if destination.drawing is None:
-                return self._frames(file, reader, None, destination, show)
+                self._frames(file, reader, None, destination, show)
+                return
             with staging_folder(destination.drawing) as folder:
                 with closing(VideoWriter(staged := folder / destination.drawing.name, reader.rate)) as writer:
                     self._frames(file, reader, writer, destination, show)
                 publish_file(staged, destination.drawing)
-        return self.result.written.append(destination.drawing)
+        self.result.written.append(destination.drawing)
 
     def _frames(
         self,

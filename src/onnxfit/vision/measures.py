@@ -10,6 +10,7 @@ from onnxfit.precision.cosine import Distance
 from onnxfit.precision.measure import Answers, Measure, Outcome
 from onnxfit.runtimes.base import Outputs
 from onnxfit.vision.boxes import best_first, ious
+from onnxfit.vision.decoding import softmax
 from onnxfit.vision.geometry.upright import UPRIGHT, Detections, ToPicture
 from onnxfit.vision.head import Layout
 from onnxfit.vision.mean_ap import SHOWN_CONFIDENCE, MeanAp, final_boxes
@@ -96,14 +97,14 @@ class TopOneLoss(Measure):
         logits = np.concatenate(answers)
         if not np.isfinite(logits).all():
             return False
-        return bool(_probabilities(logits).max(1).mean() > 1 / logits.shape[1] + _LEAST_CERTAINTY)
+        return bool(softmax(logits).max(1).mean() > 1 / logits.shape[1] + _LEAST_CERTAINTY)
 
     def compare(self, answers: Iterable[Answers]) -> Outcome:
         right, got = map(np.concatenate, zip(*((pair.right, pair.got) for pair in answers)))
         distance = Distance()
         distance.add(_centred(right).reshape(-1, 1), _centred(got).reshape(-1, 1))
         rivals = np.argsort(-right, axis=1)[:, :_RIVALS]
-        logits, errors, odds = (np.take_along_axis(x, rivals, 1) for x in (right, got - right, _probabilities(right)))
+        logits, errors, odds = (np.take_along_axis(x, rivals, 1) for x in (right, got - right, softmax(right)))
         won = np.mean([np.take_along_axis(odds, (logits + row).argmax(1)[:, None], 1).sum() for row in errors])
         noise, loss = distance.value(), 1 - float(won / odds[:, 0].sum())
         # Against each class's size and not its spread, which is small where all pictures show one class.
@@ -125,8 +126,3 @@ def _drift(row: Array, candidates: Array) -> float:
 
 def _centred(logits: Array) -> Array:
     return logits - logits.mean(1, keepdims=True)
-
-
-def _probabilities(logits: Array) -> Array:
-    weights = np.exp(logits - logits.max(1, keepdims=True))
-    return weights / weights.sum(1, keepdims=True)

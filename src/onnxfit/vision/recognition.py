@@ -27,11 +27,9 @@ def recognise(facts: ModelFacts, name: str | None = None) -> Layout:
     if task is not None and all(head.task != task for head in heads().values()):
         raise UsageError(f"the model's metadata says that its task is {task}, which has no detections")
     if name is None:
-        return (
-            _from_record(facts)
-            if RECORD_KEY in facts.metadata
-            else _naming_the_rest(_from_evidence(facts, task), facts)
-        )
+        if RECORD_KEY in facts.metadata:
+            return _from_record(facts)
+        return _naming_the_rest(_from_evidence(facts, task), facts)
     if task not in (None, heads()[name].task):
         raise UsageError(
             f"the model's metadata says that its task is {task}, and {name} is a layout for {heads()[name].task}; "
@@ -99,11 +97,9 @@ def _naming_the_rest(layout: Layout, facts: ModelFacts) -> Layout:
     """Exporters leave the raw levels beside decoded rows, and those hold nothing more."""
     read = {*layout.outputs, layout.prototypes, *raw_levels(facts)}
     rest = [name for name in facts.outputs if name not in read]
-    return (
-        replace(layout, warnings=(*layout.warnings, f"these outputs are not read: {', '.join(rest)}"))
-        if rest
-        else layout
-    )
+    if not rest:
+        return layout
+    return replace(layout, warnings=(*layout.warnings, f"these outputs are not read: {', '.join(rest)}"))
 
 
 def _shapes(facts: ModelFacts) -> str:

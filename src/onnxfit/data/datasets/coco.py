@@ -11,7 +11,17 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from onnxfit.data.datasets import coco_annotations
-from onnxfit.data.datasets.dataset import CROWD, Annotation, Classes, DataSet, Example, Numbering, annotate, some_of
+from onnxfit.data.datasets.dataset import (
+    CROWD,
+    Annotation,
+    Classes,
+    DataSet,
+    Example,
+    Numbering,
+    annotate,
+    is_blank,
+    some_of,
+)
 from onnxfit.data.datasets.folders import as_path, split_of
 from onnxfit.data.names import listed_names
 from onnxfit.data.pictures import stored_size
@@ -45,8 +55,8 @@ def read_coco(file: Path, folder: Path | None, wanted: Annotation | None = None)
         if image not in images or category not in names:
             raise ValueError(f"there is no image {image}" if category in names else f"there is no category {category}")
         annotation = coco_annotations.read(entry, wanted)
-        is_blank = isinstance(annotation, np.ndarray) and not annotation[:, 2].any()
-        images[image].rows.append([*_corners(entry["bbox"]), CROWD if is_blank else _score(entry), numbers[category]])
+        row = [*_corners(entry["bbox"]), CROWD if is_blank(annotation) else _score(entry), numbers[category]]
+        images[image].rows.append(row)
         images[image].annotations.append(annotation)
         return numbers[category]
 

@@ -91,3 +91,8 @@ def annotate(data: DataSet, annotations: list[list[object]], wanted: Annotation)
 def some_of(items: Sequence[object]) -> str:
     shown = ", ".join(map(str, items[:_MOST_NAMED]))
     return shown if len(items) <= _MOST_NAMED else f"{shown} and {len(items) - _MOST_NAMED:,} more"
+
+
+def is_blank(annotation: object) -> bool:
+    """Keypoints of which none is labelled. COCO scores such an object as it does a crowd."""
+    return isinstance(annotation, np.ndarray) and not annotation[:, 2].any()

@@ -7,7 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxfit.data.datasets.dataset import CROWD, Annotation, Classes, DataSet, Example, Numbering, annotate, some_of
+from onnxfit.data.datasets.dataset import (
+    CROWD,
+    Annotation,
+    Classes,
+    DataSet,
+    Example,
+    Numbering,
+    annotate,
+    is_blank,
+    some_of,
+)
 from onnxfit.errors import UsageError
 from onnxfit.files.text_files import read_text
 from onnxfit.graph.dtypes import Array
@@ -107,8 +117,7 @@ def _read_file(file: Path, names: list[str] | None, form: LineForm, seen: Counte
         numbers = tuple(map(float, words[1:])) if form.wanted else ()
         seen["repeat"] += (row, numbers) in labels
         annotation = _annotation(numbers, form)
-        is_blank = isinstance(annotation, np.ndarray) and not annotation[:, 2].any()  # As COCO does, it is ignored.
-        labels[row, numbers] = [*row[:4], CROWD if is_blank else row[4], row[5]], annotation
+        labels[row, numbers] = [*row[:4], CROWD if is_blank(annotation) else row[4], row[5]], annotation
     rows = np.array([row for row, _ in labels.values()], float).reshape(-1, 6)
     return rows, [annotation for _, annotation in labels.values()] if form.wanted else []
 

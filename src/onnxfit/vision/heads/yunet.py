@@ -35,10 +35,8 @@ class YuNet(Head):
         return None
 
     def decode(self, layout: Layout, outputs: list[Array]) -> Array:
-        (face, objectness, boxes, points), (cells, strides) = (
-            decoding.joined_levels(layout, outputs),
-            decoding.grid(layout),
-        )
+        face, objectness, boxes, points = decoding.joined_levels(layout, outputs)
+        cells, strides = decoding.grid(layout)
         corners = decoding.corners(np.column_stack([cells + boxes[:, :2], np.exp(boxes[:, 2:])]) * strides)
         places = (np.tile(cells, _POINTS) + points) * strides
         return decoding.with_classes(layout, corners, np.sqrt(face * objectness), with_point_scores(places, 2))
