@@ -7,7 +7,7 @@ import pytest
 from probes import graphs, rtx, single
 from probes.probe import Probe
 from probes.running import run
-from support import findings, model, random_feeds, weights
+from support import findings, model, ops, random_feeds, weights
 
 import onnxfit
 
@@ -95,6 +95,41 @@ def joined(stride):
     return model("float[2,3,N,3] x, float[2,3,M,4] u", body, 11, "y, z", w=weights(3, 3, 2, 2))
 
 
+def beside_a_scan(body):
+    scan = "s = Scan<num_scan_inputs=1, body = b (float[3] a, float[3] e) => (float[3] r) { r = Add(a, e) }>(s0, rows)"
+    return model("float[N,4] x, float[N,4] z, float[3,1] p, float[3] s0, float[5,3] rows", f"{body} {scan}", 17, "y, float[3] s", first=[0], zero=0)  # fmt: skip
+
+
+def two_means(second):
+    lengths = "a = Shape(x) b = Gather(a, first) c = Cast<to=1>(b) d = Shape(z) f = Gather(d, first) g = Cast<to=1>(f)"
+    return beside_a_scan(f"{lengths} u = Div(p, c) v = Mul(p, {second}) y = Sub(u, v)")
+
+
+def windowed(kind):
+    return beside_a_scan(f"a = Shape(x) n = Gather(a, zero) y = {kind}Window(n)")
+
+
+def upsampled(scales):
+    body = 'o = RNN<hidden_size=2>(x, w, r) p = Squeeze(o, one) t = Transpose<perm=[1,2,0]>(p) y = Resize<nearest_mode="floor">(t, "", scales)'  # fmt: skip
+    return model("float[N,1,3] x", body, w=weights(1, 2, 3), r=weights(1, 2, 2), one=[1], scales=scales)
+
+
+def turned(last):
+    body = f"b (int64 i, bool go, float[?,3] a, float[3,?] p) => (bool on, float[?,3] c, float[3,?] q) {{ on = Identity(go) c = Neg(a) t = Transpose(a) q = {last}(t) }}"  # fmt: skip
+    body = f"n = Size(m) j = Concat<axis=1>(x, w) k = ArgMax<keepdims=0>(j) s, y = Loop<body = {body}>(n, yes, j, z)"
+    return model("float[N,2] x, float[N,1] w, float[3,N] z, float[M] m", body, outputs="float[3,?] y, int64[3] k", yes=True)  # fmt: skip
+
+
+def repeated(source, pick):
+    body = f"s = Shape(x) c = {source} e = {pick} y = MatMul(e, w)"
+    return model("float[N,4] x, float[1,4] row", body, w=weights(4, 3), zero=[0], one=[1], two=[2])
+
+
+def through_half(to):
+    body = f"j = Concat<axis=1>(x, z) s = Shape(x) h = Cast<to={to}>(s) f = Cast<to=1>(h) n = Cast<to=7>(f) y = ConstantOfShape(n)"
+    return model("float[N,M] x, float[N,2] z", body, outputs="float[?,?] y, j")
+
+
 # By limit: a graph on which the builder has an internal error, a near miss, and the lengths of N and M.
 INTERNAL_ERRORS = {
     "loop-from-view": (looped("r = Unsqueeze(x, one)"), looped("u = Unsqueeze(x, one) r = Tanh(u)"), [(2, 2), (3, 3)]),
@@ -104,12 +139,19 @@ INTERNAL_ERRORS = {
     "slice-steps-given": (sliced(np.int32), sliced(np.int64), [(1, 1)]),
     "quantised-pool-channels": (pooled("2,N,4,4"), pooled("N,2,4,4"), [(2, 2), (3, 3)]),
     "concat-quotient": (joined(3), joined(1), [(2, 1), (3, 2)]),
-}
+    "loop-length-casts": (two_means("g"), two_means("c"), [(2, 2), (5, 5)]),
+    "loop-length-casts, in a window": (windowed("Blackman"), windowed("Hann"), [(4, 4), (6, 6)]),
+    "loop-resize": (upsampled([1.0, 1.0, 2.0]), upsampled([1.0, 2.0, 1.0]), [(2, 2), (5, 5)]),
+    "loop-to-view": (turned("Identity"), turned("Neg"), [(2, 2), (5, 3)]),
+    "repeated-rows": (repeated("Expand(row, s)", "Slice(c, one, two, zero)"), repeated("Expand(row, s)", "Neg(c)"), [(2, 2), (5, 5)]),
+    "repeated-rows, of a fill": (repeated("ConstantOfShape<value=float[1]{2}>(s)", "Slice(c, one, two, zero)"), repeated("ConstantOfShape(s)", "Add(c, x)"), [(2, 2), (5, 5)]),
+    "half-shape-unsure": (through_half(10), through_half(6), [(4, 4), (5, 6)]),
+}  # fmt: skip
 
 
-@pytest.mark.parametrize("limit", INTERNAL_ERRORS)
-def test_an_internal_error_of_the_builder_is_avoided(limit):
-    proto, near_miss, lengths = INTERNAL_ERRORS[limit]
+@pytest.mark.parametrize("case", INTERNAL_ERRORS)
+def test_an_internal_error_of_the_builder_is_avoided(case):
+    (proto, near_miss, lengths), limit = INTERNAL_ERRORS[case], case.split(",")[0]
     feeds = [random_feeds(proto, N=n, M=m) for n, m in lengths]
     probe = Probe(limit, limit, proto, list(zip(feeds, run(proto, feeds))))
     assert rtx.judge("rtx", proto.SerializeToString(), probe.samples).status != "right"
@@ -117,6 +159,19 @@ def test_an_internal_error_of_the_builder_is_avoided(limit):
     assert result.ok and {found.fixed for found in result.findings if found.limit == limit} == {True}
     assert_right_if_accepted(probe)
     assert limit not in {found.limit for found in findings(near_miss, "trt-rtx")}
+
+
+@pytest.mark.parametrize(("other_end", "is_shared"), [("end", True), ("later", False)])
+def test_what_both_branches_compute_moves_out_so_that_their_shapes_are_known_to_agree(other_end, is_shared):
+    then, otherwise = "a = Slice(x, zero, end, one)", f"b = Slice(x, zero, {other_end}, one) n = Neg(b)"
+    body = f"later = Abs(end) y = If<then_branch = t () => (float[2,?] a) {{ {then} }}, else_branch = e () => (float[2,?] n) {{ {otherwise} }}>(c)"
+    proto = model("float[2,N] x, int64[1] end, bool c", body, outputs="float[2,?] y", zero=[0], one=[1])
+    feeds = [{"x": weights(2, n), "end": np.array([n - 1]), "c": np.array(n == 3)} for n in (3, 6)]
+    result = onnxfit.fix(proto, "trt-rtx", verify=False)
+    assert ("shared-branch-work" in result.rewrites) == is_shared
+    if is_shared:
+        assert ops(result.model) == {"Slice": 1, "Neg": 1, "Where": 1}
+        assert_right_if_accepted(Probe("shared", "shared", proto, list(zip(feeds, run(proto, feeds)))))
 
 
 @pytest.mark.parametrize("name", single.ids()[::12])

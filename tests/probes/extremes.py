@@ -5,15 +5,13 @@ import multiprocessing
 import os
 from collections import defaultdict
 from contextlib import suppress
-from copy import deepcopy
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from onnx import helper
 
 from probes.meaning import is_defined
-from probes.running import CannotRun, Session, difference
+from probes.running import CannotRun, Session, difference, exposed
 from probes.tensors import shake
 
 LARGE = 2**24 + 1
@@ -48,7 +46,7 @@ def edges_of(probe):
 def _try_each(probe, candidates, pipe):
     faulthandler.disable()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    open_session = cache(lambda: Session(_exposed(probe.model)))
+    open_session = cache(lambda: Session(exposed(probe.model)))
     for kind, feed in candidates:
         edge = None
         with suppress(CannotRun):
@@ -56,14 +54,6 @@ def _try_each(probe, candidates, pipe):
             if is_defined(probe.model, tensors) and _is_stable(probe, open_session(), feed, tensors):
                 edge = Edge(kind, feed, {y.name: tensors[y.name] for y in probe.model.graph.output}, tensors)
         pipe.send(edge)
-
-
-def _exposed(model):
-    model, known = deepcopy(model), {output.name for output in model.graph.output} | {""}
-    for node in model.graph.node:
-        if "Sequence" not in node.op_type or node.op_type in ("ConcatFromSequence", "ReverseSequence", "SequenceAt"):
-            model.graph.output.extend(helper.make_empty_tensor_value_info(y) for y in node.output if y not in known)
-    return model
 
 
 def _candidates(probe):

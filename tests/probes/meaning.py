@@ -4,6 +4,8 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from probes.graph import walk
+from probes.running import CannotRun, Session, exposed
+from probes.tensors import declare
 
 # The standard does not say what these make of NaN.
 _ORDERING = (
@@ -17,8 +19,6 @@ SAMPLING = ("DeformConv", "GridSample", "Resize", "Upsample")
 
 _ARITHMETIC = ("Cum", "Einsum", "Gemm", "If", "Loop", "MatMul", "Pow", "Reduce", "Scan")
 _RECURRENT = ("GRU", "LSTM", "RNN")  # Their gates hide a NaN inside.
-# These are judged in a branch too, on the main graph's tensors.
-_SEEN_FROM_OUTSIDE = ("GatherND", "MeanVarianceNormalization", "Shrink")
 
 
 def is_defined(model, tensors):
@@ -29,12 +29,8 @@ def is_defined(model, tensors):
         for inner in list(walk([node]))[1:]:
             if (not is_finite and _minds_special_values(inner)) or (not is_filled and inner.op_type in _LENIENT):
                 return False
-            if inner.op_type == "PRelu" and _may_stretch_its_data(*map(tensors.get, inner.input)):
-                return False
-            if inner.op_type in _SEEN_FROM_OUTSIDE and set(inner.input) <= tensors.keys():
-                seen = [tensors[name] for name in inner.input], _attributes(inner), tensors[node.output[0]]
-                if not _LENIENT[inner.op_type](*seen):
-                    return False
+        if not _is_defined_inside(model, node, stored | tensors):
+            return False
         operands = [tensors.get(name, stored.get(name, np.zeros(0))) for name in node.input]
         attributes = _attributes(node)
         if node.op_type.startswith(_ARITHMETIC) and any(_overflows(tensors[name]) for name in node.output):
@@ -50,11 +46,24 @@ def _attributes(node):
     return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
-def _may_stretch_its_data(x, slope):
-    """As `_LENIENT` says of a PRelu in the main graph. An operand that is not a tensor of that graph is None."""
-    if x is None or slope is None:
-        return slope is not None
-    return any(length not in (1, own) for length, own in zip(slope.shape[::-1], x.shape[::-1]))
+def _is_defined_inside(model, node, tensors):
+    """The branch that is taken, or a Loop's first iteration, is run as a model of its own and judged in the same way."""
+    if node.op_type not in ("If", "Loop") or not any(inner.op_type in _LENIENT for inner in walk([node])):
+        return True
+    graphs = _attributes(node)
+    if node.op_type == "If":
+        graph, feed = graphs["then_branch" if tensors[node.input[0]].item() else "else_branch"], {}
+    else:
+        graph, first = graphs["body"], [np.array(0), np.array(True), *(tensors[name] for name in node.input[2:])]
+        feed = {value.name: data for value, data in zip(graph.input, first)}
+    feed |= {name: tensors[name] for inner in walk(graph.node) for name in inner.input if name in tensors}
+    inputs = [declare(name, data.dtype, data.shape) for name, data in feed.items()]
+    inner = helper.make_graph(graph.node, "inner", inputs, [], graph.initializer)
+    inner = helper.make_model(inner, opset_imports=model.opset_import, ir_version=model.ir_version)
+    try:
+        return is_defined(inner, feed | Session(exposed(inner)).run(feed))
+    except CannotRun:  # As for a Loop of no iterations.
+        return True
 
 
 def _is_finite(x):
@@ -122,6 +131,12 @@ def _has_no_stand_in(operands, attributes, result):
     return result.dtype.kind != "f" or not (result <= np.finfo(result.dtype).min).any()
 
 
+def _has_a_variance(operands, attributes, result):
+    """The kernel leaves out the standard's epsilon, and the standard's E[x²] - E[x]² cancels far from 0."""
+    x, axes = np.float64(operands[0]), tuple(attributes.get("axes", (0, 2, 3)))
+    return _is_finite(result) and (not x.size or (x.std(axes) > 0.01 * np.abs(x.mean(axes))).all())
+
+
 _LENIENT = {
     "Concat": _parts_agree,
     "GatherND": _rows_exist,
@@ -132,8 +147,7 @@ _LENIENT = {
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _windows_fit),
     # If an infinite key leaves a row no finite score, the kernel, the reference and the function's body all differ.
     "Attention": lambda operands, attributes, result: all(map(_is_finite, operands[:2])),
-    # Its kernel leaves out the standard's epsilon.
-    "MeanVarianceNormalization": lambda operands, attributes, result: _is_finite(result),
+    "MeanVarianceNormalization": _has_a_variance,
     # Its kernel computes integers as floats.
     "Shrink": lambda operands, attributes, result: not (np.abs(np.float64(operands[0])) > 2**24).any(),
 }

@@ -72,6 +72,15 @@ class Session:
             raise CannotRun(error) from error
 
 
+def exposed(model):
+    """With every tensor of its graph as an output."""
+    model, known = deepcopy(model), {output.name for output in model.graph.output} | {""}
+    for node in model.graph.node:
+        if "Sequence" not in node.op_type or node.op_type in ("ConcatFromSequence", "ReverseSequence", "SequenceAt"):
+            model.graph.output.extend(helper.make_empty_tensor_value_info(y) for y in node.output if y not in known)
+    return model
+
+
 def run(model, feeds, or_reference=True):
     """The outputs by name, for each feed. The reference has faults, such as in Loop, so it suits only small models."""
     model = _seeded(model)

@@ -206,3 +206,14 @@ def test_rtx_gets_no_if_among_dynamic_shapes():
 
     assert ops(fitted(chosen("N"), "trt-rtx", "dynamic-branches")) == {"Neg": 1, "Tanh": 1, "Where": 1}
     untouched(chosen(3), "trt-rtx")
+
+
+@pytest.mark.parametrize("index", [4, -5])
+def test_a_branch_that_runs_in_any_case_gathers_within_its_own_data(index):
+    then, otherwise = "p = Gather(long, i)", "q = Gather(short, i)"
+    body = f"y = If(c) <then_branch = a () => (p) {{ {then} }}, else_branch = b () => (q) {{ {otherwise} }}>"
+    proto = model("float[5] long, float[2] short, int64[1] i, bool c", body)
+    result = onnxfit.fix(proto, "trt-7.1", verify=False).model
+    assert "If" not in ops(result)
+    assert_same(proto, result, {"i": np.array([index]), "c": np.array(True)})
+    assert_same(proto, result, {"i": np.array([-2]), "c": np.array(False)})

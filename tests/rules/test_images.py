@@ -191,3 +191,28 @@ def test_a_resize_of_named_axes_beside_a_dynamic_one_names_them_all_for_tensorrt
 def test_a_window_that_is_too_large_on_one_axis(call):
     original = model("float[1,1,150000] x", f"y = {call}kernel_shape=[120001], strides=[14000]>(x)")
     fitted(original, "trt-8.2", "large-window")
+
+
+@pytest.mark.parametrize("operands", ['"", scales', '"", "", sizes'])
+def test_a_dynamic_axis_that_shrinks_to_one_keeps_its_first_element_on_tensorrt_7(operands):
+    lengths = "s = Shape(x) sizes = Div(s, by)"
+    resize = f'y = Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel">(x, {operands})'
+    proto = model("float[1,2,H,4] x", f"{lengths} {resize}", scales=[1.0, 1.0, 0.5, 1.0], by=[1, 1, 2, 1])
+    result = fitted(proto, "trt-7.1", "resize-maybe-to-one")
+    assert b"pytorch_half_pixel" not in result.SerializeToString()
+    for height in (2, 3, 4, 9):
+        assert_same(proto, result, H=height)
+    assert "resize-maybe-to-one" not in onnxfit.fix(proto, "trt-8.2").rewrites
+
+
+def test_a_dynamic_axis_that_grows_is_left_to_the_resize_layer_on_tensorrt_7():
+    body = 'y = Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel">(x, "", scales)'
+    untouched(model("float[1,2,H,4] x", body, scales=[1.0, 1.0, 2.0, 1.0]), "trt-7.1")
+
+
+def test_tensorflows_old_centres_leave_alone_an_axis_whose_length_turns_out_to_stay():
+    body = 's = Shape(z) y = Resize<mode="linear", coordinate_transformation_mode="tf_half_pixel_for_nn">(x, none, none, s)'
+    proto = model("float[1,1,H,3] x, float[1,1,N,6] z", body, 11, none=np.float32([]))
+    result = fitted(proto, "trt-10.3", "resize")
+    for height in (4, 8):
+        assert_same(proto, result, H=4, N=height)

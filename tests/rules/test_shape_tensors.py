@@ -260,3 +260,21 @@ def test_so_is_the_inner_length_of_a_product():
     proto = model("float[N,3] x, float[1] z", body, most=[9], w=np.ones((3, 2), "f"))
     assert constant(fitted(proto, "trt-8.2", "fixed-depth"), "Reshape", 1).tolist() == [0, 3]
     assert "Reshape" not in ops(fitted(proto, "trt-8.4"))
+
+
+@pytest.mark.parametrize(("target", "is_cured"), [("trt-8.5", True), ("trt-10.3", False)])
+def test_a_length_that_passes_through_half_precision_stays_an_integer(target, is_cured):
+    proto = model("float[2,N] x", "s = Shape(x) n = Gather(s, one) g = Cast<to=10>(n)" + TAIL.replace("x, zero", "w, zero"), w=np.ones((2, 9), np.float32), **CONSTANTS)  # fmt: skip
+    result = onnxfit.fix(proto, target)
+    assert result.ok and ("integer-shapes" in result.rewrites) == is_cured
+    assert ("Cast" not in ops(result.model)) == is_cured
+    assert_same(proto, result.model, N=5)
+
+
+@pytest.mark.parametrize(("lengths", "is_stated"), [("Where(c, s, zero)", True), ("Max(s, zero)", False)])
+def test_channels_are_stated_where_a_comparison_hides_them_behind_another_tensors_shape(lengths, is_stated):
+    body = f"s = Shape(x) c = Greater(s, one) t = {lengths} e = Expand(v, t) m = Shape(e) r = Expand(u, m) y = Conv(r, w) z = Neg(e)"
+    proto = model("float[N,2,3,3] x, float[1] v, float[1] u", body, outputs="y, z", w=np.ones((1, 2, 1, 1), np.float32), **CONSTANTS)  # fmt: skip
+    result = onnxfit.fix(proto, "trt-8.2")
+    assert result.ok and ("fixed-channels" in result.rewrites) == is_stated
+    assert_same(proto, result.model, N=3)

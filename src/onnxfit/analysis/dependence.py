@@ -1,5 +1,7 @@
 """What decides the shapes in a graph: constants, the inputs' shapes, or the data."""
 
+from collections.abc import Iterator
+
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
@@ -32,6 +34,18 @@ def shape_inputs(graph: Graph) -> list[Value]:
             seen.update(new)
             pending += new
     return [value for value in graph.inputs if value in seen and not reads_data([value])]
+
+
+def ancestors(value: Value) -> Iterator[Value]:
+    """The value, and all whose elements it is computed from, apart from constants. The nearest come first."""
+    pending, seen = [value], {value}
+    for current in pending:
+        yield current
+        if current.producer and not current.made_by("Shape", "Size"):
+            read = (x for inner in current.producer.nested() for x in inner.inputs)
+            new = dict.fromkeys(x for x in read if x and not x.is_constant and x not in seen)
+            seen.update(new)
+            pending += new
 
 
 def reads_data(values: list[Value]) -> bool:

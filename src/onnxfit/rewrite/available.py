@@ -72,7 +72,12 @@ class Available:
 
 def call_key(node: Node) -> Hashable:
     inputs = frozenset(node.inputs) if node.op in _COMMUTATIVE and node.since >= 7 else tuple(node.inputs)
-    return node.op, node.since, inputs, tuple(_frozen(node)) if node.attrs else (), tuple(map(bool, node.outputs))
+    return inputs, kind_key(node)
+
+
+def kind_key(node: Node) -> Hashable:
+    """Equal for nodes that would give the same on the same inputs."""
+    return node.op, node.since, tuple(_frozen(node)) if node.attrs else (), tuple(map(bool, node.outputs))
 
 
 def _frozen(node: Node) -> Iterator[tuple[str, Any]]:

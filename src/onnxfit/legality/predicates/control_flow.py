@@ -12,7 +12,9 @@ from onnxfit.legality.predicates.model import is_bound
 from onnxfit.ops.reduction import REDUCTIONS
 from onnxfit.targets.forms import TYPE_WORDS
 
-ITERATING = ("GRU", "LSTM", "Loop", "RNN", "Scan")
+RECURRENT = ("GRU", "LSTM", "RNN")
+ITERATING = ("Loop", "Scan", *RECURRENT)
+_REARRANGING = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _VIEWING = f"{REDUCTIONS} ArgMax ArgMin Cast Expand Flatten Identity Reshape Squeeze Unsqueeze".split()
 # Each of these becomes one layer, which bears the node's name.
 _ONE_LAYER = [
@@ -274,7 +276,9 @@ def keeps_another_loops_result_outside(node: Node) -> bool:
 
 
 def is_a_view(value: Value) -> bool:
-    """Whether the builder takes it for another tensor's memory, with another number of axes."""
+    """Whether the builder takes it for another tensor's memory, with other axes."""
+    if value.made_by("Transpose") and 1 in value.dims and not value.is_constant:
+        return True
     while (node := value.made_by(*_VIEWING)) and not value.is_constant:
         if value.rank != node.inputs[0].rank:
             return True
@@ -284,5 +288,15 @@ def is_a_view(value: Value) -> bool:
 
 @predicate
 def starts_from_no_view(node: Node) -> bool:
-    """No carried value starts straight from a Reshape, a reduction or the like that changes the rank."""
+    """No carried value starts straight from a node that adds, drops or moves axes of length 1."""
     return not any(map(is_a_view, node.inputs[2:]))
+
+
+def is_rearranged(value: Value) -> bool:
+    return _behind_identities(value).made_by(*_REARRANGING) is not None and not value.is_constant
+
+
+@predicate
+def carries_on_no_view(node: Node) -> bool:
+    """No carried value comes straight from a Transpose, a Reshape or the like."""
+    return not any(map(is_rearranged, node.attrs["body"].outputs[1 : 1 + state_count(node)]))

@@ -10,7 +10,7 @@ from onnxfit.legality.predicates import predicate
 from onnxfit.ops import resize
 
 
-def _changed_axes(node: Node) -> list[int]:
+def changed_axes(node: Node) -> list[int]:
     """The axes that are known to be resized, counted from the end."""
     x = node.inputs[0]
     try:
@@ -27,13 +27,13 @@ def _changed_axes(node: Node) -> list[int]:
 @predicate
 def resizes_the_last_two_axes(node: Node) -> bool:
     """No axis before the last two is resized."""
-    return min(_changed_axes(node), default=0) >= -2
+    return min(changed_axes(node), default=0) >= -2
 
 
 @predicate
 def resizes_the_last_three_axes(node: Node) -> bool:
     """No axis before the last three is resized."""
-    return min(_changed_axes(node), default=0) >= -3
+    return min(changed_axes(node), default=0) >= -3
 
 
 @predicate
@@ -53,11 +53,19 @@ def shrinks_no_axis_to_one(node: Node) -> bool:
     return all(new != 1 or old == 1 for old, new in zip(node.inputs[0].dims, node.output.dims))
 
 
+def axes_that_may_shrink_to_one(node: Node) -> list[int]:
+    pairs = enumerate(zip(node.inputs[0].dims, node.output.dims))
+    return [
+        axis
+        for axis, (old, new) in pairs
+        if not (isinstance(new, int) or dim.at_least(new, 2) or dim.at_least(new, old))
+    ]
+
+
 @predicate
 def keeps_dynamic_axes_above_one(node: Node) -> bool:
     """No axis can shrink to length 1 at run time."""
-    pairs = zip(node.inputs[0].dims, node.output.dims)
-    return all(isinstance(new, int) or dim.at_least(new, 2) or dim.at_least(new, old) for old, new in pairs)
+    return not axes_that_may_shrink_to_one(node)
 
 
 @predicate

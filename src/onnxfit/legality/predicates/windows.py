@@ -1,6 +1,7 @@
 """Conditions on convolutions and pools."""
 
 import math
+from itertools import islice
 
 from onnxfit.analysis.roles import shape_tensors
 from onnxfit.graph.node import Node
@@ -9,7 +10,7 @@ from onnxfit.ops.elementwise import COMPARISONS
 from onnxfit.ops.windows import declared_windows, trims_of
 
 LARGEST_WINDOW = 99_999
-_MOST_STEPS_BACK = 16
+_MOST_STEPS_BACK = 32
 _STATING_CHANNELS = ("BatchNormalization", "Conv", "ConvTranspose")
 _SHAPING = ("ConstantOfShape", "Expand", "Reshape")
 
@@ -26,17 +27,29 @@ def has_fixed_channels(node: Node) -> bool:
     return all(isinstance(size, int) for size in node.inputs[0].dims[1:2])
 
 
+def _states_its_lengths(node: Node) -> bool:
+    """Whether it states the channels of its result, or the rows of a matrix that is then transposed."""
+    if node.op == "Reshape" and node.inputs[-1].is_constant and node.since >= 5:
+        lengths = node.inputs[1].array.tolist()
+        return len(lengths) < 2 or lengths[1] > 0 or (lengths[0] > 0 and lengths[1:] == [0])
+    return node.op in _STATING_CHANNELS
+
+
 @predicate
 def is_shaped_by_no_comparison(node: Node) -> bool:
-    """No comparison leads to the shape that its input was last given."""
-    x = node.inputs[0]
-    for _ in range(_MOST_STEPS_BACK):
-        if x.producer is None or x.producer.op in _STATING_CHANNELS or not x.producer.inputs:
-            break
-        if x.producer.op in _SHAPING:
-            shapes = (value for value in shape_tensors([x.producer], fetches=False) if not value.is_constant)
-            return not any(value.made_by(*COMPARISONS) for value in shapes)
-        x = x.producer.inputs[0]
+    """No comparison leads to the shape of its input, directly or through the shape of another tensor."""
+    pending = [node.inputs[0]]
+    for x in islice(pending, _MOST_STEPS_BACK):
+        maker = x.producer
+        if maker is None or x.is_constant or not maker.inputs or _states_its_lengths(maker):
+            continue
+        shapes = [value for value in shape_tensors([maker], fetches=False) if not value.is_constant]
+        if maker.op in _SHAPING and any(value.made_by(*COMPARISONS) for value in shapes):
+            return False
+        measured = [shape.inputs[0] for value in shapes if (shape := value.made_by("Shape"))]
+        pending += [
+            value for value in (maker.inputs[0], *sorted(measured, key=lambda v: v.name)) if value not in pending
+        ]
     return True
 
 

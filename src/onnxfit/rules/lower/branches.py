@@ -11,7 +11,7 @@ from onnxfit.graph import dim, dtypes
 from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
-from onnxfit.legality.predicates.control_flow import captured_byte_inputs
+from onnxfit.legality.predicates.control_flow import RECURRENT, captured_byte_inputs
 from onnxfit.ops.generate import is_random
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
@@ -84,16 +84,34 @@ def in_any_case(op: Builder, branch: Graph) -> list[Value]:
 
 
 def _copied(op: Builder, node: Node, mapping: dict[Value, Value]) -> Node:
-    """A model for two sample rates makes another number of samples in the branch that is not taken."""
-    if node.op not in ("GRU", "LSTM", "RNN") or not node.operand("initial_h"):
+    if node.op in ("Gather", "GatherElements") and not node.inputs[1].is_constant and _can_fail(node):
+        return _gathered_within_bounds(op, node, mapping)
+    if node.op not in RECURRENT or not node.operand("initial_h"):
         return op.replay(node, mapping)
+    # A model for two sample rates makes another number of samples in the branch that is not taken.
     x, state = (mapping.get(value, value) for value in (node.inputs[0], node.operand("initial_h")))
     axis = 1 - node.attr("layout", 0)
     if x.dims[axis] == state.dims[axis]:
         return op.replay(node, mapping)
     samples = op.length(state, axis)
     matched = op.slice(padded_with(op, x, axis, 0, samples, 0), axis, 0, samples)
-    copy = op.replay(node, mapping | {node.inputs[0]: matched})
+    return _replayed_on(op, node, mapping, {node.inputs[0]: matched})
+
+
+def _gathered_within_bounds(op: Builder, node: Node, mapping: dict[Value, Value]) -> Node:
+    """The indices may be meant for the data of the other branch."""
+    data, indices = (mapping.get(value, value) for value in node.inputs)
+    if data.shape is None:
+        return op.replay(node, mapping)
+    length = op.number(op.length(data, node.attr("axis")), indices.dtype)
+    low = bounds_of(indices)[0]
+    clipped = op.Min(indices if low >= 0 else op.Max(indices, op.Sub(0, length)), op.Sub(length, 1))
+    return _replayed_on(op, node, mapping, {node.inputs[1]: clipped})
+
+
+def _replayed_on(op: Builder, node: Node, mapping: dict[Value, Value], operands: dict[Value, Value]) -> Node:
+    """Only this node reads the other operands."""
+    copy = op.replay(node, mapping | operands)
     mapping.update((old, new) for old, new in zip(node.outputs, copy.outputs) if old)
     return copy
 

@@ -69,7 +69,7 @@ def _source(op: Builder, node: Node, targets: Value, scale: Value, old: Value, n
         return op.Div(op.Mul(targets, op.Sub(old, 1)), op.Max(op.Sub(new, 1), 1))
     centres = op.Div(op.Add(targets, 0.5), scale)
     if coordinates == "tf_half_pixel_for_nn":
-        return centres
+        return op.Where(op.Equal(scale, 1), targets, centres)  # An axis that keeps its length is left alone.
     source = op.Sub(centres, 0.5)
     return source if coordinates == "half_pixel" else op.Where(op.Greater(new, 1), source, 0)
 

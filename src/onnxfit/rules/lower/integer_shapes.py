@@ -28,7 +28,7 @@ def _leaves_the_floats(node: Node, context: Context) -> bool:
 @lowering(
     "integer-shapes",
     ("Cast", *COMPARISONS),
-    "float-shape shape-comparison shape-truth",
+    "float-shape half-shape half-shape-unsure shape-comparison shape-truth",
     rank=-2,
     applies=_leaves_the_floats,
 )
@@ -46,9 +46,13 @@ def integer_shapes(node: Node, op: Builder) -> Results:
     return op.cast(ratios.truncated(node.inputs[0]), node.output.dtype)
 
 
-@lowering("integer-choice", "Where", "shape-select")
+def _gives_floats(node: Node, context: Context) -> bool:
+    return node.output.dtype in dtypes.FLOATS
+
+
+@lowering("integer-choice", "Cast Where", "half-shape half-shape-unsure shape-select", applies=_gives_floats)
 def integer_choice(node: Node, op: Builder) -> Results:
-    """TensorRT-RTX cannot choose between floats in a shape. It chooses between their numerators instead."""
+    """Where a shape cannot pass through a choice between floats, or through half precision, their numerators do."""
     ratio, dtype = Ratios(op).of(node.output), node.output.dtype
     if not ratio.exact or not isinstance(ratio.denominator, int):
         raise Refusal("its floats are rounded")

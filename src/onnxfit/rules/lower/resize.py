@@ -7,6 +7,7 @@ import numpy as np
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Unknown, Value
+from onnxfit.legality.predicates.resampling import axes_that_may_shrink_to_one
 from onnxfit.ops import resize
 from onnxfit.ops.resampling import Taps, taps_of
 from onnxfit.rewrite.builder import Builder
@@ -60,6 +61,19 @@ def resize_to_one(node: Node, op: Builder) -> Results:
         return op.like(node, first)
     scales = [1.0 if axis in axes else scale for axis, scale in enumerate(resize.scales_of(node))]
     return op.like(node, first, scales=scales, axes=None)
+
+
+@lowering("resize-maybe-to-one", "Resize", "resize-to-one-dynamic", Effect.ROUNDING)
+def resize_maybe_to_one(node: Node, op: Builder) -> Results:
+    """Where the new length may turn out to be 1, that Slice has a computed end. With scales, Gathers resize."""
+    x, sizes = node.inputs[0], node.operand("sizes")
+    if not resize.is_given(sizes):
+        return resampled(op, node)
+    axes = axes_that_may_shrink_to_one(node)
+    ends = [op.Add(op.Mul(op.Min(op.Sub(op.Gather(sizes, [axis]), 1), 1), op.length(x, axis)), 1) for axis in axes]
+    first = op.Slice(x, [0] * len(axes), op.concat(ends, 0), axes)
+    # At any other length the two modes agree, and one element gives the same in both.
+    return op.like(node, first, coordinate_transformation_mode="half_pixel")
 
 
 def _restated(op: Builder, node: Node) -> Results | None:

@@ -7,6 +7,9 @@ from itertools import islice
 from onnxfit.analysis.dependence import reads_data
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
+from onnxfit.legality.predicates.quantisation import QUANTISING
+from onnxfit.ops.generate import is_random
+from onnxfit.rewrite.available import kind_key
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.rule import Finding, Refusal, Results, Severity, lowering, rule
@@ -96,6 +99,47 @@ def unlike_branches(node: Node, op: Builder) -> Results:
         start = op.Where(condition, op.constant([0]), op.vector([op.times(*op.lengths(a))]))
         results.append(op.reshape(op.slice(both, 0, start, op.Add(start, op.times(*lengths))), lengths))
     return results
+
+
+def _twins(node: Node) -> list[tuple[Node, Node]]:
+    """The nodes that both branches compute from the same values, in order."""
+    then, otherwise = ([inner for inner in node.attrs[name].nodes if inner.alive] for name in _NAMES)
+    same: dict[Value, Value] = {}
+    pairs: list[tuple[Node, Node]] = []
+    for b in otherwise:
+        if b.schema is None or b.subgraphs or is_random(b) or b.op in QUANTISING:
+            continue
+        inputs = [same.get(x, x) for x in b.inputs]
+        for a in then:
+            if a.inputs == inputs and kind_key(a) == kind_key(b) and not any(a is pair[0] for pair in pairs):
+                same.update(zip(b.outputs, a.outputs))
+                pairs.append((a, b))
+                break
+    return pairs
+
+
+def _without_twins(node: Node, pairs: list[tuple[Node, Node]], op: Builder) -> Results:
+    mapping: dict[Value, Value] = {}
+    for a, b in pairs:
+        mapping.update(zip(b.outputs, op.replay(a, mapping).outputs))
+    hoisted = {inner for pair in pairs for inner in pair}
+
+    def rest(branch: Graph) -> list[Value]:
+        for inner in branch.nodes:
+            if inner.alive and inner not in hoisted:
+                op.replay(inner, mapping)
+        return [mapping.get(value, value) for value in branch.outputs]
+
+    branches = {name: op.subgraph([], partial(rest, node.attrs[name])) for name in _NAMES}
+    return op.several("If", len(node.outputs), node.inputs[0], **branches)
+
+
+@rule("shared-branch-work", "If", rank=1)
+def shared_branch_work(node: Node, context: Context) -> Finding | None:
+    """What both branches compute moves before the If, so that `dynamic-branches` can prove their shapes equal."""
+    if not dynamic_control_flow(context) or not _has_unlike_branches(node, context) or not (pairs := _twins(node)):
+        return None
+    return Finding("both branches compute the same", partial(_without_twins, node, pairs), severity=Severity.NOTE)
 
 
 @rule("dynamic-unlike-branches", "If", rank=4)

@@ -2,9 +2,14 @@
 
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
-from onnxfit.legality.predicates.control_flow import captured_loop_results, is_a_view
+from onnxfit.graph.value import Value
+from onnxfit.legality.predicates.control_flow import captured_loop_results, is_a_view, is_rearranged, state_count
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.rule import Results, spelling
+
+
+def _copy(op: Builder, x: Value) -> Value:
+    return (op.Or if x.dtype == dtypes.BOOL else op.Max)(x, x)
 
 
 @spelling("loop-start", "Loop", "loop-from-view")
@@ -12,8 +17,24 @@ def loop_start(node: Node, op: Builder) -> Results | None:
     """A carried value starts from `Max(x, x)`, which is a copy that the builder does not optimise away."""
     if not op.mismatches:
         return None
-    starts = [(op.Or if x.dtype == dtypes.BOOL else op.Max)(x, x) if is_a_view(x) else x for x in node.inputs[2:]]
+    starts = [_copy(op, x) if is_a_view(x) else x for x in node.inputs[2:]]
     return op.with_inputs(node, [*node.inputs[:2], *starts])
+
+
+@spelling("loop-state", "Loop", "loop-to-view")
+def loop_state(node: Node, op: Builder) -> Results | None:
+    """A carried value that ends in a Transpose or a Reshape is copied by `Max(x, x)` too."""
+    if not op.mismatches:
+        return None
+    old, carried = node.attrs["body"], range(1, 1 + state_count(node))
+
+    def step(*inputs: Value) -> list[Value]:
+        results = enumerate(op.inline(old, inputs))
+        return [_copy(op, y) if place in carried and is_rearranged(y) else y for place, y in results]
+
+    body = op.subgraph(old.inputs, step)
+    body.declared_outputs = list(old.declared_outputs)
+    return op.several("Loop", len(node.outputs), *node.inputs, body=body)
 
 
 @spelling("loop-capture", "Loop Scan", "loop-after-loop")
