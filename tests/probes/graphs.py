@@ -5,10 +5,11 @@ from random import Random
 
 from probes import contexts
 from probes.builder import Builder
-from probes.graph import schema_of
+from probes.graph import schema_of, walk
 from probes.idioms import IDIOMS
+from probes.meaning import is_defined
 from probes.probe import FAILED_DRAW, finish
-from probes.running import difference, run
+from probes.running import Session, difference, exposed, run
 from probes.single import NAMINGS, OPERATORS, OPSETS, default_count, opsets_of
 from probes.tensors import declare, require, shake
 
@@ -58,7 +59,11 @@ def _draw(random, probe_id, for_edges):
     require(len(made) >= 3)
     read = {name for node in b.nodes for name in node.input}
     results = [y for step in made for y in step if y.name not in read or b.chance(0.1)]
-    return finish(b, probe_id, "graph", results, b.weighted(NAMINGS))
+    probe = finish(b, probe_id, "graph", results, b.weighted(NAMINGS))
+    if any(node.op_type == "ScatterND" for node in walk(b.nodes)):  # At a dynamic length, two indices can meet.
+        session = Session(exposed(probe.model))
+        require(all(is_defined(probe.model, feed | session.run(feed)) for feed, _ in probe.samples))
+    return probe
 
 
 def _step(b, op, is_half):

@@ -117,6 +117,13 @@ def _rows_exist(operands, attributes, result):
     return data.shape[:batch] == indices.shape[:batch] and all(data.shape[batch:][: indices.shape[-1]])
 
 
+def _writes_once(operands, attributes, result):
+    """Two indices mean one element where one counts from the end, and then any of their updates may win."""
+    data, indices = operands[:2]
+    rows = indices.reshape(-1, indices.shape[-1]) % np.maximum(data.shape[: indices.shape[-1]], 1)
+    return attributes.get("reduction", b"none") != b"none" or len(np.unique(rows, axis=0)) == len(rows)
+
+
 def _windows_fit(operands, attributes, result):
     """A window that is wider than the padded data is computed, and one of only -inf gives the lowest number."""
     sizes, kernel = np.array(operands[0].shape[2:]), np.array(attributes["kernel_shape"])
@@ -142,6 +149,7 @@ _LENIENT = {
     "GatherND": _rows_exist,
     "GlobalMaxPool": _has_no_stand_in,
     "Reshape": _shape_is_clear,
+    "ScatterND": _writes_once,
     # Its kernel broadcasts the data to the slope too.
     "PRelu": lambda operands, attributes, result: result.shape == operands[0].shape,
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _windows_fit),

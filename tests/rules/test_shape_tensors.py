@@ -245,21 +245,16 @@ def test_so_does_a_split_of_a_shape_into_long_parts():
 
 
 @pytest.mark.parametrize("target", ["trt-7.1", "trt-8.6"])
-def test_channels_that_a_comparison_chooses_are_stated(target):
+@pytest.mark.parametrize("choice", ["c = Less(s, most) t = Where(c, s, most)", "t = Min(s, most)"])
+def test_a_fixed_length_that_comes_out_of_a_choice_is_stated(target, choice):
     def convolved(lengths):
         body = f"s = Shape(x) {lengths} e = Expand(z, t) r = Relu(e) y = Conv(r, w)"
         return model("float[N,3,M] x, float[1] z", body, most=[9], more=[1, 0, 1], w=np.ones((2, 3, 1), "f"))
 
-    chosen = convolved("c = Less(s, most) t = Where(c, s, most)")
-    assert constant(fitted(chosen, target, "fixed-channels"), "Reshape", 1).tolist() == [0, 3, 0]
-    assert "Reshape" not in ops(fitted(convolved("t = Add(s, more)"), target))
-
-
-def test_so_is_the_inner_length_of_a_product():
-    body = "s = Shape(x) c = Less(s, most) t = Where(c, s, most) e = Expand(z, t) y = MatMul(e, w)"
-    proto = model("float[N,3] x, float[1] z", body, most=[9], w=np.ones((3, 2), "f"))
-    assert constant(fitted(proto, "trt-8.2", "fixed-depth"), "Reshape", 1).tolist() == [0, 3]
-    assert "Reshape" not in ops(fitted(proto, "trt-8.4"))
+    result = fitted(convolved(choice), target, "chosen-lengths")
+    assert constant(result, "Concat", 1).tolist() == [3]
+    assert_same(convolved(choice), result, N=12, M=2)
+    assert "Concat" not in ops(fitted(convolved("t = Add(s, more)"), target))
 
 
 @pytest.mark.parametrize(("target", "is_cured"), [("trt-8.5", True), ("trt-10.3", False)])
@@ -269,12 +264,3 @@ def test_a_length_that_passes_through_half_precision_stays_an_integer(target, is
     assert result.ok and ("integer-shapes" in result.rewrites) == is_cured
     assert ("Cast" not in ops(result.model)) == is_cured
     assert_same(proto, result.model, N=5)
-
-
-@pytest.mark.parametrize(("lengths", "is_stated"), [("Where(c, s, zero)", True), ("Max(s, zero)", False)])
-def test_channels_are_stated_where_a_comparison_hides_them_behind_another_tensors_shape(lengths, is_stated):
-    body = f"s = Shape(x) c = Greater(s, one) t = {lengths} e = Expand(v, t) m = Shape(e) r = Expand(u, m) y = Conv(r, w) z = Neg(e)"
-    proto = model("float[N,2,3,3] x, float[1] v, float[1] u", body, outputs="y, z", w=np.ones((1, 2, 1, 1), np.float32), **CONSTANTS)  # fmt: skip
-    result = onnxfit.fix(proto, "trt-8.2")
-    assert result.ok and ("fixed-channels" in result.rewrites) == is_stated
-    assert_same(proto, result.model, N=3)

@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 from onnxfit.errors import ModelFileError
 
 LARGE_BYTES = 8192
-_CHUNK_BYTES = 1 << 22
+_CHUNK_BYTES = 1 << 18  # Larger ones leave the cache, and the allocator fetches fresh pages for each.
 
 
 class Span(NamedTuple):

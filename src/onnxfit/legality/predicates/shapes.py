@@ -1,11 +1,14 @@
 """Conditions on the nodes that compute a shape, and on those that it sizes."""
 
-from onnxfit.analysis.dependence import reads_data, sizing_inputs
+from onnxfit.analysis.dependence import ancestors, reads_data, sizing_inputs
 from onnxfit.analysis.roles import shape_tensors
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.legality.predicates import predicate
+from onnxfit.ops.registry import elements_of
+
+_CHOOSING = ("Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Relu", "Where")
 
 
 @predicate
@@ -32,6 +35,26 @@ def is_sized_without_data(node: Node) -> bool:
 def gives_64_elements_at_most(node: Node) -> bool:
     """Its results are static, and have 64 elements at most."""
     return all(value.is_static and value.count <= 64 for value in node.outputs if value.shape is not None)
+
+
+@predicate
+def gives_static_results(node: Node) -> bool:
+    """Its results have no dynamic axis."""
+    return all(value.is_static for value in node.outputs if value.shape is not None)
+
+
+@predicate
+def chooses_no_fixed_length(node: Node) -> bool:
+    """No length that is always the same reaches its shape through a Where, a Max or the like of dynamic lengths."""
+    return not any(map(_hides_a_fixed_length, sizing_inputs(node)))
+
+
+def _hides_a_fixed_length(shape: Value) -> bool:
+    if shape.is_literal or shape.symbolic is None or not any(isinstance(size, int) for size in elements_of(shape)):
+        return False
+    if joint := shape.made_by("Concat"):
+        return any(map(_hides_a_fixed_length, joint.inputs))
+    return any(value.made_by(*_CHOOSING) for value in ancestors(shape))
 
 
 @predicate

@@ -1,18 +1,12 @@
 """Conditions on convolutions and pools."""
 
 import math
-from itertools import islice
 
-from onnxfit.analysis.roles import shape_tensors
 from onnxfit.graph.node import Node
 from onnxfit.legality.predicates import predicate
-from onnxfit.ops.elementwise import COMPARISONS
 from onnxfit.ops.windows import declared_windows, trims_of
 
 LARGEST_WINDOW = 99_999
-_MOST_STEPS_BACK = 32
-_STATING_CHANNELS = ("BatchNormalization", "Conv", "ConvTranspose")
-_SHAPING = ("ConstantOfShape", "Expand", "Reshape")
 
 
 @predicate
@@ -25,32 +19,6 @@ def has_a_dequantised_kernel(node: Node) -> bool:
 def has_fixed_channels(node: Node) -> bool:
     """The number of channels of its input is known."""
     return all(isinstance(size, int) for size in node.inputs[0].dims[1:2])
-
-
-def _states_its_lengths(node: Node) -> bool:
-    """Whether it states the channels of its result, or the rows of a matrix that is then transposed."""
-    if node.op == "Reshape" and node.inputs[-1].is_constant and node.since >= 5:
-        lengths = node.inputs[1].array.tolist()
-        return len(lengths) < 2 or lengths[1] > 0 or (lengths[0] > 0 and lengths[1:] == [0])
-    return node.op in _STATING_CHANNELS
-
-
-@predicate
-def is_shaped_by_no_comparison(node: Node) -> bool:
-    """No comparison leads to the shape of its input, directly or through the shape of another tensor."""
-    pending = [node.inputs[0]]
-    for x in islice(pending, _MOST_STEPS_BACK):
-        maker = x.producer
-        if maker is None or x.is_constant or not maker.inputs or _states_its_lengths(maker):
-            continue
-        shapes = [value for value in shape_tensors([maker], fetches=False) if not value.is_constant]
-        if maker.op in _SHAPING and any(value.made_by(*COMPARISONS) for value in shapes):
-            return False
-        measured = [shape.inputs[0] for value in shapes if (shape := value.made_by("Shape"))]
-        pending += [
-            value for value in (maker.inputs[0], *sorted(measured, key=lambda v: v.name)) if value not in pending
-        ]
-    return True
 
 
 @predicate

@@ -22,7 +22,7 @@ def computed_bias(node: Node, op: Builder) -> Results:
     return with_bias(op, node, op.like(node, B=None)[0])
 
 
-@lowering("fixed-channels", "BatchNormalization Conv ConvTranspose", "chosen-channels dynamic-channels")
+@lowering("fixed-channels", "BatchNormalization Conv ConvTranspose", "dynamic-channels")
 def fixed_channels(node: Node, op: Builder) -> Results:
     """These layers need a fixed number of channels. Their weights tell the number, and a Reshape states it."""
     x, weights = node.inputs[:2]

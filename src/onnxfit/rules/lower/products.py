@@ -24,7 +24,7 @@ def gemm_bias(node: Node, op: Builder) -> Results:
     return op.like(node, C=op.constant(np.broadcast_to(bias.array if bias else 0, (width,)), weights.dtype))
 
 
-@lowering("fixed-depth", "Gemm MatMul", "chosen-depth gemm-depth matmul-depth")
+@lowering("fixed-depth", "Gemm MatMul", "gemm-depth matmul-depth")
 def fixed_depth(node: Node, op: Builder) -> Results:
     """Up to 8.2 a product with constant weights needs a fixed inner length. They tell it, and a Reshape states it."""
     depth = node.inputs[1].size(1 if node.attr("transB") else 0)

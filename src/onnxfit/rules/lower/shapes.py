@@ -1,5 +1,7 @@
 """Operators that describe, generate or rearrange shapes."""
 
+from itertools import groupby
+
 import numpy as np
 
 from onnxfit.graph import dim, dtypes
@@ -221,3 +223,16 @@ def strided_slice(node: Node, op: Builder) -> Results:
         assert isinstance(first, int) and isinstance(count, int)
         x = op.Gather(x, first + step * np.arange(count), axis=axis)
     return x
+
+
+@lowering("chosen-lengths", "ConstantOfShape Expand Reshape", "chosen-length")
+def chosen_lengths(node: Node, op: Builder) -> Results:
+    """A parser may not see that a choice between lengths always ends alike, and a Conv needs to know its channels.
+
+    The fixed lengths of the shape become constants.
+    """
+    shape, parts = node.inputs[-1], []
+    for is_fixed, group in groupby(enumerate(elements_of(shape)), lambda entry: isinstance(entry[1], int)):
+        places, sizes = zip(*group)
+        parts.append(op.constant(sizes) if is_fixed else op.Gather(shape, list(places)))
+    return op.with_inputs(node, [*node.inputs[:-1], op.concat(parts, 0)])
