@@ -39,6 +39,7 @@ def test_plain_fitting_loads_nothing_that_only_an_option_needs(tmp_path):
     onnx.save(PLAIN, tmp_path / "m.onnx")
     lines = "simplify m.onnx o.onnx --no-verify", "check m.onnx", "fix m.onnx -t trt-8.2 -o o.onnx --no-verify"
     idle = {f"onnxfit.{name}" for name in ("consumers", "deploy", "precision", "vision", "report.pages")}
+    idle |= {"onnxfit.masking.sweep", "onnxfit.verify.verifier"}
     assert not loaded_by(tmp_path, *lines) & {*idle, "onnxfit.cli.adapt", "onnxruntime", "PIL"}
 
 

@@ -18,8 +18,6 @@ _USUAL_CAPACITY = 100
 
 def advise_a_bound(state: Fitting) -> None:
     job = state.job
-    if not job.wanted:
-        return
     most = max(wanted.most for wanted in job.wanted)
     seen = _longest(state) if state.options.verify or state.given else None
     capacity = 2 ** math.ceil(math.log2(_HEADROOM * seen)) if seen else _USUAL_CAPACITY

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from onnxfit.files.read import Source
 from onnxfit.passes.dequantise import dequantise
 from onnxfit.pipeline.state import Fitting
-from onnxfit.verify.stand_ins import infer_all
 
 if TYPE_CHECKING:
     from onnxfit.pipeline.placement import Placement
@@ -33,6 +32,7 @@ def place_layers(state: Fitting) -> None:
     """Of the very model that is written."""
     if state.options.dla and state.fitted:
         from onnxfit.pipeline.placement import placement_of
+        from onnxfit.verify.stand_ins import infer_all
 
         lines = (state.calibration_cache or b"").decode().splitlines()[1:]
         graph = infer_all(state.fitted.load()).graph

@@ -29,7 +29,7 @@ from onnxfit.targets.releases import no_target
 from onnxfit.verdicts import NOT_ASKED, Status, is_acceptable
 from onnxfit.verify.baseline import REPAIRED
 from onnxfit.verify.job_baseline import baseline_of
-from onnxfit.verify.verifier import Verification
+from onnxfit.verify.results import Verification
 from onnxfit.verify.verifier import verify as run_verification
 from onnxfit.vision.detector import preparation_for
 from onnxfit.vision.recognition import CLASSIFIER_KEY, RECORD_KEY

@@ -1,10 +1,13 @@
 """The one order of steps. `check` runs `REPAIR` and `REWRITE` too, so it cannot disagree with what `fit` does."""
 
+from __future__ import annotations
+
 import platform
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy
 import onnx
@@ -26,8 +29,10 @@ from onnxfit.runtimes import ort
 from onnxfit.targets.names import Resolved
 from onnxfit.targets.releases import no_target
 from onnxfit.verdicts import Hindrance
-from onnxfit.verify.baseline import Oracle
 from onnxfit.version import VERSION
+
+if TYPE_CHECKING:
+    from onnxfit.verify.baseline import Oracle
 
 REPAIR = (
     steps.repair_structure,

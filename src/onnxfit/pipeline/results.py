@@ -19,7 +19,7 @@ from onnxfit.files.write import whole_proto
 from onnxfit.passes.diagnostics import Diagnostic
 from onnxfit.rewrite.bounds import PaddedOutput
 from onnxfit.verdicts import Status
-from onnxfit.verify.verifier import Verification
+from onnxfit.verify.results import Verification
 
 if TYPE_CHECKING:
     from onnxfit.pipeline.counts import Counts

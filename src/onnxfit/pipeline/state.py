@@ -21,14 +21,14 @@ from onnxfit.pipeline.results import Confirmation
 from onnxfit.rewrite.journal import Observation
 from onnxfit.targets.releases import Target
 from onnxfit.verdicts import Status
-from onnxfit.verify.baseline import Baseline, Oracle
-from onnxfit.verify.verifier import Verification
+from onnxfit.verify.results import Verification
 
 if TYPE_CHECKING:
     from onnxfit.pipeline.calibration import Calibrating
     from onnxfit.pipeline.placement import Placement
     from onnxfit.precision.plan import Plan
     from onnxfit.precision.planner import PrecisionReport
+    from onnxfit.verify.baseline import Baseline, Oracle
 
 
 @dataclass

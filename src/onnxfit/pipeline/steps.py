@@ -11,12 +11,9 @@ from onnxfit.data.samples import Sample, load_samples, picture_paths
 from onnxfit.passes import diagnose, diagnostics, pins, repair
 from onnxfit.passes.cuts import tensor_named
 from onnxfit.passes.job import Job
-from onnxfit.pipeline.bounds import advise_a_bound
 from onnxfit.pipeline.state import Fitting, Step
 from onnxfit.verdicts import NOT_ASKED, Status, is_acceptable
-from onnxfit.verify import verifier
-from onnxfit.verify.job_baseline import baseline_of
-from onnxfit.verify.verifier import Verification
+from onnxfit.verify.results import Verification
 
 _SAMPLES_BEFORE_QUANTISING = 2  # On which the float model is verified.
 
@@ -73,6 +70,8 @@ def repair_validity(state: Fitting) -> None:
 
 def keep_baseline(state: Fitting) -> None:
     if state.options.verify:
+        from onnxfit.verify.job_baseline import baseline_of
+
         state.baseline = baseline_of(state.job, state.given, state.oracle)
 
 
@@ -84,7 +83,10 @@ def list_obstacles(state: Fitting) -> None:
 def list_what_remains(state: Fitting) -> None:
     state.remaining += diagnose.remaining_obstacles(state.job)
     state.cut_at = diagnostics.cut_points(state.job, state.remaining)
-    advise_a_bound(state)
+    if state.job.wanted:
+        from onnxfit.pipeline.bounds import advise_a_bound
+
+        advise_a_bound(state)
 
 
 def validate(state: Fitting) -> None:
@@ -98,6 +100,8 @@ def verify(state: Fitting) -> None:
     state.options.progress("writing")
     state.verification = Verification(Status.SKIPPED, NOT_ASKED)
     if state.baseline:
+        from onnxfit.verify import verifier
+
         result = replace(state.fitted, path=state.written().path)
         state.options.progress("verifying")
         state.verification, state.samples = verifier.verify(state.baseline, result, state.job.journal)

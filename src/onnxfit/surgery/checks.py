@@ -24,10 +24,11 @@ from onnxfit.verify import stand_ins
 from onnxfit.verify.baseline import ORIGINAL, Baseline, expect
 from onnxfit.verify.compare import compare_outputs, tolerance_for, worst_of
 from onnxfit.verify.expectations import Expectation
+from onnxfit.verify.results import SampleResult, Verification
 from onnxfit.verify.runnable import why_it_never_runs
 from onnxfit.verify.samples import Generator, Sizes
 from onnxfit.verify.scratch import ScratchModels
-from onnxfit.verify.verifier import SampleResult, Verification, require_every_output, sample_result
+from onnxfit.verify.verifier import require_every_output, sample_result
 
 
 @dataclass

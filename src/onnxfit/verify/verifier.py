@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,35 +21,9 @@ from onnxfit.verify.edge_verdicts import EdgeJudge, forgiving, is_open, run_edge
 from onnxfit.verify.expectations import Expectation, Expectations
 from onnxfit.verify.noise import author_of, noise_of
 from onnxfit.verify.padding import unpadded
+from onnxfit.verify.results import SampleResult, Verification
 from onnxfit.verify.runnable import why_it_never_runs
 from onnxfit.verify.scratch import ScratchModels
-
-
-@dataclass(frozen=True)
-class SampleResult:
-    """One input, and the worst of the outputs on it."""
-
-    label: str
-    shapes: dict[str, list[int]]
-    compared_with: str
-    verdict: SampleVerdict
-    error: float  # As a share of the output's range.
-    detail: str
-
-
-@dataclass
-class Verification:
-    status: Status
-    reason: str = ""
-    samples: list[SampleResult] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    blamed_rules: list[str] = field(default_factory=list)
-    uncompared: list[str] = field(default_factory=list)  # Outputs that were never computed, or only as empty or NaN.
-    edges: list[SampleResult] = field(default_factory=list)  # Empty axes, infinity and such, where the original ran.
-
-    @property
-    def max_error(self) -> float:
-        return max((sample.error for sample in self.samples), default=0.0)
 
 
 def verify(baseline: Baseline, result: Source, journal: Journal) -> tuple[Verification, list[Sample]]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from onnxfit.logs.entry import Entry
     from onnxfit.passes.diagnostics import Diagnostic
     from onnxfit.pipeline.results import Confirmation, FixResult
-    from onnxfit.verify.verifier import Verification
+    from onnxfit.verify.results import Verification
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "blue", "fixed": "green"}
 _MOST_NODES = 8
