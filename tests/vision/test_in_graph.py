@@ -14,9 +14,12 @@ from onnxfit.files.read import open_model
 from onnxfit.graph import edit
 from onnxfit.rewrite.editor import Editor
 from onnxfit.vision import decoding
+from onnxfit.vision.geometry.masks import emit_box_masks
 from onnxfit.vision.geometry.rotated import Rotated, upright_around
+from onnxfit.vision.geometry.upright import UPRIGHT
 from onnxfit.vision.head import Candidates
-from onnxfit.vision.nms import NmsOptions, emit_cluster_nms, emit_top, greedy_nms
+from onnxfit.vision.image_model import open_runner
+from onnxfit.vision.nms import NmsOptions, emit_cluster_nms, emit_detections, emit_top, greedy_nms
 
 SIZE = Size(640, 640)
 GRID = np.moveaxis(np.indices((1, 3, 4, 5, 2)), 0, -1)
@@ -43,13 +46,17 @@ def written_by(proto, op_type):
     return sum(math.prod(shapes[node.output[0]]) for node in graph.node if node.op_type == op_type)
 
 
-def kept_in_graph(pictures, classes, options):
-    """For each picture's rows, the scores of those that stay."""
+def nms_model(pictures, classes, options, emit):
     rows = np.float32(pictures)
     feeds = {"b": rows[..., :4], "s": np.eye(classes)[rows[..., 5].astype(int)] * rows[..., 4:5], "e": rows[..., -5:]}
     inputs = ", ".join(f"float[N,{x.shape[1]},{x.shape[2]}] {name}" for name, x in feeds.items())
     proto = model(inputs, "x = Identity(b) y = Identity(s) z = Identity(e)", outputs="x, y, z")
-    result = extended(proto, lambda op, *found: [emit_cluster_nms(op, Candidates(*found), SIZE, options).scores])
+    return extended(proto, lambda op, *found: [emit(op, Candidates(*found), SIZE, options).scores]), feeds
+
+
+def kept_in_graph(pictures, classes, options, emit=emit_cluster_nms):
+    """For each picture's rows, the scores of those that stay."""
+    result, feeds = nms_model(pictures, classes, options, emit)
     return [{*scores.max(1).tolist()} - {0} for scores in run(result, feeds)[0]]
 
 
@@ -73,6 +80,56 @@ def test_nms_over_several_blocks_is_greedy_nms(classes, options):
     random, options = np.random.default_rng(0), NmsOptions(iou=0.5, **options)
     pictures = [crowd(random, 600, classes) for _ in range(2)]
     assert kept_in_graph(pictures, classes, options) == [kept_greedily(rows, options) for rows in pictures]
+
+
+@pytest.mark.parametrize("geometry", [UPRIGHT, Rotated()])
+@pytest.mark.parametrize("wanted", [1, 40, 100, 300])
+def test_the_detections_are_the_first_that_nms_of_all_candidates_keeps(geometry, wanted):
+    random, options = np.random.default_rng(1), NmsOptions(iou=0.3, max_detections=wanted, geometry=geometry)
+    pictures = [crowd(random, 1000, classes) for classes in (1, 2, 3)]
+    pictures[0][:, 4] = np.linspace(1, 0.3, 1000)  # Cluster by cluster, so that each block has few that stay.
+    first = [{*sorted(kept)[-wanted:]} for kept in kept_in_graph(pictures, 3, options)]
+    assert kept_in_graph(pictures, 3, options, emit_detections) == first
+
+
+@pytest.mark.parametrize(
+    ("options", "earlier"), [({}, 100), ({"max_detections": 800}, 768), ({"geometry": Rotated()}, 768)]
+)
+def test_a_block_meets_only_as_many_earlier_boxes_as_are_wanted(options, earlier):
+    pictures = [crowd(np.random.default_rng(0), 1100, 1)]
+    result, _ = nms_model(pictures, 1, NmsOptions(iou=0.5, **options), emit_detections)
+    values = onnx.shape_inference.infer_shapes(result).graph.value_info
+    shapes = [[n.dim_value for n in x.type.tensor_type.shape.dim] for x in values]
+    assert max(shape[1] for shape in shapes if shape[2:] == [256]) == earlier + 256
+
+
+@pytest.mark.parametrize(("long", "short", "half"), [(600, 2, False), (12, 8, True), (2000, 1500, True)])
+@pytest.mark.parametrize(("gap", "stay"), [(0.3, 1), (0.6, 2)])
+def test_rotated_boxes_of_any_size_are_measured_as_in_numpy(long, short, half, gap, stay):
+    across = np.array([-math.sin(0.7), math.cos(0.7), 0, 0, 0]) * short * gap
+    shapes = np.array([300, 300, long, short, 0.7]) + np.outer([0, 1], across)
+    rows = np.column_stack([upright_around(shapes), [0.75, 0.5], [0, 0], shapes])
+    options = NmsOptions(iou=0.5, geometry=Rotated())
+    result, feeds = nms_model([rows], 1, options, emit_cluster_nms)
+    (scores,) = open_runner(open_model(result), half=half).run({k: np.float32(x) for k, x in feeds.items()}).values()
+    assert np.count_nonzero(scores) == len(greedy_nms(rows, options)) == stay
+
+
+def test_box_masks_sample_each_picture_s_own_maps():
+    """Bilinear sampling gives a plane back exactly. A broken box leaves the indices in range."""
+    ys, xs = np.indices((6, 10)) + 0.5
+    planes = np.float32([[xs, ys], [ys, xs]]) / 10
+    boxes = np.float32([[[8, 4, 30, 20], [-9, -9, 99, 99]], [[np.nan] * 4, [20, 10, 24, 22]]])
+    feeds = {"b": boxes, "w": weights(2, 2, 2), "p": planes}
+    body = "x = Identity(b) y = Identity(w) z = Identity(p)"
+    proto = model("float[N,2,4] b, float[N,2,2] w, float[N,2,6,10] p", body, outputs="x, y, z")
+    result = extended(proto, lambda op, *given: [emit_box_masks(op, *given, Size(24, 40), Size(3, 5))])
+    masks = run(result, feeds)[0].reshape(2, 2, 3, 5)
+    for picture, box in [(0, 0), (0, 1), (1, 1)]:
+        left, top, right, bottom = boxes[picture, box].clip(0, [40, 24] * 2) / 4
+        y, x = np.meshgrid(np.linspace(top, bottom, 7)[1::2], np.linspace(left, right, 11)[1::2], indexing="ij")
+        logits = np.tensordot(feeds["w"][picture, box], [y, x] if picture else [x, y], 1) / 10
+        np.testing.assert_allclose(masks[picture, box], decoding.sigmoid(logits), atol=1e-5)
 
 
 def test_a_chain_too_long_for_the_rounds_loses_no_box():

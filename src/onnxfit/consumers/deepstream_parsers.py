@@ -10,7 +10,7 @@ from onnxfit.vision.geometry.masks import BoxMasks, Masks, emit_box_masks
 from onnxfit.vision.geometry.upright import UPRIGHT, Geometry
 from onnxfit.vision.heads.deepstream import DeepStreamPose, DeepStreamSegment, mask_grid
 from onnxfit.vision.heads.end2end import EndToEnd
-from onnxfit.vision.nms import NmsOptions, emit_cluster_nms, emit_top
+from onnxfit.vision.nms import NmsOptions, emit_detections
 from onnxfit.vision.rows import emit_best
 
 _FACE_POINTS = 5
@@ -57,7 +57,7 @@ def emit_output(wrapper: DetectorWrapper, nms: NmsOptions) -> tuple[Value, Geome
     assert found.extras is not None
     if isinstance(geometry, Keypoints):
         return op.concat([found.boxes, emit_best(op, found.scores), found.extras], 2), geometry, nms.iou
-    found = emit_top(op, emit_cluster_nms(op, found, size, nms), nms.max_detections)
+    found = emit_detections(op, found, size, nms)
     if not isinstance(geometry, Masks):
         return emit_rows(op, found._replace(extras=None)), UPRIGHT, None
     if (prototypes := wrapper.prototypes()) and found.extras:

@@ -18,7 +18,7 @@ from onnxfit.targets.releases import Target
 from onnxfit.vision.geometry.masks import BoxMasks
 from onnxfit.vision.heads import heads
 from onnxfit.vision.heads.end2end import EndToEnd
-from onnxfit.vision.nms import emit_cluster_nms, emit_top
+from onnxfit.vision.nms import emit_detections
 from onnxfit.vision.recognition import record
 
 
@@ -93,9 +93,7 @@ def _with_rows(original: Original, method: NmsMethod) -> Source:
     op, found = wrapper.op, wrapper.decode()
     head = next(head for head in heads().values() if isinstance(head, EndToEnd) and head.task == nms.geometry.task)
     if method is NmsMethod.GRAPH:
-        rows = head.encode_in_graph(
-            op, emit_top(op, emit_cluster_nms(op, found, wrapper.size, nms), nms.max_detections)
-        )
+        rows = head.encode_in_graph(op, emit_detections(op, found, wrapper.size, nms))
         limits = {"iou": nms.most_overlap, "candidates": nms.candidates, "max_detections": nms.max_detections}
     else:
         rows, limits = emit_onnx_nms(op, found, nms), {}

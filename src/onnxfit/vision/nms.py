@@ -1,6 +1,5 @@
 """NMS in NumPy, and as nodes for a consumer that has none. The first is what the second is judged by."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +12,7 @@ from onnxfit.rewrite.builder import Builder
 from onnxfit.vision.boxes import above, best_first
 from onnxfit.vision.geometry.upright import UPRIGHT, Geometry, Pair
 from onnxfit.vision.head import Candidates, Layout
-from onnxfit.vision.rows import emit_best, emit_decoded_after_choice, emit_label
+from onnxfit.vision.rows import emit_best, emit_chosen, emit_decoded_after_choice, emit_label
 
 MOST_CANDIDATES = 1024  # The largest K that old headers promise for TopK. A crowd of 40 objects can fill 512.
 _MOST_GREEDY_CANDIDATES = 30000
@@ -61,66 +60,92 @@ def emit_top(op: Builder, found: Candidates, count: int) -> Candidates:
     return emit_decoded_after_choice(op, found, order)
 
 
-def emit_cluster_nms(op: Builder, found: Candidates, size: Size, options: NmsOptions) -> Candidates:
+def emit_detections(op: Builder, found: Candidates, size: Size, options: NmsOptions) -> Candidates:
+    """The `max_detections` best rows after NMS. If fewer stay, the others score zero."""
+    return emit_top(op, emit_cluster_nms(op, found, size, options, options.max_detections), options.max_detections)
+
+
+def emit_cluster_nms(
+    op: Builder, found: Candidates, size: Size, options: NmsOptions, wanted: int | None = None
+) -> Candidates:
     """The best candidates, in which the scores of those that lose are zero. It needs only TensorRT 7's operators.
 
-    Blocks of candidates are settled in turn, each against itself and those after it. The rounds give by turns those
-    that surely stay and those that may. They end on the second, so no box is lost that greedy NMS keeps.
+    Blocks of candidates are settled in turn, each against those before it and against itself. With `wanted`, only
+    the first so many that stay are right: once that many stay, no later row matters, so a block meets no more of them.
     """
     if options.iou is None:
         return found
     found = emit_top(op, found, options.candidates)
     count, kept = found.scores.size(1), []
-    # Spared by those of earlier blocks that surely stay, and in the second row by all that may.
-    left = op.constant(np.ones((1, 2, count), np.float32))
-    for threat in _threats(op, found, size, options):
-        length = threat.size(1)
-        rank = op.constant(np.arange(length, dtype=np.float32).reshape(1, 1, length))
-        is_later = op.Clip(op.Sub(rank, op.transpose(rank, [0, 2, 1])), 0, 1)
-        within = op.Mul(op.slice(threat, 2, 0, length), is_later)
-        possible, safe = op.several("Split", 2, op.slice(left, 2, 0, length), [1, 1], axis=1)
-        if options.geometry.removed_boxes_remove:
-            removers = op.constant(np.ones((1, 1, length), np.float32))
-            maybe = _spared(op, possible, removers, within)
-        else:
-            maybe = possible
-            for _ in range(_ROUNDS // 2):
-                surely = _spared(op, safe, maybe, within)
-                maybe = _spared(op, possible, surely, within)
-            removers = op.concat([surely, maybe], 1)
-        kept.append(maybe)
-        if length < threat.size(2):
-            left = op.slice(_spared(op, left, removers, threat), 2, length)
+    rows, columns, terms = _terms(op, found, size, options)
+    rivals = removers = None  # Earlier candidates' rows, and [batch, 2, those] of whether each surely stays, or may.
+    for start in range(0, count, _BLOCK):
+        own = op.slice(rows, 1, start, start + _BLOCK)
+        if rivals and removers and wanted and wanted < rivals.size(1) and not options.geometry.removed_boxes_remove:
+            rivals, removers = _first_that_stay(op, rivals, removers, wanted)
+        rivals, length = op.concat([rivals, own], 1) if rivals else own, own.size(1)
+        threat = _threat(op, rivals, op.slice(columns, 2, start, start + _BLOCK), terms, options)
+        left = op.constant(np.ones((1, 2, length), np.float32))
+        if removers:  # Zeros for the block's own rows cost less than a copy of the others.
+            zeros = op.filled([*op.lengths(removers)[:2], length], 0, removers.dtype)
+            left = _spared(op, left, op.concat([removers, zeros], 2), threat)
+            threat = op.slice(threat, 1, removers.size(2))
+        stays, removes = _settled(op, left, threat, options.geometry)
+        removers = op.concat([removers, removes], 2) if removers else removes
+        kept.append(stays)
     return found._replace(scores=op.Mul(found.scores, op.Reshape(op.concat(kept, 2), [0, count, 1])))
+
+
+def _settled(op: Builder, left: Value, threat: Value, geometry: Geometry) -> Pair:
+    """Those of a block that stay, and its removers. `left` is what each row of the earlier removers has spared.
+
+    The rounds give by turns those that surely stay and those that may. They end on the second, so no box is lost that
+    greedy NMS keeps.
+    """
+    length = threat.size(1)
+    rank = op.constant(np.arange(length, dtype=np.float32).reshape(1, 1, length))
+    on_later = op.Mul(threat, op.Clip(op.Sub(rank, op.transpose(rank, [0, 2, 1])), 0, 1))
+    possible, safe = op.several("Split", 2, left, [1, 1], axis=1)
+    if geometry.removed_boxes_remove:
+        everyone = op.constant(np.ones((1, 1, length), np.float32))
+        return _spared(op, possible, everyone, on_later), everyone
+    maybe = possible
+    for _ in range(_ROUNDS // 2):
+        surely = _spared(op, safe, maybe, on_later)
+        maybe = _spared(op, possible, surely, on_later)
+    return maybe, op.concat([surely, maybe], 1)
 
 
 def _spared(op: Builder, candidates: Value, removers: Value, threat: Value) -> Value:
     return op.Where(op.Greater(op.MatMul(removers, threat), 0), 0, candidates)
 
 
-def _threats(op: Builder, found: Candidates, size: Size, options: NmsOptions) -> Iterator[Value]:
-    """For each block, [batch, block, candidates from it on]: up to 1 where a row would remove a column, or else 0."""
-    geometry, iou, (count, classes) = options.geometry, options.most_overlap, map(found.scores.size, (1, 2))
-    terms = geometry.emit_terms(op, found.boxes, found.extras, size, iou)
-    codes = []
+def _first_that_stay(op: Builder, rivals: Value, removers: Value, count: int) -> Pair:
+    """Where fewer may stay, removed ones fill the rest, and those remove nothing."""
+    length = rivals.size(1)
+    priority = op.Mul(op.Reshape(op.slice(removers, 1, 1), [0, length]), np.arange(length, 0, -1)[None])
+    _, order = op.several("TopK", 2, priority, [count], axis=1)
+    chosen = emit_chosen(op, op.transpose(removers, [0, 2, 1]), order)
+    return emit_chosen(op, rivals, order), op.transpose(chosen, [0, 2, 1])
+
+
+def _terms(op: Builder, found: Candidates, size: Size, options: NmsOptions) -> tuple[Value, Value, int]:
+    """Each candidate as a row and as a column, and how many of its numbers are the geometry's. Its class follows."""
+    terms = options.geometry.emit_terms(op, found.boxes, found.extras, size, options.most_overlap)
+    rows, columns, classes = terms, terms, found.scores.size(2)
     if classes > 1 and not options.agnostic:  # Moving each class's boxes apart would cost half precision its pixels.
-        label = op.Reshape(emit_label(op, found.scores), [0, count])
-        codes = [op.Gather(op.constant(table), label) for table in _class_codes(classes)]
-    for start in range(0, count, _BLOCK):
-        rows, columns = _against(op, terms, terms, start)
-        each = [1] * terms.size(2)
-        pairs = zip(*(op.several("Split", len(each), x, each, axis=axis) for x, axis in ((rows, 2), (columns, 1))))
-        excess = geometry.emit_excess(op, list(pairs), iou)
-        if codes:
-            yield op.Relu(op.Min(excess, op.MatMul(*_against(op, codes[0], codes[1], start))))
-        else:
-            yield op.Clip(excess, 0, 1)
+        label = op.Reshape(emit_label(op, found.scores), [0, terms.size(1)])
+        rows, columns = (op.concat([terms, op.Gather(op.constant(codes), label)], 2) for codes in _class_codes(classes))
+    return rows, op.transpose(columns, [0, 2, 1]), terms.size(2)
 
 
-def _against(op: Builder, rows: Value, columns: Value, start: int) -> Pair:
-    """A block of the one, and the other from there on, turned so that the two broadcast to every pair."""
-    end = min(start + _BLOCK, rows.size(1))
-    return op.slice(rows, 1, start, end), op.slice(op.transpose(columns, [0, 2, 1]), 2, start)
+def _threat(op: Builder, rows: Value, columns: Value, terms: int, options: NmsOptions) -> Value:
+    """[batch, rows, columns]: up to 1 where a row would remove a column, or else 0."""
+    code = rows.size(2) - terms
+    parts = [1] * terms + ([code] if code else [])
+    pairs = list(zip(*(op.several("Split", len(parts), x, parts, axis=axis) for x, axis in ((rows, 2), (columns, 1)))))
+    excess = options.geometry.emit_excess(op, pairs[:terms], options.most_overlap)
+    return op.Relu(op.Min(excess, op.MatMul(*pairs[-1]))) if code else op.Clip(excess, 0, 1)
 
 
 def _class_codes(classes: int) -> tuple[Array, Array]:

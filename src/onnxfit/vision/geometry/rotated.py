@@ -1,6 +1,5 @@
 """Rotated boxes. The width lies along (cos, sin) of the angle, with y down."""
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
 
 _LEAST_SIDE = 0.05  # In length units, about a pixel. Its square is still a normal half number.
 _TINY = 1e-9
+_FAR = 5  # At this many spreads apart, the coefficient is below `_TINY`.
 
 
 @dataclass(frozen=True)
@@ -50,30 +50,32 @@ class Rotated(Geometry):
 
     def emit_terms(self, op: Builder, boxes: Value, extras: Value | None, size: Size, iou: float) -> Value:
         assert extras is not None
-        units = emit_without_nan(op, op.Mul(extras, [*[LENGTH_UNITS / max(size)] * 4, 2]))
-        centre, sides, twice = op.several("Split", 3, units, [2, 2, 1], axis=2)
+        scale = LENGTH_UNITS / max(size)
+        # The centres are halved, since the distance has a quarter of their gap's square.
+        units = emit_without_nan(op, op.Mul(extras, [scale / 2, scale / 2, scale, scale, 1]))
+        centre, sides, angle = op.several("Split", 3, units, [2, 2, 1], axis=2)
         sides = op.Mul(op.Clip(sides, _LEAST_SIDE, 4 * LENGTH_UNITS), 12**-0.5)
-        long, short = op.several("Split", 2, sides, [1, 1], axis=2)
-        trace, lean = (join(op.Mul(long, long), op.Mul(short, short)) for join in (op.Add, op.Sub))
-        level, skew = op.Mul(lean, op.Cos(twice)), op.Mul(lean, op.Sin(twice))
-        return op.concat([centre, trace, level, skew, op.Log(op.Mul(op.Mul(long, short), 4))], 2)
+        long, short = op.several("Split", 2, _square(op, sides), [1, 1], axis=2)
+        cos, sin = op.Cos(angle), op.Sin(angle)
+        level, steep = _square(op, cos), _square(op, sin)
+        xx, yy = (op.Add(op.Mul(long, a), op.Mul(short, b)) for a, b in ((level, steep), (steep, level)))
+        xy = op.Mul(op.Sub(long, short), op.Mul(cos, sin))
+        log_size = op.Mul(op.Add(op.Log(op.Mul(long, 4)), op.Log(short)), 0.25)
+        return op.concat([centre, xx, yy, xy, op.Min(long, short), log_size], 2)
 
     def emit_excess(self, op: Builder, pairs: list[Pair], iou: float) -> Value:
-        x, y, traces, levels, skews, log_areas = pairs
+        """The Bhattacharyya coefficient, less that which gives a ProbIoU of `iou`.
 
-        def square(value: Value) -> Value:
-            return op.Mul(value, value)
-
-        # Each pair's summed moments are divided by their trace, so that half holds every step.
-        trace = op.Add(*traces)
-        level, skew = (op.Div(op.Add(*moments), trace) for moments in (levels, skews))
-        spread = op.Max(op.Sub(op.Sub(1, square(level)), square(skew)), 1e-4)
-        dx, dy = (op.Clip(op.Div(op.Sub(*axis), op.Sqrt(trace)), -4, 4) for axis in (x, y))
-        along = op.Add(op.Mul(op.Sub(1, level), square(dx)), op.Mul(op.Add(1, level), square(dy)))
-        apart = op.Div(op.Relu(op.Sub(op.Mul(along, 0.5), op.Mul(skew, op.Mul(dx, dy)))), op.Max(spread, 1e-3))
-        scales = op.Sub(op.Mul(op.Log(trace), 2), op.Add(*log_areas))
-        distance = op.Add(apart, op.Mul(op.Add(op.Log(spread), scales), 0.5))
-        return op.Sub(-math.log(max(1 - (1 - iou) ** 2, _TINY)), distance)
+        The Cholesky factors of each pair's summed moments are lengths, which half holds. No pair needs a logarithm.
+        """
+        x, y, xx, yy, xy, (thinnest, _), log_sizes = pairs
+        wide = op.Sqrt(op.Add(*xx))
+        lean = op.Div(op.Add(*xy), wide)
+        high = op.Sqrt(op.Max(op.Sub(op.Add(*yy), _square(op, lean)), thinnest))  # Only rounding could go below.
+        dx = op.Clip(op.Div(op.Sub(*x), wide), -_FAR, _FAR)
+        dy = op.Clip(op.Div(op.Sub(op.Sub(*y), op.Mul(lean, dx)), high), -_FAR, _FAR)
+        shared = op.Exp(op.Sub(op.Sub(op.Add(*log_sizes), _square(op, dx)), _square(op, dy)))
+        return op.Sub(op.Div(shared, op.Mul(wide, high)), max(1 - (1 - iou) ** 2, _TINY))
 
     def shapes(self, rows: Array, prototypes: Array | None, to_picture: ToPicture) -> Array:
         return _from_corners(to_picture.points(corners_of(rows[:, 6:])))
@@ -126,6 +128,10 @@ def emit_upright_around(op: Builder, rotated: Value) -> Value:
     swapped = op.Gather(half, [1, 0], axis=2)
     reach = op.Add(op.Abs(op.Mul(half, op.Cos(angle))), op.Abs(op.Mul(swapped, op.Sin(angle))))
     return op.concat([op.Sub(centre, reach), op.Add(centre, reach)], 2)
+
+
+def _square(op: Builder, x: Value) -> Value:
+    return op.Mul(x, x)
 
 
 def _from_corners(corners: Array) -> Array:
