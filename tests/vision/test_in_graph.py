@@ -14,7 +14,7 @@ from onnxfit.files.read import open_model
 from onnxfit.graph import edit
 from onnxfit.rewrite.editor import Editor
 from onnxfit.vision import decoding
-from onnxfit.vision.geometry.masks import emit_box_masks
+from onnxfit.vision.box_masks import emit_box_masks
 from onnxfit.vision.geometry.rotated import Rotated, upright_around
 from onnxfit.vision.geometry.upright import UPRIGHT
 from onnxfit.vision.head import Candidates

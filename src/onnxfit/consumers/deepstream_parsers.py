@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 
 from onnxfit.consumers.wrapping import DetectorWrapper
 from onnxfit.graph.value import Value
+from onnxfit.vision.box_masks import emit_box_masks
 from onnxfit.vision.decoding import emit_rows
 from onnxfit.vision.geometry.keypoints import Keypoints
-from onnxfit.vision.geometry.masks import BoxMasks, Masks, emit_box_masks
+from onnxfit.vision.geometry.masks import BoxMasks, Masks
 from onnxfit.vision.geometry.upright import UPRIGHT, Geometry
 from onnxfit.vision.heads.deepstream import DeepStreamPose, DeepStreamSegment, mask_grid
 from onnxfit.vision.heads.end2end import EndToEnd
