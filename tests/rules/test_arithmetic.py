@@ -101,6 +101,13 @@ def test_integer_powers_are_exact():
     assert "Cast" not in ops(fitted(proto, "trt-8.2", "integer-power", feeds={"x": np.int32([7, 73, -9])}))
 
 
+@pytest.mark.parametrize(("dtype", "power", "bounds"), [("int32", 6, [35]), ("int64", 5, [1552]), ("int32", 2, [])])
+def test_an_integer_power_is_verified_where_it_does_not_overflow(dtype, power, bounds):
+    result = onnxfit.fix(model(f"{dtype}[9] x", "y = Pow(x, e)", e=np.array(power, dtype)), "trt-8.2")
+    assert result.verification.status == "verified"
+    assert [one.bound for one in result.assumptions if one.need == "within"] == bounds
+
+
 @pytest.mark.parametrize("op", ["CumSum", "CumProd"])
 def test_running_totals(random, op):
     shape = ["N", *random.integers(1, 9, random.integers(1, 3))]

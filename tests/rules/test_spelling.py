@@ -232,3 +232,17 @@ def test_a_reversed_sequence_keeps_its_fixed_length(target, reshapes):
     body = "r = ReverseSequence<batch_axis=0, time_axis=1>(x, n) y = Conv(r, w)"
     result = fitted(model("float[2,3,4,4] x", body, n=[3, 2], w=weights(2, 3, 1, 1)), target)
     assert ops(result)["Reshape"] == reshapes
+
+
+def test_names_that_differ_only_after_a_nul_character_are_told_apart():
+    proto = model("float[4] x", "a = Relu(x) b = Sin(a) y = Abs(b)")
+    first, second, last = proto.graph.node
+    first.name, second.name = "n\0a", "n\0b"
+    first.output[0] = second.input[0] = "t\0a"
+    second.output[0] = last.input[0] = "t\0b"
+    result = fitted(proto, "trt-8.2", "names-with-nul")
+    assert [(node.name, node.output[0]) for node in result.graph.node[:2]] == [("n_a", "t_a"), ("n_b", "t_b")]
+    assert fitted(proto, "onnxruntime").graph.node[0].name == "n\0a"
+    proto.graph.input[0].name = first.input[0] = "x\0y"
+    assert "name-with-nul" in refusal(proto, "trt-8.2").causes
+    assert onnxfit.fix(onnxfit.edit(proto, rename={"x\0y": "x"}).model, "trt-8.2").ok

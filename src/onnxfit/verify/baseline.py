@@ -66,7 +66,7 @@ def expect(
         return Expectations(), f"{huge} is beyond the limit of {MOST_RUN_BYTES >> 30} GiB for a tensor in a run"
     generator, given = None, baseline.given
     try:
-        generator = Generator(scratch.subject.graph)
+        generator = Generator(scratch.subject.graph, edges_within or ())
         if scratch.has_plugins and given:
             made_up = generator.feeds(next(generator.first_sizes()), "unit")
             given = [Sample(sample.label, made_up | sample.feeds) for sample in given]

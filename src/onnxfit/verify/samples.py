@@ -2,11 +2,12 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from onnxfit.analysis.assumptions import Assumption, Need
 from onnxfit.analysis.dependence import SIZED_BY_DATA
 from onnxfit.graph import dim, dtypes
 from onnxfit.graph.dim import Sym
@@ -32,10 +33,11 @@ _ABORTING_ON_NOTHING = ("GRU", "LSTM", "RNN", "Unique")
 
 
 class Generator:
-    """Makes inputs for a graph whose shapes have been inferred."""
+    """Makes inputs for a graph whose shapes have been inferred. Integers keep to what a result assumes of them."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, assumptions: Sequence[Assumption] = ()) -> None:
         self.inputs = graph.inputs
+        self._within = [one for one in assumptions if one.need is Need.WITHIN and one.bound is not None]
         for value in self.inputs:
             if value.dtype not in dtypes.NATIVE or value.shape is None:
                 raise Unknown(f"no data can be generated for input '{value.name}'; give some with --inputs")
@@ -121,9 +123,9 @@ class Generator:
         low, high = dtypes.integer_range(value.dtype)
         if high <= 255:
             return random.integers(low, high + 1, shape)
-        return (
-            random.integers(max(low, -100), 100, shape) if style == "signed integers" else random.integers(1, 8, shape)
-        )
+        low, high = (max(low, -100), 100) if style == "signed integers" else (1, 8)
+        most = min([100, *(one.bound or 1 for one in self._within if one.tensor == value.name)])
+        return random.integers(max(low, -most), min(high, most + 1), shape)
 
 
 def is_mask(value: Value) -> bool:

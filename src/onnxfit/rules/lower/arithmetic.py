@@ -143,6 +143,10 @@ def integer_power(node: Node, op: Builder) -> Results:
     """An integer raised to a constant whole power is squared and multiplied, which unlike a float Pow is exact."""
     base, exponent = node.inputs
     powers, square = exponent.array.astype(np.int64), base
+    if powers.max() > 1 and exponent.scalar not in (2, 3):  # Beyond those, runtimes compute it in doubles.
+        most = int(min(dtypes.integer_range(base.dtype)[1], 2**53) ** (1 / powers.max()))
+        if max(map(abs, bounds_of(base))) > most:
+            op.assume(Need.WITHIN, base, most)
     result = op.Where(op.constant(powers & 1 == 1), base, 1)
     for bit in range(1, int(powers.max()).bit_length()):
         square = op.Mul(square, square)

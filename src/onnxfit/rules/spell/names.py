@@ -149,6 +149,23 @@ def _end_branches(context: Context, node: Node) -> None:
             _copy_output(context, branch, index, next(free))
 
 
+@model_rule("names-with-nul", Stage.SPELL, rank=-1)
+def names_with_nul(context: Context) -> Iterator[ModelFinding]:
+    """TensorRT reads a name only up to a NUL character, so two can clash. Inner names get an underscore instead."""
+    graph, limit = context.model.graph, context.limit("name-with-nul")
+    bound = [*(value.name for value in graph.inputs), *graph.named_outputs]
+    for name in bound if limit else ():
+        if "\0" in name:
+            advice = "give it another name with onnxfit.edit(rename=...)"
+            yield ModelFinding(f"{name!r} would be bound under a shorter name", limit=limit, advice=advice)
+    for node in graph.walk() if limit else ():
+        named: list[Node | Value] = [node, *node.inputs, *node.outputs]
+        for item in named:
+            if "\0" in item.name and (item is node or item.name not in bound):
+                repair = partial(setattr, item, "name", item.name.replace("\0", "_"))
+                yield ModelFinding(f"the name {item.name!r} holds a NUL character", repair, node, limit)
+
+
 @model_rule("layer-names", Stage.SPELL, rank=2)
 def layer_names(context: Context) -> Iterator[ModelFinding]:
     """TensorRT 7 names the layers of node `a` as `a`, `a_1` and so on, which the builder refuses beside a node `a_1`.
