@@ -20,8 +20,8 @@ _EXACT = (
 )
 # These too, but not in half, which ONNX Runtime computes in float32 and rounds only here and there.
 _EXACT_IN_FLOAT = "Add Cast CastLike DequantizeLinear Div Mul Reciprocal Sqrt Sub"
-# Their terms cancel, so a result that should be 0 holds the rounding of the largest.
-_FOURIER = ("DFT", "STFT")
+# Their terms cancel, so a result near 0 holds the rounding of the largest. ONNX Runtime's Sigmoid is 0.5 plus a fraction.
+_CANCELLING = ("BlackmanWindow", "DFT", "HannWindow", "STFT", "Sigmoid")
 
 
 def other_roundings(model, feed):
@@ -61,7 +61,7 @@ def _shake(graph, outer_types, seeds):
             if _may_round_otherwise(node.op_type, types.get(y)):
                 node.output[place] = f"shaken{len(seeds)}"
                 seeds.append(f"seed{len(seeds)}")
-                nodes += _noise(node.output[place], y, types[y], seeds[-1], node.op_type in _FOURIER)
+                nodes += _noise(node.output[place], y, types[y], seeds[-1], node.op_type in _CANCELLING)
     del graph.node[:]
     graph.node.extend(nodes)
 

@@ -251,7 +251,7 @@ def test_a_fixed_length_that_comes_out_of_a_choice_is_stated(target, choice):
         body = f"s = Shape(x) {lengths} e = Expand(z, t) r = Relu(e) y = Conv(r, w)"
         return model("float[N,3,M] x, float[1] z", body, most=[9], more=[1, 0, 1], w=np.ones((2, 3, 1), "f"))
 
-    result = fitted(convolved(choice), target, "chosen-lengths")
+    result = fitted(convolved(choice), target, "plain-lengths")
     assert constant(result, "Concat", 1).tolist() == [3]
     assert_same(convolved(choice), result, N=12, M=2)
     assert "Concat" not in ops(fitted(convolved("t = Add(s, more)"), target))
@@ -264,3 +264,25 @@ def test_a_length_that_passes_through_half_precision_stays_an_integer(target, is
     assert result.ok and ("integer-shapes" in result.rewrites) == is_cured
     assert ("Cast" not in ops(result.model)) == is_cured
     assert_same(proto, result.model, N=5)
+
+
+def test_a_fixed_length_that_a_comparison_gives_is_stated():
+    body = "s = Shape(x) c = Greater(s, zero) t = Cast<to=7>(c) e = Expand(z, t) y = Conv(e, w)"
+    proto = model("float[N,3,M] x, float[1] z", body, zero=0, w=np.ones((2, 1, 1), "f"))
+    result = fitted(proto, "trt-8.5", "plain-lengths")
+    assert constant(result, "Concat", 1).tolist() == [1]
+    assert_same(proto, result, N=1, M=4)
+
+
+@pytest.mark.parametrize(("channels", "is_stated"), [("C", True), ("1", False)])
+def test_a_fixed_length_that_comes_of_a_broadcast_with_a_dynamic_one_is_stated(channels, is_stated):
+    proto = model(f"float[N,{channels},4] x", "e = Expand(x, s) y = Conv(e, w)", s=[1, 3, 4], w=np.ones((2, 3, 1), "f"))
+    result = fitted(proto, "trt-8.5", feeds={"x": np.ones((2, 1, 4), "f")})
+    assert ("Reshape" in ops(result)) == is_stated
+    assert not is_stated or constant(result, "Reshape", 1).tolist() == [0, 3, 4]
+
+
+@pytest.mark.parametrize(("axis", "stays"), [(0, False), (1, True)])
+def test_a_hardmax_on_tensorrt_10_stays_only_on_the_last_four_axes(axis, stays):
+    proto = model("float[2,3,1,2,2] x", f"y = Hardmax<axis={axis}>(x)")
+    assert ("Hardmax" in ops(fitted(proto, "trt-10.3"))) == stays

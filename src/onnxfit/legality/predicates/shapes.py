@@ -8,7 +8,7 @@ from onnxfit.graph.value import Value
 from onnxfit.legality.predicates import predicate
 from onnxfit.ops.registry import elements_of
 
-_CHOOSING = ("Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Relu", "Where")
+_PLAIN = "Add Cast Concat Div Gather Identity Mul Reshape Shape Size Slice Split Squeeze Sub Unsqueeze"
 
 
 @predicate
@@ -44,17 +44,19 @@ def gives_static_results(node: Node) -> bool:
 
 
 @predicate
-def chooses_no_fixed_length(node: Node) -> bool:
-    """No length that is always the same reaches its shape through a Where, a Max or the like of dynamic lengths."""
-    return not any(map(_hides_a_fixed_length, sizing_inputs(node)))
+def has_plain_fixed_sizes(node: Node) -> bool:
+    """A size that is always the same is a constant, or comes of plain integer arithmetic on lengths."""
+    return not any(map(obscures_a_fixed_size, sizing_inputs(node)))
 
 
-def _hides_a_fixed_length(shape: Value) -> bool:
-    if shape.is_literal or shape.symbolic is None or not any(isinstance(size, int) for size in elements_of(shape)):
+def obscures_a_fixed_size(sizes: Value) -> bool:
+    is_known = sizes.symbolic is not None and sizes.dtype in dtypes.INTEGERS and sizes.rank == 1
+    if not is_known or not any(isinstance(size, int) for size in elements_of(sizes)):
         return False
-    if joint := shape.made_by("Concat"):
-        return any(map(_hides_a_fixed_length, joint.inputs))
-    return any(value.made_by(*_CHOOSING) for value in ancestors(shape))
+    if joint := sizes.made_by("Concat"):
+        return any(map(obscures_a_fixed_size, joint.inputs))
+    steps = (x.producer for x in ancestors(sizes) if x.producer)
+    return not all(step.op in _PLAIN.split() and step.output.dtype in dtypes.INTEGERS for step in steps)
 
 
 @predicate

@@ -6,6 +6,7 @@ from onnxfit.graph.dim import INT32_MAX, INT32_MIN, Dim
 from onnxfit.graph.node import Node
 from onnxfit.legality.predicates import predicate
 from onnxfit.ops.indexing import Cut, cuts_of
+from onnxfit.ops.registry import elements_of
 
 
 @predicate
@@ -96,6 +97,22 @@ def hides_no_fixed_length(node: Node) -> bool:
         for axis, cut in cuts_of(node).items()
         if _is_filled(node.output.dims[axis])
         and not all(isinstance(number, int) for number in (*cut, node.inputs[0].dims[axis]))
+    ]
+    return not hidden or all(_states_fixed_lengths(reader, hidden) for reader in node.output.consumers)
+
+
+@predicate
+def stretches_no_dynamic_axis_to_a_fixed_one(node: Node) -> bool:
+    """A fixed length is fixed in both the data and the shape, unless each reader is a Reshape that states it."""
+    x, shape = node.inputs
+    if node.output.shape is None or x.shape is None or not shape.is_static:
+        return True
+    dims = node.output.dims
+    sides = [[*[1] * (len(dims) - len(side)), *side] for side in (x.dims, elements_of(shape))]
+    hidden = [
+        axis
+        for axis, size in enumerate(dims)
+        if _is_filled(size) and not all(isinstance(side[axis], int) for side in sides)
     ]
     return not hidden or all(_states_fixed_lengths(reader, hidden) for reader in node.output.consumers)
 

@@ -4,11 +4,13 @@ from itertools import groupby
 
 import numpy as np
 
+from onnxfit.analysis.dependence import sizing_inputs
 from onnxfit.graph import dim, dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
-from onnxfit.legality.predicates.layout import names_its_axes, tied_quotient
+from onnxfit.legality.predicates.layout import names_its_axes
 from onnxfit.legality.predicates.model import has_eight_axes_at_most
+from onnxfit.legality.predicates.shapes import obscures_a_fixed_size
 from onnxfit.ops.generate import fill_value
 from onnxfit.ops.indexing import Cut, fixed_cuts_of, resolve_cut
 from onnxfit.ops.reduction import REDUCTIONS
@@ -73,21 +75,6 @@ def reduce_nothing(node: Node, op: Builder) -> Results:
 def expand_shape(node: Node, op: Builder) -> Results:
     """The shape of an Expand has to be 1-D."""
     return op.Expand(node.inputs[0], op.Reshape(node.inputs[1], [-1]))
-
-
-@lowering("concat-lengths", "Concat", "concat-quotient")
-def concat_lengths(node: Node, op: Builder) -> Results:
-    """Each part is reshaped to the lengths of one of them, so that TensorRT-RTX has nothing to equate."""
-    axis, quotient = node.output.axis(node.attr("axis")), tied_quotient(node)
-    model = next(part for part in node.inputs if quotient in part.dims[:axis] + part.dims[axis + 1 :])
-
-    def aligned(part: Value) -> Value:
-        sources = [part if k == axis else model for k in range(part.rank)]
-        if all(source.dims[k] == part.dims[k] for k, source in enumerate(sources)):
-            return part
-        return op.reshape(part, [op.length(source, k) for k, source in enumerate(sources)])
-
-    return op.concat([aligned(part) for part in node.inputs if part.dims[axis] != 0], axis)
 
 
 @lowering("range-operands", "Range", "range-operands", rank=-1)
@@ -225,14 +212,19 @@ def strided_slice(node: Node, op: Builder) -> Results:
     return x
 
 
-@lowering("chosen-lengths", "ConstantOfShape Expand Reshape", "chosen-length")
-def chosen_lengths(node: Node, op: Builder) -> Results:
-    """A parser may not see that a choice between lengths always ends alike, and a Conv needs to know its channels.
+@lowering("plain-lengths", "ConstantOfShape Expand Pad Reshape Resize Slice Tile", "obscure-length")
+def plain_lengths(node: Node, op: Builder) -> Results:
+    """A parser may not see that a comparison or a Min always ends alike, and a Conv needs to know its channels.
 
-    The fixed lengths of the shape become constants.
+    The fixed sizes become constants.
     """
-    shape, parts = node.inputs[-1], []
-    for is_fixed, group in groupby(enumerate(elements_of(shape)), lambda entry: isinstance(entry[1], int)):
-        places, sizes = zip(*group)
-        parts.append(op.constant(sizes) if is_fixed else op.Gather(shape, list(places)))
-    return op.with_inputs(node, [*node.inputs[:-1], op.concat(parts, 0)])
+
+    def stated(sizes: Value) -> Value:
+        parts = []
+        for is_fixed, group in groupby(enumerate(elements_of(sizes)), lambda entry: isinstance(entry[1], int)):
+            places, numbers = zip(*group)
+            parts.append(op.constant(numbers, sizes.dtype) if is_fixed else op.Gather(sizes, list(places)))
+        return op.concat(parts, 0)
+
+    obscure = [x for x in sizing_inputs(node) if obscures_a_fixed_size(x)]
+    return op.with_inputs(node, [stated(x) if x in obscure else x for x in node.inputs])

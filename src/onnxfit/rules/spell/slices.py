@@ -113,9 +113,9 @@ def long_shape_slice(node: Node, op: Builder) -> Results | None:
     return x
 
 
-@spelling("stated-lengths", "ReverseSequence Slice", "hidden-length reversed-length", rank=2)
+@spelling("stated-lengths", "Expand ReverseSequence Slice", "hidden-length reversed-length stretched-length", rank=2)
 def stated_lengths(node: Node, op: Builder) -> Results | None:
-    """A parser takes a cut by computed bounds, or of a dynamic axis, for dynamic. If it is fixed, a Reshape says so."""
+    """A parser takes a computed cut, or a broadcast with a dynamic axis, for dynamic. A Reshape says what is fixed."""
     if not op.mismatches:
         return None
     (result,) = op.with_inputs(node, node.inputs)
