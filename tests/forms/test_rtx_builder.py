@@ -105,8 +105,14 @@ def two_means(second):
     return beside_a_scan(f"{lengths} u = Div(p, c) v = Mul(p, {second}) y = Sub(u, v)")
 
 
-def windowed(kind):
-    return beside_a_scan(f"a = Shape(x) n = Gather(a, zero) y = {kind}Window(n)")
+def windowed(kind, last="y = Neg(v)"):
+    return beside_a_scan(f"a = Shape(x) n = Gather(a, zero) v = {kind}Window(n) {last}")
+
+
+def chosen_start(start):
+    body = "b (int64 i, bool go, float[3,1] s) => (bool on, float[3,1] t) { on = Identity(go) t = Add(s, s) }"
+    body = f"n = Size(x) c = Equal(n, zero) r = {start} w = Where(c, v, r) y = Loop<body = {body}>(n, yes, w)"
+    return model("float[3,1,N] x, float[3,1] v", body, outputs="float[3,1] y", yes=True, zero=0)
 
 
 def upsampled(scales):
@@ -130,6 +136,12 @@ def through_half(to):
     return model("float[N,M] x, float[N,2] z", body, outputs="float[?,?] y, j")
 
 
+def tiled(read):
+    body = "b (int64 i, bool go, float[3] a) => (bool on, float[3] c, float[?] o) { on = Identity(go) c = Neg(a) o = Tile(a, r) }"
+    body = f"s = Shape(x) r = Sub(s, one) n = Size(m) {read} last, y = Loop<body = {body}>(n, yes, u)"
+    return model("float[N] x, float[M] m, float[3] v", body, outputs="float[?,?] y", yes=True, one=[1])
+
+
 # By limit: a graph on which the builder has an internal error, a near miss, and the lengths of N and M.
 INTERNAL_ERRORS = {
     "loop-from-view": (looped("r = Unsqueeze(x, one)"), looped("u = Unsqueeze(x, one) r = Tanh(u)"), [(2, 2), (3, 3)]),
@@ -141,6 +153,9 @@ INTERNAL_ERRORS = {
     "concat-quotient": (joined(3), joined(1), [(2, 1), (3, 2)]),
     "loop-length-casts": (two_means("g"), two_means("c"), [(2, 2), (5, 5)]),
     "loop-length-casts, in a window": (windowed("Blackman"), windowed("Hann"), [(4, 4), (6, 6)]),
+    "loop-length-casts, in two windows": (windowed("Hann", "b = Shape(z) k = Gather(b, zero) w = HannWindow(k) y = Mul(v, w)"), windowed("Hann"), [(4, 4), (6, 6)]),
+    "loop-measured-input": (tiled("u = Neg(v)"), tiled("e = ReduceSum(x) f = ReduceSum(m) u = Sum(v, e, f)"), [(2, 2), (3, 3)]),
+    "loop-from-view, through a choice": (chosen_start("ReduceMax<axes=[2], keepdims=0>(x)"), chosen_start("Neg(v)"), [(2, 2), (3, 3)]),
     "loop-resize": (upsampled([1.0, 1.0, 2.0]), upsampled([1.0, 2.0, 1.0]), [(2, 2), (5, 5)]),
     "loop-to-view": (turned("Identity"), turned("Neg"), [(2, 2), (5, 3)]),
     "repeated-rows": (repeated("Expand(row, s)", "Slice(c, one, two, zero)"), repeated("Expand(row, s)", "Neg(c)"), [(2, 2), (5, 5)]),

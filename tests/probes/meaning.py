@@ -85,6 +85,10 @@ def _takes_its_values(node, operands):
     if node.op_type == "Einsum" and operands[0].dtype.kind == "i":
         total = np.einsum(_attributes(node)["equation"].decode(), *map(np.float64, operands))
         return (np.abs(total) < min(np.iinfo(operands[0].dtype).max, 2**53)).all()
+    if node.op_type.endswith("Normalization"):
+        # It folds an infinite scale into the mean, and beyond a million float32 cannot take the mean away.
+        data = operands[0][np.isfinite(operands[0])]
+        return all(map(_is_finite, operands[1:])) and (np.abs(np.float64(data)) < 2**20).all()
     if node.op_type in _RECURRENT:
         # On an empty sequence, ONNX Runtime leaves an LSTM's cell state unwritten.
         return all(map(_is_finite, operands)) and bool(operands[0].size or not any(node.output[2:]))

@@ -1,5 +1,6 @@
 """A judge that asks the real TensorRT-RTX builder. It needs no GPU, so it sees output shapes but no numbers."""
 
+import faulthandler
 import multiprocessing
 import os
 from functools import cache
@@ -44,6 +45,7 @@ def _serve(pipe, other_end):
     from onnxfit.runtimes.tensorrt_child import logger_for
 
     other_end.close()
+    faulthandler.disable()
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     errors = []

@@ -217,3 +217,15 @@ def test_a_branch_that_runs_in_any_case_gathers_within_its_own_data(index):
     assert "If" not in ops(result)
     assert_same(proto, result, {"i": np.array([index]), "c": np.array(True)})
     assert_same(proto, result, {"i": np.array([-2]), "c": np.array(False)})
+
+
+@pytest.mark.parametrize(("columns", "condition", "agrees"), [(3, "Not(d)", True), (2, "Not(d)", False), (3, "Equal(n, six)", False)])  # fmt: skip
+def test_branches_agree_where_a_product_in_one_fixes_the_length_that_the_other_passes_on(columns, condition, agrees):
+    branches = "then_branch = a () => (p) { p = MatMul(x, w) }, else_branch = b () => (q) { q = Neg(x) }"
+    body = f"n = Size(x) c = {condition} y = If(c) <{branches}>"
+    proto = model("float[2,N] x, bool d", body, outputs="float[2,?] y", w=weights(3, columns), six=6)
+    result = onnxfit.fix(proto, "trt-rtx", verify=False)
+    assert ("dynamic-branches" in result.rewrites) == agrees
+    for taken in (True, False) if agrees else ():
+        assert "either-branch" in {one.need for one in result.assumptions}
+        assert_same(proto, result.model, {"d": np.array(taken)}, N=3)

@@ -216,3 +216,17 @@ def test_tensorflows_old_centres_leave_alone_an_axis_whose_length_turns_out_to_s
     result = fitted(proto, "trt-10.3", "resize")
     for height in (4, 8):
         assert_same(proto, result, H=4, N=height)
+
+
+@pytest.mark.parametrize("rounding", ["round_prefer_ceil", "round_prefer_floor"])
+@pytest.mark.parametrize("coordinates", ["asymmetric", "half_pixel"])
+def test_a_nearest_resize_breaks_a_tie_as_stated_although_float32_misses_the_middle(rounding, coordinates):
+    def resized(length, new):
+        body = (
+            f'y = Resize<coordinate_transformation_mode="{coordinates}", nearest_mode="{rounding}">(x, "", "", sizes)'
+        )
+        return model(f"float[1,1,1,{length}] x", body, sizes=[1, 1, 1, new])
+
+    for old, new in [(7, 4), (14, 9), (3, 14), (2, 41), (7, 6), (18, 21)]:
+        assert_same(resized(old, new), fitted(resized(old, new), "trt-7.1", "resize"))
+        assert_same(resized("N", new), fitted(resized("N", new), "trt-7.1", "resize"), N=old)

@@ -9,6 +9,8 @@ from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Node
 from onnxfit.ops import resize
 
+NEARLY_HALF = 0.500001  # ONNX Runtime takes a position this close to the middle for a tie, which it mostly is.
+
 
 class Taps(NamedTuple):
     indices: Array  # [output length, taps]
@@ -80,4 +82,4 @@ def _rounded(source: Array, mode: str) -> Array:
     if mode in ("floor", "ceil"):
         return np.floor(source) if mode == "floor" else np.ceil(source)
     wide = source.astype(np.float64)
-    return np.ceil(wide - 0.5) if mode == "round_prefer_floor" else np.floor(wide + 0.5)
+    return np.ceil(wide - NEARLY_HALF) if mode == "round_prefer_floor" else np.floor(wide + NEARLY_HALF)

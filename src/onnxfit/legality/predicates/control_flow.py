@@ -279,6 +279,8 @@ def is_a_view(value: Value) -> bool:
     """Whether the builder takes it for another tensor's memory, with other axes."""
     if value.made_by("Transpose") and 1 in value.dims and not value.is_constant:
         return True
+    if (choice := value.made_by("Where")) and choice.inputs[1] is not choice.inputs[2]:  # That would be a copy.
+        return any(map(is_a_view, choice.inputs[1:]))
     while (node := value.made_by(*_VIEWING)) and not value.is_constant:
         if value.rank != node.inputs[0].rank:
             return True

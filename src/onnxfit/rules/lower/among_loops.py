@@ -16,6 +16,8 @@ from onnxfit.rewrite.rule import Effect, Finding, Severity, rule
 from onnxfit.rules.lower.dynamic_resize import resampled
 from onnxfit.rules.lower.function_bodies import expand
 
+_WINDOWS = ("BlackmanWindow", "HammingWindow", "HannWindow")
+
 
 def _has_a_loop(context: Context) -> bool:
     return any(node.op in ITERATING for node in context.model.graph.walk())
@@ -71,13 +73,17 @@ def lengths_among_loops(node: Node, context: Context) -> Finding | None:
     return Finding(limit.summary, fix, limit, Severity.WARNING)
 
 
-@rule("window-among-loops", "BlackmanWindow", Effect.ROUNDING)
+@rule("window-among-loops", _WINDOWS, Effect.ROUNDING)
 def window_among_loops(node: Node, context: Context) -> Finding | None:
-    """The parser converts the size of a Blackman window twice, so beside a loop the window is spelled out."""
+    """The parser casts the size of a window too, and a Blackman window's twice. Beside a loop it is spelled out."""
     limit = context.limit("loop-length-casts")
     if limit is None or node.inputs[0].is_constant or not _has_a_loop(context):
         return None
-    return Finding(limit.summary, partial(expand, node=node), limit)
+    others = (one for one in context.model.graph.walk() if one is not node)
+    is_alone = not any(one.op in _WINDOWS or _makes_floats_of_lengths(one, context) for one in others)
+    if is_alone and node.op != "BlackmanWindow":
+        return None
+    return Finding(limit.summary, partial(expand, node=node), limit, Severity.WARNING)
 
 
 def _is_an_image_resize(node: Node) -> bool:

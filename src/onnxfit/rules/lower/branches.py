@@ -4,6 +4,7 @@ from functools import partial
 
 from onnxfit.analysis.assumptions import Need
 from onnxfit.analysis.demands import open_demands
+from onnxfit.analysis.dependence import ancestors
 from onnxfit.analysis.emptiness import positive_lengths
 from onnxfit.analysis.preconditions import emptying_symbols
 from onnxfit.analysis.ranges import bounds_of
@@ -33,10 +34,25 @@ def branches(node: Node, op: Builder) -> Results:
     then, otherwise = node.attrs["then_branch"], node.attrs["else_branch"]
     if node.inputs[0].is_constant:
         return op.inline(then if node.inputs[0].array.item() else otherwise)
-    if any(a.shape is None or a.shape != b.shape for a, b in zip(then.outputs, otherwise.outputs)):
+    if not _agree_if_both_run(node):
         raise Refusal("its branches are not known to give the same shape")
     condition = op.reshape(node.inputs[0], [])
     return [op.Where(condition, a, b) for a, b in zip(in_any_case(op, then), in_any_case(op, otherwise))]
+
+
+def _agree_if_both_run(node: Node) -> bool:
+    """A product in one branch may fix a length that the other passes on, unless the condition is there to test it."""
+    then, otherwise = node.subgraphs
+    tests_lengths = any(value.made_by("Shape", "Size") for value in ancestors(node.inputs[0]))
+    inner = () if tests_lengths else (*then.nodes, *otherwise.nodes)
+    demands = (demand for one in inner if one.alive for demand in open_demands(one))
+    equal = [{demand.left, demand.right} for demand in demands if not demand.broadcasts]
+    for a, b in zip(then.outputs, otherwise.outputs):
+        if a.shape is None or b.shape is None or a.rank != b.rank:
+            return False
+        if any(x != y and {x, y} not in equal for x, y in zip(a.dims, b.dims)):
+            return False
+    return True
 
 
 def dynamic_control_flow(context: Context) -> Limit | None:

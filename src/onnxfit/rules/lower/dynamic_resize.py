@@ -7,6 +7,7 @@ from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import UnknownShape, Value
 from onnxfit.ops import resize
+from onnxfit.ops.resampling import NEARLY_HALF
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rules.lower.sampling import Tap, neighbours
 from onnxfit.rules.lower.scale_factors import Element, numerator_over, resized_length, source_of
@@ -83,8 +84,11 @@ def _taps(op: Builder, node: Node, source: Value, scale: Value) -> list[Tap]:
     if node.op == "Resize" and node.since < 11:  # ONNX Runtime rounds up on each axis that shrinks.
         return [(op.Where(op.Less(scale, 1), op.Ceil(source), op.Floor(source)), None)]
     rounding = resize.nearest_mode(node)
-    if rounding == "round_prefer_floor":
-        return [(op.Ceil(op.Sub(source, 0.5)), None)]
-    if rounding == "round_prefer_ceil":
-        return [(op.Floor(op.Add(source, 0.5)), None)]
-    return [(op.Ceil(source) if rounding == "ceil" else op.Floor(source), None)]
+    if rounding in ("ceil", "floor"):
+        return [(op.Ceil(source) if rounding == "ceil" else op.Floor(source), None)]
+    whole = op.Floor(source)
+    rest = op.Sub(source, whole)  # Only beside the fraction does float32 hold the tolerance.
+    step = (
+        op.Ceil(op.Sub(rest, NEARLY_HALF)) if rounding == "round_prefer_floor" else op.Floor(op.Add(rest, NEARLY_HALF))
+    )
+    return [(op.Add(whole, step), None)]

@@ -1,11 +1,17 @@
 """Loops, as TensorRT-RTX's builder needs them."""
 
-from onnxfit.graph import dtypes
+from collections.abc import Iterator
+from functools import partial
+
+from onnxfit.graph import dtypes, edit
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.legality.predicates.control_flow import captured_loop_results, is_a_view, is_rearranged, state_count
 from onnxfit.rewrite.builder import Builder
-from onnxfit.rewrite.rule import Results, spelling
+from onnxfit.rewrite.context import Context
+from onnxfit.rewrite.rule import ModelFinding, Results, Severity, Stage, model_rule, spelling
+
+_NUMBERS = (dtypes.FLOAT, dtypes.FLOAT16, dtypes.INT32, dtypes.INT64)
 
 
 def _copy(op: Builder, x: Value) -> Value:
@@ -49,3 +55,30 @@ def loop_capture(node: Node, op: Builder) -> Results | None:
 def recurrent_input(node: Node, op: Builder) -> Results | None:
     """A recurrent layer reads dequantised data through an Identity, which the builder moves no Q/DQ node across."""
     return op.like(node, op.Identity(node.inputs[0])) if op.mismatches else None
+
+
+@model_rule("measured-inputs", Stage.SPELL, rank=-2)
+def measured_inputs(context: Context) -> Iterator[ModelFinding]:
+    """Beside a loop, the builder aborts on some inputs of which only the shape is read.
+
+    The sum of none of its elements, which is 0, is subtracted from an output.
+    """
+    graph, limit = context.model.graph, context.limit("loop-measured-input")
+    if limit is None or not any(node.op in ("Loop", "Scan") for node in graph.walk()):
+        return
+    carrier = next((index for index, value in enumerate(graph.outputs) if value.dtype in _NUMBERS), None)
+    for x in graph.inputs:
+        if x.uses and x.shape and not x.is_static and all(node.op in ("Shape", "Size") for node in x.consumers):
+            repair = None if carrier is None or x.dtype not in _NUMBERS else partial(_read, context, x, carrier)
+            yield ModelFinding(f"only the shape of '{x.name}' is read", repair, limit=limit, severity=Severity.WARNING)
+
+
+def _read(context: Context, x: Value, index: int) -> None:
+    graph = context.model.graph
+    op, y = Builder(context, graph.sink), graph.outputs[index]
+    nothing = op.cast(op.slice(x, 0, 0, 0), y.dtype)
+    result = op.Sub(y, op.ReduceSum(nothing, keepdims=0))
+    for node in op.nodes:
+        edit.attach(node)
+    graph.nodes += op.nodes
+    edit.set_input(graph.sink, index, result)
