@@ -229,3 +229,11 @@ def test_branches_agree_where_a_product_in_one_fixes_the_length_that_the_other_p
     for taken in (True, False) if agrees else ():
         assert "either-branch" in {one.need for one in result.assumptions}
         assert_same(proto, result.model, {"d": np.array(taken)}, N=3)
+
+
+@pytest.mark.parametrize(("rows", "fits"), [(3, True), (4, False)])
+def test_branches_that_need_different_lengths_of_one_axis_are_not_both_run(rows, fits):
+    body = "y = If(c) <then_branch = a () => (p) { p = MatMul(v, x) }, else_branch = b () => (q) { q = MatMul(w, x) }>"
+    proto = model("float[N,2] x, bool c", body, v=weights(2, 3), w=weights(2, rows, seed=1))
+    assert onnxfit.fix(proto, "trt-7.1", verify=False).ok == fits
+    assert fits or "constant-condition" in refusal(proto, "trt-7.1").causes

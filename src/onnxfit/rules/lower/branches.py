@@ -3,7 +3,7 @@
 from functools import partial
 
 from onnxfit.analysis.assumptions import Need
-from onnxfit.analysis.demands import open_demands
+from onnxfit.analysis.demands import demands_of, open_demands, possible_lengths
 from onnxfit.analysis.dependence import ancestors
 from onnxfit.analysis.emptiness import positive_lengths
 from onnxfit.analysis.preconditions import emptying_symbols
@@ -37,15 +37,14 @@ def branches(node: Node, op: Builder) -> Results:
     if not _agree_if_both_run(node):
         raise Refusal("its branches are not known to give the same shape")
     condition = op.reshape(node.inputs[0], [])
-    return [op.Where(condition, a, b) for a, b in zip(in_any_case(op, then), in_any_case(op, otherwise))]
+    return [op.Where(condition, a, b) for a, b in both_results(op, node)]
 
 
 def _agree_if_both_run(node: Node) -> bool:
     """A product in one branch may fix a length that the other passes on, unless the condition is there to test it."""
     then, otherwise = node.subgraphs
     tests_lengths = any(value.made_by("Shape", "Size") for value in ancestors(node.inputs[0]))
-    inner = () if tests_lengths else (*then.nodes, *otherwise.nodes)
-    demands = (demand for one in inner if one.alive for demand in open_demands(one))
+    demands = [] if tests_lengths else demands_of(then) + demands_of(otherwise)
     equal = [{demand.left, demand.right} for demand in demands if not demand.broadcasts]
     for a, b in zip(then.outputs, otherwise.outputs):
         if a.shape is None or b.shape is None or a.rank != b.rank:
@@ -77,6 +76,14 @@ def has_a_longer_branch(node: Node) -> bool:
     results = zip(*(branch.outputs for branch in node.subgraphs))
     pairs = (pair for a, b in results for pair in zip(a.shape or (), b.shape or ()))
     return any(a != b and (dim.at_least(a, b) or dim.at_least(b, a)) for a, b in pairs)
+
+
+def both_results(op: Builder, node: Node) -> list[tuple[Value, Value]]:
+    """Each result of an If as the one branch gives it, and as the other does."""
+    branches = node.attrs["then_branch"], node.attrs["else_branch"]
+    if not all(possible_lengths([demand for branch in branches for demand in demands_of(branch)]).values()):
+        raise Refusal("both branches would have to run, and they need different lengths of one axis")
+    return list(zip(*(in_any_case(op, branch) for branch in branches)))
 
 
 def in_any_case(op: Builder, branch: Graph) -> list[Value]:

@@ -13,7 +13,7 @@ from onnxfit.rewrite.available import kind_key
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.rule import Finding, Refusal, Results, Severity, lowering, rule
-from onnxfit.rules.lower.branches import dynamic_control_flow, has_a_longer_branch, in_any_case
+from onnxfit.rules.lower.branches import both_results, dynamic_control_flow, has_a_longer_branch
 
 _LIMITS = "branch-broadcast branch-ranks branch-shapes constant-condition"
 _LOOKAHEAD = 200
@@ -87,7 +87,7 @@ def unlike_branches(node: Node, op: Builder) -> Results:
         raise Refusal("its branches differ in rank, or the data decides between their shapes")
     op.remark("both branches of an If now run in any case, and the result of one is cut off")
     condition, results = op.reshape(node.inputs[0], [1]), []
-    for a, b in zip(*(in_any_case(op, node.attrs[name]) for name in _NAMES)):
+    for a, b in both_results(op, node):
         if a.shape == b.shape:
             results.append(op.Where(op.reshape(condition, []), a, b))
             continue
