@@ -14,6 +14,7 @@ _ORDERING = (
 )  # fmt: skip
 # These make integers or positions of floats, which have to be finite: any operand, or any but the first.
 _ROUNDING = ("DynamicQuantize", "OneHot", "Quantize", "Range")
+_TESTING = ("Equal", "Greater", "Is", "Less")
 SAMPLING = ("DeformConv", "GridSample", "Resize", "Upsample")
 
 
@@ -30,6 +31,10 @@ def is_defined(model, tensors):
             if (not is_finite and _minds_special_values(inner)) or (not is_filled and inner.op_type in _LENIENT):
                 return False
         if not _is_defined_inside(model, node, stored | tensors):
+            return False
+        if node.op_type == "ConcatFromSequence" and not is_filled:  # As for Concat, but its parts cannot be seen.
+            return False
+        if node.op_type in SAMPLING and np.isnan(tensors[node.output[0]]).any() and _feeds_a_test(model, node):
             return False
         operands = [tensors.get(name, stored.get(name, np.zeros(0))) for name in node.input]
         attributes = _attributes(node)
@@ -64,6 +69,17 @@ def _is_defined_inside(model, node, tensors):
         return is_defined(inner, feed | Session(exposed(inner)).run(feed))
     except CannotRun:  # As for a Loop of no iterations.
         return True
+
+
+def _feeds_a_test(model, sampler):
+    """It multiplies an infinite neighbour by a weight of 0. Behind a comparison, that NaN can no longer be excused."""
+    reached = set(sampler.output)
+    for node in model.graph.node:
+        if any(reached.intersection(inner.input) for inner in walk([node])):
+            if any(inner.op_type.startswith(_TESTING) for inner in walk([node])):
+                return True
+            reached.update(node.output)
+    return False
 
 
 def _is_finite(x):

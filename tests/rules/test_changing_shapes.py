@@ -144,3 +144,13 @@ def test_a_recurrence_in_a_branch_takes_the_longer_input_of_the_other():
     result = onnxfit.fix(original, "trt-rtx", verify=False).model
     assert_same(original, result, feeds)
     assert run(result, feeds | {"rate": np.int64(1)})[0].shape == (1, 3, 2)
+
+
+def test_unlike_branches_can_share_an_axis_of_length_0():
+    then, otherwise = "p = Slice(x, zero, zero, one)", "d = Concat<axis=0>(x, x) q = Slice(d, zero, zero, one)"
+    body = f"n = Size(x) c = Less(n, six) y = If(c) <then_branch = a () => (p) {{ {then} }}, else_branch = b () => (q) {{ {otherwise} }}>"
+    proto = model("float[N,2] x", body, 14, outputs="float[?,0] y", zero=[0], one=[1], six=6)
+    result = onnxfit.fix(proto, "trt-rtx", verify=False)
+    assert result.ok and not result.failed_rules and "If" not in ops(result.model)
+    for rows in (2, 4):
+        assert_same(proto, result.model, N=rows)

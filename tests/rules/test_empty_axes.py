@@ -183,3 +183,8 @@ def test_a_wide_lrn_takes_an_empty_axis(sizes):
 def test_an_axis_that_is_empty_for_a_filled_input_is_named_itself():
     proto = model("float[N,T] x", "t = Slice(x, at1, end, at1) y = Hardmax(t)", at1=[1], end=[2**31 - 1])
     assert ("not-empty", "t", 1, "hardmax") in needs(proto, "trt-rtx")
+
+
+def test_a_pool_that_pads_to_the_same_length_takes_an_empty_axis_in_an_empty_batch():
+    proto = model("float[N,1,M] x", 'p = AveragePool<kernel_shape=[2], auto_pad="SAME_UPPER">(x) y = Softmax(p)', 11)
+    assert_same(proto, fitted(proto, "trt-8.5", opset=14), N=0, M=0)

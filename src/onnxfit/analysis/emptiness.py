@@ -49,7 +49,7 @@ def _positive(node: Node) -> Iterator[Dim]:
         yield from (size for size, entry in zip(node.output.dims, entries) if entry != -1)
     elif op == "Reshape" and not node.attr("allowzero"):
         yield from node.output.dims[x.rank :]  # A 0 would copy an axis that is not there.
-    elif op in ("AveragePool", "Conv", "MaxPool"):
+    elif op == "Conv" or (op in ("AveragePool", "MaxPool") and not node.attr("auto_pad").startswith("SAME")):
         yield from node.output.dims[2:]
     elif (op == "Gather" and _is_filled(node.inputs[1].dims)) or (
         op == "TopK" and _is_positive(node.output.dims[node.attr("axis")])

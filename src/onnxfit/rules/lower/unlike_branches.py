@@ -97,7 +97,10 @@ def unlike_branches(node: Node, op: Builder) -> Results:
         ]
         both = op.concat([op.Reshape(x, [-1]) for x in (a, b)], 0)
         start = op.Where(condition, op.constant([0]), op.vector([op.times(*op.lengths(a))]))
-        results.append(op.reshape(op.slice(both, 0, start, op.Add(start, op.times(*lengths))), lengths))
+        chosen = op.slice(both, 0, start, op.Add(start, op.times(*lengths)))
+        results.append(
+            op.reshape(chosen, [op.constant([0]) if n == 0 else n for n in lengths])
+        )  # 0 would copy an axis.
     return results
 
 
@@ -123,6 +126,9 @@ def _without_twins(node: Node, pairs: list[tuple[Node, Node]], op: Builder) -> R
     for a, b in pairs:
         mapping.update(zip(b.outputs, op.replay(a, mapping).outputs))
     hoisted = {inner for pair in pairs for inner in pair}
+    first, second = ([mapping.get(value, value) for value in branch.outputs] for branch in node.subgraphs)
+    if first == second:
+        return first
 
     def rest(branch: Graph) -> list[Value]:
         for inner in branch.nodes:
