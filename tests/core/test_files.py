@@ -97,6 +97,7 @@ def test_an_external_data_file_is_taken_in_when_the_model_fits_in_one_file(with_
 
 def test_a_model_over_the_limit_gets_an_external_data_file_that_never_overwrites_another(tmp_path, monkeypatch):
     monkeypatch.setattr(write, "PROTOBUF_LIMIT", 10_000)
+    monkeypatch.setattr(write, "_CACHED_BYTES", 1_000)
     first = onnxfit.simplify(LAYER, tmp_path / "out.onnx")
     assert first.verification.status == "verified"
     assert_same(LAYER, onnx.load(tmp_path / "out.onnx"))

@@ -2,6 +2,8 @@
 
 import hashlib
 import io
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,6 +21,7 @@ from onnxfit.graph.weight_store import LARGE_BYTES, Span, WeightStore
 
 PROTOBUF_LIMIT = 2**31 - 1
 _ALIGNMENT = 4096  # Lets a runtime map the external data file.
+_CACHED_BYTES = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,20 @@ def _stream_unhashed(pieces: Iterable[wire.Piece], store: WeightStore, path: Pat
         file.writelines(_chunks(pieces, store))
 
 
+def _stream_uncached(pieces: Iterable[wire.Piece], store: WeightStore, path: Path) -> str:
+    """Gigabytes would push all else out of the page cache, and taking fresh pages costs more than the copy."""
+    digest, cached = hashlib.sha256(), 0
+    with path.open("wb") as file:
+        for chunk in _chunks(pieces, store):
+            digest.update(chunk)
+            cached += file.write(chunk)
+            if cached >= _CACHED_BYTES and sys.platform == "linux":
+                os.fdatasync(file)
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                cached = 0
+    return digest.hexdigest()
+
+
 def _chunks(pieces: Iterable[wire.Piece], store: WeightStore) -> Iterator[bytes]:
     for piece in pieces:
         yield from store.chunks(piece) if isinstance(piece, Span) else (piece,)
@@ -147,7 +164,8 @@ def _move_weights_out(skeleton: ModelProto, store: WeightStore, path: Path) -> t
             placed.append((tensor, end + padding, span.length))
             end += padding + span.length
     unnamed = path.with_name(f"{path.name}.data")
-    data_file = unnamed.replace(path.with_name(f"{path.name}.{_stream(pieces, store, unnamed)[:12]}.data"))
+    digest = _stream_uncached(pieces, store, unnamed)
+    data_file = unnamed.replace(path.with_name(f"{path.name}.{digest[:12]}.data"))
     for tensor, offset, length in placed:
         _mark_external(tensor, location=data_file.name, offset=str(offset), length=str(length))
     return proto, data_file
