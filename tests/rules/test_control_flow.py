@@ -237,3 +237,11 @@ def test_branches_that_need_different_lengths_of_one_axis_are_not_both_run(rows,
     proto = model("float[N,2] x, bool c", body, v=weights(2, 3), w=weights(2, rows, seed=1))
     assert onnxfit.fix(proto, "trt-7.1", verify=False).ok == fits
     assert fits or "constant-condition" in refusal(proto, "trt-7.1").causes
+
+
+@pytest.mark.parametrize(("longer", "fits"), [("Concat<axis=0>(x, x)", False), ("Abs(x)", True)])
+def test_nor_are_branches_that_need_one_length_to_be_both_another_and_its_double(longer, fits):
+    then, otherwise = f"d = {longer} p = Concat<axis=1>(z, d)", "q = Concat<axis=1>(z, x)"
+    body = f"y = If(c) <then_branch = a () => (p) {{ {then} }}, else_branch = b () => (q) {{ {otherwise} }}>"
+    for target in ("trt-7.1", "trt-rtx"):
+        assert onnxfit.fix(model("float[N,2] x, float[M,1] z, bool c", body), target, verify=False).ok == fits

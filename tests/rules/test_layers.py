@@ -259,3 +259,13 @@ def test_a_scale_stays_outside_a_conv_beside_rounding(before, after, is_fused):
     body = f"a = {before}(x) s = Mul(a, step) c = Conv(s, w) y = {after}(c)"
     proto = model("float[1,2,4,4] x", body, step=0.3, w=weights(3, 2, 1, 1))
     assert ("Mul" not in ops(simplified(proto))) == is_fused
+
+
+@pytest.mark.parametrize(("kernel", "is_rewritten"), [(1, True), (3, False)])
+def test_pads_that_would_leave_nothing_before_the_output_padding_come_off_last(kernel, is_rewritten):
+    body = "y = ConvTranspose<strides=[1,3], pads=[0,1,0,1], output_padding=[0,2]>(x, w)"
+    proto = model("float[1,2,3,N] x", body, w=weights(2, 2, 1, kernel))
+    result = onnxfit.fix(proto, "trt-8.5")
+    assert result.ok and ("deconvolution-padding" in result.rewrites) == is_rewritten
+    for length in (1, 4):
+        assert_same(proto, result.model, N=length)

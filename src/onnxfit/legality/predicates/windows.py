@@ -29,13 +29,16 @@ def has_a_window_below_100000(node: Node) -> bool:
 
 @predicate
 def is_padded_as_stated(node: Node) -> bool:
-    """`output_shape` trims both ends alike or adds one row; `auto_pad` has no `output_padding`, and leaves no gaps."""
+    """`output_shape` trims both ends alike or adds one row; `auto_pad` has no `output_padding`, and leaves no gaps.
+
+    With `output_padding`, the pads are narrower than the window.
+    """
     windows = declared_windows(node)
     extras = node.ints("output_padding") or [0] * len(windows)
     if node.attr("auto_pad") != "NOTSET":
         return "output_shape" not in node.attrs and not any(extras) and all(w.extent >= w.stride for w in windows)
-    if "output_shape" not in node.attrs:
-        return True
+    if "output_shape" not in node.attrs:  # The pads come off before the extra rows are added, and have to leave one.
+        return all(w.extent > w.before + w.after for w, extra in zip(windows, extras) if extra)
     if not len(node.ints("output_shape")) == len(windows) > 1 or not node.inputs[0].is_static:
         return False
     pairs = [(before, after + extra) for (before, after), extra in zip(trims_of(node), extras)]
