@@ -36,9 +36,10 @@ def shape_inputs(graph: Graph) -> list[Value]:
     return [value for value in graph.inputs if value in seen and not reads_data([value])]
 
 
-def ancestors(value: Value) -> Iterator[Value]:
-    """The value, and all whose elements it is computed from, apart from constants. The nearest come first."""
-    pending, seen = [value], {value}
+def ancestors(*values: Value) -> Iterator[Value]:
+    """These values and all whose elements they are computed from, apart from constants. The nearest come first."""
+    pending = [value for value in values if value and not value.is_constant]
+    seen = set(pending)
     for current in pending:
         yield current
         if current.producer and not current.made_by("Shape", "Size"):
@@ -50,20 +51,11 @@ def ancestors(value: Value) -> Iterator[Value]:
 
 def reads_data(values: list[Value]) -> bool:
     """Whether these depend on the elements of an input. A few integers do not count: they are a shape input."""
-    pending = [value for value in values if value]
-    seen = set(pending)
-    for value in pending:
-        node = value.producer
-        if value.is_constant or value.made_by("Shape", "Size"):
-            continue
-        if node is None:
+    for value in ancestors(*values):
+        if value.producer is None:
             is_few = value.shape is None or (value.is_static and value.count <= MOST_SYMBOLIC_ELEMENTS)
             if value.dtype in dtypes.FLOATS or not is_few:
                 return True
-        elif node.op in RANDOM:
+        elif value.producer.op in RANDOM:
             return True
-        else:
-            new = [x for inner in node.nested() for x in inner.inputs if x and x not in seen]
-            seen.update(new)
-            pending += new
     return False

@@ -79,6 +79,11 @@ def has_branches_of_one_shape(node: Node) -> bool:
     return has_branches_of_one_rank(node) and not any(a != b and (0 in (a, b) or _differ(a, b)) for a, b in pairs)
 
 
+def is_longer_or_shorter(a: Dim, b: Dim) -> bool:
+    """They may still meet at some lengths, as `n` and `2 * n` do at 0."""
+    return a != b and (dim.at_least(a, b) or dim.at_least(b, a))
+
+
 def _differ(a: Dim, b: Dim) -> bool:
     return dim.at_least(a, b + 1) or dim.at_least(b, a + 1)
 
@@ -237,7 +242,7 @@ def carries_values_of_fixed_shape(node: Node) -> bool:
     for first, before, after in zip(node.inputs[2:], body.inputs[2:], body.outputs[1:]):
         if after.dims in (first.dims, before.dims):
             continue
-        drifts = any(a != b and (dim.at_least(a, b) or dim.at_least(b, a)) for a, b in zip(before.dims, after.dims))
+        drifts = any(map(is_longer_or_shorter, before.dims, after.dims))
         if first.rank != after.rank or drifts or any(map(_differ, first.dims, after.dims)):
             return False
         raise Unknown(f"'{after.name}' is not known to keep its shape from one iteration to the next")

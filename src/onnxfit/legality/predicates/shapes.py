@@ -8,7 +8,8 @@ from onnxfit.graph.value import Value
 from onnxfit.legality.predicates import predicate
 from onnxfit.ops.registry import elements_of
 
-_PLAIN = "Add Cast Concat Div Gather Identity Mul Reshape Shape Size Slice Split Squeeze Sub Unsqueeze"
+_MOVING = ("Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze")
+_PLAIN = frozenset({"Add", "Div", "Mul", "Shape", "Size", "Sub", *_MOVING})
 
 
 @predicate
@@ -56,7 +57,7 @@ def obscures_a_fixed_size(sizes: Value) -> bool:
     if joint := sizes.made_by("Concat"):
         return any(map(obscures_a_fixed_size, joint.inputs))
     steps = (x.producer for x in ancestors(sizes) if x.producer)
-    return not all(step.op in _PLAIN.split() and step.output.dtype in dtypes.INTEGERS for step in steps)
+    return not all(step.op in _PLAIN and step.output.dtype in dtypes.INTEGERS for step in steps)
 
 
 @predicate

@@ -8,7 +8,7 @@ from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.legality.predicates.control_flow import ITERATING
-from onnxfit.legality.predicates.resampling import changed_axes
+from onnxfit.legality.predicates.resampling import changed_axes, resizes_the_last_two_axes
 from onnxfit.ops.registry import elements_of
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
@@ -88,7 +88,7 @@ def window_among_loops(node: Node, context: Context) -> Finding | None:
 
 def _is_an_image_resize(node: Node) -> bool:
     """The builder has a kernel for these, and takes the others apart."""
-    return node.inputs[0].rank == 4 and node.attr("mode") != "cubic" and min(changed_axes(node), default=0) >= -2
+    return node.inputs[0].rank == 4 and node.attr("mode") != "cubic" and resizes_the_last_two_axes(node)
 
 
 def _follows_control_flow(x: Value, context: Context) -> bool:

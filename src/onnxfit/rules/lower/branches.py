@@ -4,16 +4,16 @@ from functools import partial
 from itertools import product
 
 from onnxfit.analysis.assumptions import Need
-from onnxfit.analysis.demands import Demand, demands_of, open_demands, possible_lengths
+from onnxfit.analysis.demands import demands_of, open_demands, possible_lengths
 from onnxfit.analysis.dependence import ancestors
 from onnxfit.analysis.emptiness import positive_lengths
 from onnxfit.analysis.preconditions import emptying_symbols
 from onnxfit.analysis.ranges import bounds_of
 from onnxfit.graph import dim, dtypes
-from onnxfit.graph.dim import INT32_MAX, Dim
+from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
-from onnxfit.legality.predicates.control_flow import RECURRENT, captured_byte_inputs
+from onnxfit.legality.predicates.control_flow import RECURRENT, captured_byte_inputs, is_longer_or_shorter
 from onnxfit.ops.generate import is_random
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
@@ -70,7 +70,7 @@ def dynamic_branches(node: Node, context: Context) -> Finding | None:
         return None
     if has_a_longer_branch(node):
         return Finding("among dynamic shapes, an If whose branches differ in shape does not build", limit=limit)
-    if _contradict(*map(demands_of, node.subgraphs)):
+    if _exclude_each_other(node):
         return Finding("its branches need different lengths of one axis, and the builder checks both", limit=limit)
     return Finding(limit.summary, partial(branches, node), limit, Severity.WARNING, limit.advice)
 
@@ -78,28 +78,25 @@ def dynamic_branches(node: Node, context: Context) -> Finding | None:
 def has_a_longer_branch(node: Node) -> bool:
     results = zip(*(branch.outputs for branch in node.subgraphs))
     pairs = (pair for a, b in results for pair in zip(a.shape or (), b.shape or ()))
-    return any(_is_longer_or_shorter(a, b) for a, b in pairs)
+    return any(is_longer_or_shorter(a, b) for a, b in pairs)
 
 
 def both_results(op: Builder, node: Node) -> list[tuple[Value, Value]]:
     """Each result of an If as the one branch gives it, and as the other does."""
     branches = node.attrs["then_branch"], node.attrs["else_branch"]
-    if _contradict(*map(demands_of, branches)):
+    if _exclude_each_other(node):
         raise Refusal("both branches would have to run, and they need different lengths of one axis")
     return list(zip(*(in_any_case(op, branch) for branch in branches)))
 
 
-def _contradict(first: list[Demand], second: list[Demand]) -> bool:
-    """Whether no input meets both, or only an empty one: a length cannot be both `n` and `2 * n`."""
+def _exclude_each_other(node: Node) -> bool:
+    """Whether no input suits both branches, or only an empty one: a length cannot be both `n` and `2 * n`."""
+    first, second = map(demands_of, node.subgraphs)
     for one, other in product(first, second):
         unshared = {one.left, one.right} ^ {other.left, other.right}
-        if len(unshared) == 2 and not (one.broadcasts or other.broadcasts) and _is_longer_or_shorter(*unshared):
+        if len(unshared) == 2 and not (one.broadcasts or other.broadcasts) and is_longer_or_shorter(*unshared):
             return True
     return not all(possible_lengths(first + second).values())
-
-
-def _is_longer_or_shorter(a: Dim, b: Dim) -> bool:
-    return a != b and (dim.at_least(a, b) or dim.at_least(b, a))
 
 
 def in_any_case(op: Builder, branch: Graph) -> list[Value]:

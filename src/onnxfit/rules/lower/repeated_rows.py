@@ -23,7 +23,7 @@ def _repeated_axes(node: Node) -> list[int]:
 
 def _is_picked_for_a_product(start: Value) -> bool:
     """Whether a part of it reaches a product, having met only constants. A recurrent layer picks its steps."""
-    pending = [(start, False)]
+    pending, seen = [(start, False)], {(start, False)}
     for value, is_picked in pending:
         for reader in value.consumers:
             is_data = reader.inputs[0] is value
@@ -33,7 +33,9 @@ def _is_picked_for_a_product(start: Value) -> bool:
             is_alone = all(x is value or not x or x.is_constant for x in reader.inputs)
             is_moved = reader.op == "Reshape" and is_data
             if reader.op not in ("Shape", "Size", *_PRODUCTS) and (picks or is_alone or is_moved):
-                pending += {(y, is_picked or picks): None for y in reader.outputs if y}.keys() - set(pending)
+                new = {(y, is_picked or picks) for y in reader.outputs if y} - seen
+                seen |= new
+                pending += new
     return False
 
 

@@ -98,9 +98,8 @@ def unlike_branches(node: Node, op: Builder) -> Results:
         both = op.concat([op.Reshape(x, [-1]) for x in (a, b)], 0)
         start = op.Where(condition, op.constant([0]), op.vector([op.times(*op.lengths(a))]))
         chosen = op.slice(both, 0, start, op.Add(start, op.times(*lengths)))
-        results.append(
-            op.reshape(chosen, [op.constant([0]) if n == 0 else n for n in lengths])
-        )  # 0 would copy an axis.
+        # A plain 0 would copy an axis.
+        results.append(op.reshape(chosen, [op.constant([0]) if n == 0 else n for n in lengths]))
     return results
 
 
@@ -113,11 +112,10 @@ def _twins(node: Node) -> list[tuple[Node, Node]]:
         if b.schema is None or b.subgraphs or is_random(b) or b.op in QUANTISING:
             continue
         inputs = [same.get(x, x) for x in b.inputs]
-        for a in then:
-            if a.inputs == inputs and kind_key(a) == kind_key(b) and not any(a is pair[0] for pair in pairs):
-                same.update(zip(b.outputs, a.outputs))
-                pairs.append((a, b))
-                break
+        if twin := next((a for a in then if a.inputs == inputs and kind_key(a) == kind_key(b)), None):
+            then.remove(twin)
+            same.update(zip(b.outputs, twin.outputs))
+            pairs.append((twin, b))
     return pairs
 
 
