@@ -142,9 +142,54 @@ def tiled(read):
     return model("float[N] x, float[M] m, float[3] v", body, outputs="float[?,?] y", yes=True, one=[1])
 
 
+def loop_of(name, start, step, trips="n"):
+    body = f"b (int64 i, bool go, float[?,?,?] s) => (bool on, float[?,?,?] t) {{ on = Identity(go) t = {step} }}"
+    return f"{name} = Loop<body = {body}>({trips}, yes, {start})"
+
+
+def beside_a_loop(start):
+    body = f"c = Conv(x, w) r = Relu(c) {loop_of('y', 'x', 'Tanh(s)')} {loop_of('z', start, 'Neg(s)')}"
+    return model("float[N,3,4] x, int64 n", body, outputs="float[?,?,?] y, float[?,?,?] z", yes=True, w=weights(3, 3, 2))  # fmt: skip
+
+
+def overwriting(step):
+    body = f"n = Size(m) p = AveragePool<kernel_shape=[3], strides=[2]>(x) {loop_of('y', 'first', step)}"
+    return model("float[2,1,4] x, float[M] m", body, outputs="float[2,1,1] y", yes=True, first=weights(2, 1, 1))
+
+
+def decoder(start):
+    signature = "(int64 i, bool go, float[?,?,3] s, float[?,1,?,3] a) => (bool on, float[?,?,3] t, float[?,1,?,3] h)"
+    body = f"b {signature} {{ on = Identity(go) h = GRU<hidden_size=3>(s, v, v) t = Tanh(s) }}"
+    body = f"all, last = GRU<hidden_size=3>(x, w, w) e, y = Loop<body = {body}>(n, yes, {start}, z)"
+    inputs = f"float[2,N,3] x, float[{1 if start == 'last' else 2},1,N,3] z, int64 n"
+    return model(inputs, body, outputs="float[?,1,?,3] y", yes=True, w=weights(1, 9, 3), v=weights(1, 9, 3, seed=1))
+
+
+def around_a_loop(inner_start):
+    inner = loop_of("u", inner_start, "Tanh(s)").replace(" s)", " p)").replace("(s)", "(p)")
+    signature = "(int64 j, bool ok, float[?,?,?] a, float[?,?,?] c) => (bool again, float[?,?,?] same, float[?,?,?] u)"
+    body = f"n = Size(m) kept, y = Loop<body = o {signature} {{ again = Identity(ok) same = Identity(a) {inner} }}>(n, yes, x, x)"
+    return model("float[N,3,2] x, float[M] m", body, outputs="float[?,?,?] y", yes=True)
+
+
+def flipped(end):
+    body = "c = Pad(x, crop) y = Slice(c, back, end, zero, back)"
+    return model("float[N] x", body, outputs="float[?] y", crop=[0, -5], back=[-1], end=[end], zero=[0])
+
+
+def lone_element(scale):
+    body = "d = DequantizeLinear<axis=0>(x, s, z) y = Squeeze(d)"
+    return model("int8[1,1] x", body, outputs="float y", s=np.float32(scale), z=np.zeros_like(scale, np.int8))
+
+
 # By limit: a graph on which the builder has an internal error, a near miss, and the lengths of N and M.
 INTERNAL_ERRORS = {
-    "loop-from-view": (looped("r = Unsqueeze(x, one)"), looped("u = Unsqueeze(x, one) r = Tanh(u)"), [(2, 2), (3, 3)]),
+    "loop-from-view": (looped("r = Unsqueeze(x, one)"), looped("r = Constant<value=float[1,1,2]{1,2}>()"), [(2, 2), (3, 3)]),
+    "loop-from-view, after a Conv": (beside_a_loop("r"), beside_a_loop("x"), [(2, 2), (5, 5)]),
+    "loop-invariant": (overwriting("Relu(p)"), overwriting("Add(s, p)"), [(2, 2), (3, 3)]),
+    "loop-single-step": (decoder("last"), decoder("x"), [(2, 2), (4, 3)]),
+    "slice-overflow": (flipped(-(2**63) + 1), flipped(-(2**31)), [(7, 1), (9, 1)]),
+    "dequantised-scalar": (lone_element([0.5]), lone_element(0.5), [(1, 1)]),
     "loop-after-loop": (two_loops("a"), two_loops("c"), [(2, 2), (3, 3)]),
     "loop-elu": (recurrent("Elu"), recurrent("Relu"), [(1, 1)]),
     "recurrent-dequantised": (dequantised("2,N,3"), dequantised("2,2,3"), [(2, 2), (3, 3)]),
@@ -155,7 +200,7 @@ INTERNAL_ERRORS = {
     "loop-length-casts, in a window": (windowed("Blackman"), windowed("Hann"), [(4, 4), (6, 6)]),
     "loop-length-casts, in two windows": (windowed("Hann", "b = Shape(z) k = Gather(b, zero) w = HannWindow(k) y = Mul(v, w)"), windowed("Hann"), [(4, 4), (6, 6)]),
     "loop-measured-input": (tiled("u = Neg(v)"), tiled("e = ReduceSum(x) f = ReduceSum(m) u = Sum(v, e, f)"), [(2, 2), (3, 3)]),
-    "loop-from-view, through a choice": (chosen_start("ReduceMax<axes=[2], keepdims=0>(x)"), chosen_start("Neg(v)"), [(2, 2), (3, 3)]),
+    "loop-from-view, through a choice": (chosen_start("ReduceMax<axes=[2], keepdims=0>(x)"), two_loops("c"), [(2, 2), (3, 3)]),
     "loop-resize": (upsampled([1.0, 1.0, 2.0]), upsampled([1.0, 2.0, 1.0]), [(2, 2), (5, 5)]),
     "loop-to-view": (turned("Identity"), turned("Neg"), [(2, 2), (5, 3)]),
     "repeated-rows": (repeated("Expand(row, s)", "Slice(c, one, two, zero)"), repeated("Expand(row, s)", "Neg(c)"), [(2, 2), (5, 5)]),
@@ -174,6 +219,29 @@ def test_an_internal_error_of_the_builder_is_avoided(case):
     assert result.ok and {found.fixed for found in result.findings if found.limit == limit} == {True}
     assert_right_if_accepted(probe)
     assert limit not in {found.limit for found in findings(near_miss, "trt-rtx")}
+
+
+def test_an_inner_loop_goes_on_reading_what_the_outer_one_passes_on():
+    proto = around_a_loop("a")
+    assert "invariant-state" in onnxfit.fix(proto, "trt-10.3", verify=False).rewrites
+    assert "invariant-state" not in onnxfit.fix(proto, "trt-rtx", verify=False).rewrites
+    feeds = [random_feeds(proto, N=n, M=n) for n in (2, 3)]
+    assert_right_if_accepted(Probe("nested", "nested", proto, list(zip(feeds, run(proto, feeds)))))
+
+
+@pytest.mark.parametrize(("op", "gates"), [("GRU", 3), ("LSTM", 4)])
+@pytest.mark.parametrize(("batch", "hidden", "is_doubled"), [(1, 3, True), (2, 3, False), (1, 8, False)])
+def test_a_tiny_recurrent_layer_runs_on_two_samples(op, gates, batch, hidden, is_doubled):
+    constants = {
+        "w": weights(1, gates * hidden, 4),
+        "r": weights(1, gates * hidden, hidden),
+        "n": np.int32([9] * batch),
+    }
+    body = f"y, last = {op}<hidden_size={hidden}>(x, w, r, , n, h)"
+    proto = model(f"float[12,{batch},4] x, float[1,{batch},{hidden}] h", body, outputs="y, last", **constants)
+    assert ("two-samples" in onnxfit.fix(proto, "trt-rtx", verify=False).rewrites) == is_doubled
+    feeds = [random_feeds(proto)]
+    assert_right_if_accepted(Probe(op, op, proto, list(zip(feeds, run(proto, feeds)))))
 
 
 @pytest.mark.parametrize(("other_end", "is_shared"), [("end", True), ("later", False)])

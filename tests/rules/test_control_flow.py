@@ -192,7 +192,7 @@ def test_a_dynamic_axis_that_is_unbound_is_read_from_the_tensor(reader, keep):
 
 def test_a_recurrent_layer_among_dynamic_shapes_is_warned_of_on_rtx():
     def rules(length):
-        proto = model(f"float[{length},1,2] x", "y = RNN<hidden_size=2>(x, w, w)", w=weights(1, 2, 2))
+        proto = model(f"float[{length},1,8] x", "y = RNN<hidden_size=8>(x, w, w)", w=weights(1, 8, 8))
         return [finding.rule for finding in findings(proto, "trt-rtx") if finding.severity == "warning"]
 
     assert rules("T") == ["dynamic-loop"] and rules(3) == []
@@ -245,3 +245,46 @@ def test_nor_are_branches_that_need_one_length_to_be_both_another_and_its_double
     body = f"y = If(c) <then_branch = a () => (p) {{ {then} }}, else_branch = b () => (q) {{ {otherwise} }}>"
     for target in ("trt-7.1", "trt-rtx"):
         assert onnxfit.fix(model("float[N,2] x, float[M,1] z, bool c", body), target, verify=False).ok == fits
+
+
+def joined_later(longer, joining):
+    branches = f"then_branch = a () => (p) {{ p = {longer} }}, else_branch = b () => (q) {{ q = Neg(x) }}"
+    return model("float[N,2] x, float[4,2] z, bool c", f"h = If(c) <{branches}> y = {joining}", outputs="float[4,?] y")
+
+
+@pytest.mark.parametrize("target", ["trt-7.1", "trt-8.0", "trt-8.2", "trt-10.3", "trt-rtx"])
+@pytest.mark.parametrize("joining", ["Concat<axis=1>(z, h)", "Mul(z, h)"])
+def test_no_target_takes_branches_that_each_need_another_length(target, joining):
+    assert refusal(joined_later("Concat<axis=0>(x, x)", joining), target, verify=False).findings[0].op_type == "If"
+    fitted(joined_later("Abs(x)", joining), target, feeds={"x": weights(4, 2)})
+
+
+@pytest.mark.parametrize(("step", "is_kept"), [("Gather(x, i)", False), ("ReduceSum(x)", True)])
+def test_8_0_runs_both_branches_so_one_that_may_fail_is_guarded(step, is_kept):
+    body = f"y = If(c) <then_branch = a () => (p) {{ p = {step} }}, else_branch = b () => (q) {{ q = ReduceMax(x) }}>"
+    proto = model("float[5] x, int64[1] i, bool c", body)
+    result = onnxfit.fix(proto, "trt-8.0", verify=False).model
+    assert ("If" in ops(result)) == is_kept
+    assert_same(proto, result, {"i": np.array([99]), "c": np.array(False)})
+    assert_same(proto, result, {"i": np.array([3]), "c": np.array(True)})
+
+
+@pytest.mark.parametrize(("longer", "differs"), [("Concat<axis=0>(x, z)", True), ("Slice(x, zero, five)", False)])
+def test_branches_that_agree_only_on_an_empty_axis_differ(longer, differs):
+    body = f"y = If(c) <then_branch = a () => (p) {{ p = {longer} }}, else_branch = b () => (q) {{ q = Neg(x) }}>"
+    body = f"n = Size(z) c = Greater(n, five) {body}"
+    proto = model("float[N] x, float[M] z", body, outputs="float[?] y", zero=[0], five=[5])
+    result = onnxfit.fix(proto, "trt-10.3").model
+    assert ("If" not in ops(result)) == differs
+    for length in (0, 3, 7):
+        assert_same(proto, result, N=8, M=length)
+
+
+def test_a_condition_on_another_length_does_not_keep_branches_apart():
+    branches = "then_branch = a () => (p) { p = MatMul(x, w) }, else_branch = b () => (q) { q = Neg(x) }"
+    body = f"n = Size(z) c = Equal(n, six) y = If(c) <{branches}>"
+    proto = model("float[2,N] x, float[M] z", body, outputs="float[2,?] y", w=weights(3, 3), six=6)
+    result = onnxfit.fix(proto, "trt-rtx", verify=False).model
+    assert "If" not in ops(result)
+    for length in (5, 6):
+        assert_same(proto, result, N=3, M=length)

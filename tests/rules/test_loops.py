@@ -161,3 +161,39 @@ def test_a_loop_of_no_trips_keeps_the_shape_that_its_body_declares():
     assert "loop-counter" in result.rewrites
     for trips in (0, 2):
         assert_same(proto, result.model, N=trips)
+
+
+def carrying_two(passed_on, steps="t = Add(s, w)"):
+    signature = "(int64 i, bool go, float[2] s, float[2] w) => (bool on, float[2] t, float[2] v, float[2] u)"
+    body = f"b {signature} {{ on = Identity(go) {steps} v = {passed_on} u = Mul(t, w) }}"
+    outputs = "float[2] y, float[2] last, float[?,2] all"
+    return model("float[2] x, float[2] z, float[N] like", f"n = Size(like) y, kept, all = Loop<body = {body}>(n, yes, x, z) last = Neg(kept)", outputs=outputs, yes=True)  # fmt: skip
+
+
+@pytest.mark.parametrize(("passed_on", "carried"), [("Identity(w)", 1), ("Identity(z)", 1), ("Identity(x)", 2), ("Identity(s)", 2), ("Neg(w)", 2)])  # fmt: skip
+def test_a_value_that_is_only_passed_on_is_read_from_outside(passed_on, carried):
+    proto = carrying_two(passed_on)
+    result = simplified(proto, "invariant-state" if carried == 1 else None)
+    assert len(body_of(result).input) == 2 + carried
+    for trips in (0, 1, 4):
+        assert_same(proto, result, N=trips)
+
+
+def test_a_loop_that_changes_nothing_goes():
+    assert ops(simplified(loop("n, yes", "t = Identity(s) on = Identity(go)"), "invariant-state")) == {"Identity": 1}
+
+
+def test_a_scan_drops_the_state_that_it_only_passes_on():
+    body = "b (float[2] w, float[2] s, float[2] row) => (float[2] v, float[2] t, float[2] u) { v = Identity(w) t = Add(s, row) u = Mul(t, w) }"
+    scan = f"kept, last, all = Scan<body = {body}, num_scan_inputs = 1, scan_output_axes = [1]>(z, z, x) y = Sub(kept, last)"
+    proto = model("float[N,2] x, float[2] z", scan, outputs="float[2] y, float[2,?] all")
+    result = fitted(proto, "trt-8.2", "invariant-state")
+    assert len(next(node for node in nodes(result) if node.op_type == "Scan").input) == 2
+    assert_same(proto, result, N=5)
+
+
+def test_a_state_that_grows_by_a_length_of_unknown_sign_is_refused():
+    body = "b (int64 i, bool go, float[?] s) => (bool on, float[?] t) { on = Identity(go) t = Concat<axis=0>(s, rest) }"
+    steps = f"k = Shape(x) m = Sub(eight, k) rest = ConstantOfShape(m) y = Loop<body = {body}>(n, yes, x)"
+    proto = model("float[N] x, int64 n", steps, outputs="float[?] y", yes=True, eight=[8])
+    assert "loop-growth" in refusal(proto, "trt-10.3", verify=False).causes

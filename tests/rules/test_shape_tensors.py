@@ -266,6 +266,17 @@ def test_a_length_that_passes_through_half_precision_stays_an_integer(target, is
     assert_same(proto, result.model, N=5)
 
 
+@pytest.mark.parametrize(("step", "is_whole"), [("Add(f, two)", True), ("Mul(f, most)", False)])
+def test_so_does_a_whole_number_that_is_a_float_first(step, is_whole):
+    body = f"s = Shape(x) n = Gather(s, one) f = Cast<to=1>(n) h = {step} g = Cast<to=10>(h)"
+    proto = model("float[2,N] x", body + TAIL.replace("x, zero", "w, zero"), w=np.ones((2, 9), np.float32), **CONSTANTS)
+    result = onnxfit.fix(proto, "trt-8.5")
+    assert result.ok == is_whole
+    if is_whole:
+        assert ("at-most", 2048) in {(one.need, one.bound) for one in result.assumptions}
+        assert_same(proto, result.model, N=5)
+
+
 def test_a_fixed_length_that_a_comparison_gives_is_stated():
     body = "s = Shape(x) c = Greater(s, zero) t = Cast<to=7>(c) e = Expand(z, t) y = Conv(e, w)"
     proto = model("float[N,3,M] x, float[1] z", body, zero=0, w=np.ones((2, 1, 1), "f"))

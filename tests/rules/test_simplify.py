@@ -285,3 +285,9 @@ def test_a_sequence_that_is_only_taken_apart():
     given = {"parts": [2, 2], "zero": 0, "last": -1}
     assert ops(simplified(model("float[N,4] x", body, **given), "fixed-sequence")) == {"Split": 1, "Add": 1}
     untouched(model("float[N,4] x", f"{body} z = ConcatFromSequence<axis=0>(s)", outputs="y, z", **given))
+
+
+@pytest.mark.parametrize(("length", "shape", "is_constant"), [(1, [1, -1], True), (2, [2, 1], False)])
+def test_one_element_has_one_shape_of_each_rank(length, shape, is_constant):
+    proto = model(f"float[{length}] x, int64[2] s", "y = Reshape(x, s)", outputs="float[?,?] y")
+    assert ("s" not in simplified(proto, feeds={"s": np.array(shape)}).graph.node[0].input) == is_constant

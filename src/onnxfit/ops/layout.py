@@ -28,6 +28,8 @@ RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 def reshape_shape(node: Node) -> Partial:
     source, entries = node.inputs[0].shape, listed(node, "shape")
     dims = [_reshaped_length(node, axis, entry) for axis, entry in enumerate(entries)]
+    if source is not None and all(size == 1 for size in source):  # One element has no other shape.
+        return [size if isinstance(size, int) else 1 for size in dims]
     others = [size for size in dims if size is not None]
     # The number of elements tells the last length, unless another is 0. Beside a -1, none is.
     if dims.count(None) == 1 and source is not None and (-1 in entries or all(dim.at_least(n, 1) for n in others)):

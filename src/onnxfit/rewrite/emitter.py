@@ -84,6 +84,13 @@ class Emitter:
         """The node exactly as it is spelled, on other inputs."""
         return self._clone(node, list(inputs), {}, self.nodes).outputs
 
+    def with_body(self, node: Node, build: Callable[..., Sequence[Value]]) -> list[Value]:
+        """A Loop or a Scan again, with another body of the same name and signature."""
+        old = node.attrs["body"]
+        body = self.subgraph(old.inputs, build)
+        body.shell.name, body.declared_outputs = old.shell.name, list(old.declared_outputs)
+        return self.several(node.op, len(node.outputs), *node.inputs, **(node.attrs | {"body": body}))
+
     def add(self, call: Call, opset: int, domain: str = "") -> Node:
         """Emit a call as it stands."""
         schema = schema_of(call.op_type, opset, domain)

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
-from onnxfit.analysis.dependence import sizing_inputs
+from onnxfit.analysis.dependence import ancestors, sizing_inputs
+from onnxfit.analysis.failures import can_fail, exclude_each_other, is_longer_or_shorter, meet_only_if_empty
 from onnxfit.graph import dim, dtypes
 from onnxfit.graph.dim import INT32_MAX, Dim, Shape
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Unknown, Value
 from onnxfit.legality.predicates import predicate
 from onnxfit.legality.predicates.model import is_bound
-from onnxfit.ops.reduction import REDUCTIONS
+from onnxfit.ops.elementwise import BROADCASTING, UNARY
 from onnxfit.targets.forms import TYPE_WORDS
 
 RECURRENT = ("GRU", "LSTM", "RNN")
 ITERATING = ("Loop", "Scan", *RECURRENT)
-_REARRANGING = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
-_VIEWING = f"{REDUCTIONS} ArgMax ArgMin Cast Expand Flatten Identity Reshape Squeeze Unsqueeze".split()
+_ARITHMETIC = frozenset(f"{UNARY} {BROADCASTING}".split()) - {"Cast", "Identity", "Where"}
 # Each of these becomes one layer, which bears the node's name.
 _ONE_LAYER = [
     "Add",
@@ -76,12 +76,9 @@ def has_branches_of_one_rank(node: Node) -> bool:
 def has_branches_of_one_shape(node: Node) -> bool:
     """Each result has one rank in both branches, and no lengths that are known to differ or to be empty in only one."""
     pairs = [pair for a, b in _shape_pairs(node) for pair in zip(a, b)]
-    return has_branches_of_one_rank(node) and not any(a != b and (0 in (a, b) or _differ(a, b)) for a, b in pairs)
-
-
-def is_longer_or_shorter(a: Dim, b: Dim) -> bool:
-    """They may still meet at some lengths, as `n` and `2 * n` do at 0."""
-    return a != b and (dim.at_least(a, b) or dim.at_least(b, a))
+    return has_branches_of_one_rank(node) and not any(
+        a != b and (0 in (a, b) or _differ(a, b) or meet_only_if_empty(a, b)) for a, b in pairs
+    )
 
 
 def _differ(a: Dim, b: Dim) -> bool:
@@ -92,6 +89,18 @@ def _differ(a: Dim, b: Dim) -> bool:
 def has_branches_of_provably_one_shape(node: Node) -> bool:
     """Each result provably has one shape in both branches."""
     return all(a == b for a, b in _shape_pairs(node))
+
+
+@predicate
+def has_branches_that_cannot_fail(node: Node) -> bool:
+    """Each branch runs on any input of the declared shapes."""
+    return not any(can_fail(inner) for branch in node.subgraphs for inner in branch.walk())
+
+
+@predicate
+def has_branches_that_can_both_run(node: Node) -> bool:
+    """Its branches do not need different lengths of one axis."""
+    return not exclude_each_other(*node.subgraphs)
 
 
 @predicate
@@ -193,12 +202,12 @@ def has_a_trip_limit(node: Node) -> bool:
 def runs_to_its_limit(node: Node) -> bool:
     """Its condition is true at the start, and stays so."""
     body = node.attrs["body"]
-    condition = _behind_identities(body.outputs[0])
+    condition = behind_identities(body.outputs[0])
     starts_true = not node.input(1) or bool(node.input(1).scalar)
     return starts_true and (condition is body.inputs[1] or bool(condition.scalar))
 
 
-def _behind_identities(value: Value) -> Value:
+def behind_identities(value: Value) -> Value:
     while copy := value.made_by("Identity"):
         value = copy.inputs[0]
     return value
@@ -235,6 +244,12 @@ def has_the_same_shapes_in_each_iteration(node: Node) -> bool:
     return True
 
 
+def _drifts(before: Dim, after: Dim) -> bool:
+    """Each iteration adds to a length, or takes from it."""
+    own, change = dim.symbols(before), after - before
+    return is_longer_or_shorter(before, after) or (bool(own) and change != 0 and own.isdisjoint(dim.symbols(change)))
+
+
 @predicate
 def carries_values_of_fixed_shape(node: Node) -> bool:
     """Each carried value keeps the shape that it starts with."""
@@ -242,7 +257,7 @@ def carries_values_of_fixed_shape(node: Node) -> bool:
     for first, before, after in zip(node.inputs[2:], body.inputs[2:], body.outputs[1:]):
         if after.dims in (first.dims, before.dims):
             continue
-        drifts = any(map(is_longer_or_shorter, before.dims, after.dims))
+        drifts = any(map(_drifts, before.dims, after.dims))
         if first.rank != after.rank or drifts or any(map(_differ, first.dims, after.dims)):
             return False
         raise Unknown(f"'{after.name}' is not known to keep its shape from one iteration to the next")
@@ -263,6 +278,26 @@ def has_one_elu_at_most(node: Node) -> bool:
 
 
 @predicate
+def has_no_tiny_state(node: Node) -> bool:
+    """Its batch is not fixed at 1, or it has not 2 to 6 hidden units."""
+    if node.inputs[2].dims[2] not in range(2, 7):
+        return True
+    batched = filter(None, map(node.operand, ("X", "initial_h", "initial_c")))
+    return all(x.dims[1 - node.attr("layout", 0)] != 1 for x in batched)
+
+
+def single_steps(node: Node) -> list[Node]:
+    layers = (inner for inner in node.attrs["body"].nodes if inner.alive and inner.op in RECURRENT)
+    return [layer for layer in layers if layer.inputs[0].dims[layer.attr("layout", 0)] == 1]
+
+
+@predicate
+def holds_no_single_step(node: Node) -> bool:
+    """No recurrent layer in its body has a sequence of one step."""
+    return not single_steps(node)
+
+
+@predicate
 def ranks_by_a_fixed_k(node: Node) -> bool:
     """Each TopK in its body has a constant K."""
     return all(inner.input(1).is_constant for inner in node.nested() if inner.op == "TopK" and inner.input(1))
@@ -280,30 +315,43 @@ def keeps_another_loops_result_outside(node: Node) -> bool:
     return not captured_loop_results(node)
 
 
-def is_a_view(value: Value) -> bool:
-    """Whether the builder takes it for another tensor's memory, with other axes."""
-    if value.made_by("Transpose") and 1 in value.dims and not value.is_constant:
-        return True
-    if (choice := value.made_by("Where")) and choice.inputs[1] is not choice.inputs[2]:  # That would be a copy.
-        return any(map(is_a_view, choice.inputs[1:]))
-    while (node := value.made_by(*_VIEWING)) and not value.is_constant:
-        if value.rank != node.inputs[0].rank:
-            return True
-        value = node.inputs[0]
-    return False
+def _is_computed(value: Value) -> bool:
+    return value.producer is not None and not value.is_constant
+
+
+def starts_as_a_view(value: Value) -> bool:
+    """Whether the builder may take it for another tensor's memory, as it does with a 1-D Conv and what it fuses in."""
+    if not value.shape:
+        return ends_as_a_view(value)
+    tile = value.made_by("Tile")
+    return _is_computed(value) and (tile is None or ends_as_a_view(tile.inputs[0]))
+
+
+def ends_as_a_view(value: Value) -> bool:
+    value = behind_identities(value)
+    return _is_computed(value) and not value.made_by(*_ARITHMETIC)
 
 
 @predicate
 def starts_from_no_view(node: Node) -> bool:
-    """No carried value starts straight from a node that adds, drops or moves axes of length 1."""
-    return not any(map(is_a_view, node.inputs[2:]))
-
-
-def is_rearranged(value: Value) -> bool:
-    return _behind_identities(value).made_by(*_REARRANGING) is not None and not value.is_constant
+    """Each carried value starts from an input, a constant or a copy."""
+    return not any(map(starts_as_a_view, node.inputs[2:]))
 
 
 @predicate
-def carries_on_no_view(node: Node) -> bool:
-    """No carried value comes straight from a Transpose, a Reshape or the like."""
-    return not any(map(is_rearranged, node.attrs["body"].outputs[1 : 1 + state_count(node)]))
+def gives_no_view(node: Node) -> bool:
+    """Each value that its body computes, to carry on or to collect, comes from element-wise arithmetic."""
+    return not any(map(ends_as_a_view, node.attrs["body"].outputs[1:]))
+
+
+def invariant_states(node: Node) -> list[int]:
+    """The places, among a Loop's carried values, of those that every iteration leaves alone or sets to the same."""
+    body = node.attrs["body"]
+    pairs = enumerate(zip(body.inputs[2:], body.outputs[1:]))
+    return [place for place, (x, y) in pairs if behind_identities(y) is x or set(body.inputs).isdisjoint(ancestors(y))]
+
+
+@predicate
+def carries_only_varying_values(node: Node) -> bool:
+    """Each carried value is computed anew, from a carried value or the iteration number."""
+    return not invariant_states(node)

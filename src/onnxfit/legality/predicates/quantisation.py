@@ -67,6 +67,13 @@ def has_one_scale(node: Node) -> bool:
 
 
 @predicate
+def scales_a_lone_element_by_a_scalar(node: Node) -> bool:
+    """If its data is one element, its scale has no axis."""
+    x, scale = node.inputs[:2]
+    return scale.shape != (1,) or not x.is_static or x.count != 1
+
+
+@predicate
 def follows_a_quantize(node: Node) -> bool:
     """Its data comes from a QuantizeLinear."""
     return node.inputs[0].made_by("QuantizeLinear") is not None

@@ -34,6 +34,13 @@ def steps_back_within_bounds(node: Node) -> bool:
     )
 
 
+@predicate
+def counts_back_within_32_bits(node: Node) -> bool:
+    """No start or end is a number below the least INT32."""
+    bounds = (bound for cut in cuts_of(node).values() for bound in (cut.start, cut.end))
+    return not any(isinstance(bound, int) and bound < INT32_MIN for bound in bounds)
+
+
 def _is_forward(cut: Cut) -> bool:
     return cut.step is not None and dim.at_least(cut.step, 0)
 

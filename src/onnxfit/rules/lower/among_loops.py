@@ -8,7 +8,7 @@ from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.legality.predicates.control_flow import ITERATING
-from onnxfit.legality.predicates.resampling import changed_axes, resizes_the_last_two_axes
+from onnxfit.legality.predicates.resampling import resizes_the_last_two_axes
 from onnxfit.ops.registry import elements_of
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
@@ -106,6 +106,6 @@ def resize_after_control_flow(node: Node, context: Context) -> Finding | None:
     limit, x = context.limit("loop-resize"), node.inputs[0]
     if limit is None or x.is_static or not _follows_control_flow(x, context) or _is_an_image_resize(node):
         return None
-    if all(isinstance(x.dims[axis], int) for axis in changed_axes(node)):
+    if all(isinstance(old, int) or old == new for old, new in zip(x.dims, node.output.dims)):
         return None
     return Finding(limit.summary, partial(resampled, node=node), limit)

@@ -1,19 +1,19 @@
 """If, where a release does not take its condition or its branches."""
 
 from functools import partial
-from itertools import product
 
 from onnxfit.analysis.assumptions import Need
-from onnxfit.analysis.demands import demands_of, open_demands, possible_lengths
+from onnxfit.analysis.demands import demands_of
 from onnxfit.analysis.dependence import ancestors
 from onnxfit.analysis.emptiness import positive_lengths
+from onnxfit.analysis.failures import can_fail, exclude_each_other, is_longer_or_shorter
 from onnxfit.analysis.preconditions import emptying_symbols
 from onnxfit.analysis.ranges import bounds_of
 from onnxfit.graph import dim, dtypes
 from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
-from onnxfit.legality.predicates.control_flow import RECURRENT, captured_byte_inputs, is_longer_or_shorter
+from onnxfit.legality.predicates.control_flow import RECURRENT, captured_byte_inputs
 from onnxfit.ops.generate import is_random
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
@@ -25,7 +25,8 @@ from onnxfit.targets.limits import Limit
 @lowering(
     "branches",
     "If",
-    "operator constant-condition decided-condition branch-bool branch-loop branch-select branch-sizes captured-type",
+    "operator constant-condition decided-condition captured-type "
+    "branch-bool branch-failures branch-loop branch-select branch-sizes",
 )
 def branches(node: Node, op: Builder) -> Results:
     """TensorRT 7 needs a constant condition, and later releases need branches of one shape or at least one rank.
@@ -44,8 +45,8 @@ def branches(node: Node, op: Builder) -> Results:
 def _agree_if_both_run(node: Node) -> bool:
     """A product in one branch may fix a length that the other passes on, unless the condition is there to test it."""
     then, otherwise = node.subgraphs
-    tests_lengths = any(value.made_by("Shape", "Size") for value in ancestors(node.inputs[0]))
-    demands = [] if tests_lengths else demands_of(then) + demands_of(otherwise)
+    tested = _tested_symbols(node.inputs[0])
+    demands = [one for one in demands_of(then) + demands_of(otherwise) if tested.isdisjoint(one.symbols)]
     equal = [{demand.left, demand.right} for demand in demands if not demand.broadcasts]
     for a, b in zip(then.outputs, otherwise.outputs):
         if a.shape is None or b.shape is None or a.rank != b.rank:
@@ -53,6 +54,11 @@ def _agree_if_both_run(node: Node) -> bool:
         if any(x != y and {x, y} not in equal for x, y in zip(a.dims, b.dims)):
             return False
     return True
+
+
+def _tested_symbols(condition: Value) -> set[str]:
+    measured = (maker.inputs[0] for value in ancestors(condition) if (maker := value.made_by("Shape", "Size")))
+    return {name for x in measured for size in x.shape or () for name in dim.symbols(size)}
 
 
 def dynamic_control_flow(context: Context) -> Limit | None:
@@ -70,8 +76,6 @@ def dynamic_branches(node: Node, context: Context) -> Finding | None:
         return None
     if has_a_longer_branch(node):
         return Finding("among dynamic shapes, an If whose branches differ in shape does not build", limit=limit)
-    if _exclude_each_other(node):
-        return Finding("its branches need different lengths of one axis, and the builder checks both", limit=limit)
     return Finding(limit.summary, partial(branches, node), limit, Severity.WARNING, limit.advice)
 
 
@@ -84,19 +88,9 @@ def has_a_longer_branch(node: Node) -> bool:
 def both_results(op: Builder, node: Node) -> list[tuple[Value, Value]]:
     """Each result of an If as the one branch gives it, and as the other does."""
     branches = node.attrs["then_branch"], node.attrs["else_branch"]
-    if _exclude_each_other(node):
+    if exclude_each_other(*branches):
         raise Refusal("both branches would have to run, and they need different lengths of one axis")
     return list(zip(*(in_any_case(op, branch) for branch in branches)))
-
-
-def _exclude_each_other(node: Node) -> bool:
-    """Whether no input suits both branches, or only an empty one: a length cannot be both `n` and `2 * n`."""
-    first, second = map(demands_of, node.subgraphs)
-    for one, other in product(first, second):
-        unshared = {one.left, one.right} ^ {other.left, other.right}
-        if len(unshared) == 2 and not (one.broadcasts or other.broadcasts) and is_longer_or_shorter(*unshared):
-            return True
-    return not all(possible_lengths(first + second).values())
 
 
 def in_any_case(op: Builder, branch: Graph) -> list[Value]:
@@ -114,13 +108,13 @@ def in_any_case(op: Builder, branch: Graph) -> list[Value]:
                 missing = op.Sub(1, op.Min(op.length(value, axis), 1))
                 mapping[value] = padded_with(op, mapping.get(value, value), axis, 0, missing, 0)
     copies = [_copied(op, node, mapping) for node in branch.nodes if node.alive]
-    if any(_can_fail(inner) for node in copies for inner in node.nested()):
+    if any(can_fail(inner) for node in copies for inner in node.nested()):
         op.assume(Need.EITHER_BRANCH, op.root.output)
     return [mapping.get(value, value) for value in branch.outputs]
 
 
 def _copied(op: Builder, node: Node, mapping: dict[Value, Value]) -> Node:
-    if node.op in ("Gather", "GatherElements") and not node.inputs[1].is_constant and _can_fail(node):
+    if node.op in ("Gather", "GatherElements") and not node.inputs[1].is_constant and can_fail(node):
         return _gathered_within_bounds(op, node, mapping)
     if node.op not in RECURRENT or not node.operand("initial_h"):
         return op.replay(node, mapping)
@@ -150,17 +144,6 @@ def _replayed_on(op: Builder, node: Node, mapping: dict[Value, Value], operands:
     copy = op.replay(node, mapping | operands)
     mapping.update((old, new) for old, new in zip(node.outputs, copy.outputs) if old)
     return copy
-
-
-def _can_fail(node: Node) -> bool:
-    """On inputs of the declared shapes."""
-    if node.op.startswith(("Gather", "Scatter")):
-        data, indices = node.inputs[:2]
-        length = data.dims[node.attr("axis")] if data.shape and "ND" not in node.op else 0
-        low, high = bounds_of(indices)
-        return not (data.is_static and indices.is_constant) and not dim.at_least(length, int(max(high + 1, -low)))
-    divides = node.op in ("Div", "Mod") and node.output.dtype in dtypes.INTEGERS and bounds_of(node.inputs[1])[0] < 1
-    return divides or bool(positive_lengths(node) or open_demands(node))
 
 
 def _has_an_empty_branch(node: Node, context: Context) -> bool:

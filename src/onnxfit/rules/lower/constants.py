@@ -4,6 +4,7 @@ import numpy as np
 
 from onnxfit.graph.dim import INT32_MAX, INT32_MIN
 from onnxfit.graph.node import Node
+from onnxfit.graph.value import Value
 from onnxfit.legality.predicates.model import beyond_32_bits, is_empty_constant
 from onnxfit.ops.generate import fill_value
 from onnxfit.rewrite.builder import Builder
@@ -57,6 +58,19 @@ def int64_range(node: Node, op: Builder) -> Results:
     for position in large:
         inputs[position] = op.constant(np.clip(inputs[position].array, INT32_MIN, INT32_MAX))
     return op.with_inputs(node, inputs)
+
+
+@lowering("slice-overflow", "Slice", "slice-overflow", in_place=True)
+def slice_overflow(node: Node, op: Builder) -> Results:
+    """A bound near the least INT64 overflows where a dynamic length is added to it. The least INT32 means the same."""
+    if node.since < 10:
+        return op.like(node, **{name: np.maximum(node.ints(name), INT32_MIN).tolist() for name in ("starts", "ends")})
+    x, starts, ends, *others = node.inputs
+    return op.with_inputs(node, [x, *(_at_least_int32_min(op, bound) for bound in (starts, ends)), *others])
+
+
+def _at_least_int32_min(op: Builder, bound: Value) -> Value:
+    return op.constant(np.maximum(bound.array, INT32_MIN)) if bound.is_constant else op.Max(bound, INT32_MIN)
 
 
 @lowering("empty-shape", "ConstantOfShape Expand Reshape Squeeze Tile", "empty-constant")

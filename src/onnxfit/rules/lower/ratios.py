@@ -110,7 +110,8 @@ class Ratios:
             raise Refusal(f"'{value.name}' is an input of floats")
         x = node.inputs[0]
         if value.dtype not in (dtypes.FLOAT, dtypes.DOUBLE):
-            if not (node.op == "Cast" and x.dtype in dtypes.INTEGERS) and node.op not in MOVING:
+            is_whole = node.op == "Cast" and (x.dtype in dtypes.INTEGERS or self.of(x).denominator == 1)
+            if not is_whole and node.op not in MOVING:
                 raise Refusal(f"'{value.name}' is computed in half precision")
             op.assume(Need.AT_MOST, value, dtypes.integer_range(value.dtype)[1])  # It is kept exact, and not rounded.
         if node.op == "Cast":

@@ -6,12 +6,12 @@ from functools import partial
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
+from onnxfit.legality.predicates.control_flow import RECURRENT, single_steps
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.rule import Effect, Results, decomposition, lowering
 from onnxfit.rules.lower.cells import Activation, Cell, activations_of
 
-_LAYERS = ("GRU", "LSTM", "RNN")
 _MOST_UNROLLED_STEPS = 64
 _PER_DIRECTION = ("W", "R", "B", "initial_h", "initial_c", "P")
 
@@ -49,6 +49,16 @@ def coupled_gates(node: Node, op: Builder) -> Results | None:
     return op.like(node, input_forget=None, **changed)
 
 
+@lowering("two-samples", "GRU LSTM RNN", "recurrent-tiny", rank=2)
+def two_samples(node: Node, op: Builder) -> list[Value | None] | None:
+    """TensorRT-RTX can take many minutes to build a tiny recurrent layer for one sample. It gets the sample twice."""
+    if node.attr("layout"):
+        return None
+    axes = {"X": 1, "sequence_lens": 0, "initial_h": 1, "initial_c": 1}
+    doubled = {name: op.concat([x, x], axis) for name, axis in axes.items() if (x := node.operand(name))}
+    return [op.slice(y, y.rank - 2, 0, 1) if y else None for y in op.like(node, **doubled)]
+
+
 @decomposition("recurrence", "GRU LSTM RNN", Effect.ROUNDING, cures="half-sequence-lengths")
 def recurrence(node: Node, op: Builder) -> Sequence[Value | None]:
     """Unlike directions become two layers. Other options that parsers misread are spelled out as a Scan."""
@@ -67,22 +77,29 @@ def _is_short(layer: Node) -> bool:
 @lowering("recurrence-in-branch", "If", "branch-loop", Effect.ROUNDING, rank=1)
 def recurrence_in_branch(node: Node, op: Builder) -> Results | None:
     """TensorRT-RTX builds no recurrent layer inside a branch. One with a few steps, as in streaming, is unrolled."""
-    layers = {inner for branch in node.subgraphs for inner in branch.nodes if inner.alive and inner.op in _LAYERS}
+    layers = {inner for branch in node.subgraphs for inner in branch.nodes if inner.alive and inner.op in RECURRENT}
     if not layers or not all(map(_is_short, layers)):
         return None
-
-    def unrolled(branch: Graph) -> list[Value]:
-        mapping: dict[Value, Value] = {}
-        for inner in (inner for inner in branch.nodes if inner.alive):
-            copy = op.replay(inner, mapping)
-            if inner in layers:
-                layer = _within_its_state(op, copy)
-                results = (batch_first_recurrence if inner.attr("layout") else recurrence)(layer, op)
-                mapping.update((old, new) for old, new in zip(inner.outputs, results) if old and new)
-        return [mapping.get(value, value) for value in branch.outputs]
-
-    branches = {name: op.subgraph([], partial(unrolled, branch)) for name, branch in node.attrs.items()}
+    branches = {name: op.subgraph([], partial(_unrolled, op, branch, layers)) for name, branch in node.attrs.items()}
     return op.several("If", len(node.outputs), node.inputs[0], **branches)
+
+
+@lowering("recurrence-in-loop", "Loop Scan", "loop-single-step", Effect.ROUNDING)
+def recurrence_in_loop(node: Node, op: Builder) -> Results:
+    """TensorRT-RTX fails on some loops around a recurrent layer of one step, as in a decoder. That is spelled out."""
+    return op.with_body(node, partial(_unrolled, op, node.attrs["body"], set(single_steps(node))))
+
+
+def _unrolled(op: Builder, graph: Graph, layers: set[Node], *arguments: Value) -> list[Value]:
+    """A copy of the graph, with these layers as Scans, which `unroll-scan` takes apart."""
+    mapping = dict(zip(graph.inputs, arguments))
+    for inner in (inner for inner in graph.nodes if inner.alive):
+        copy = op.replay(inner, mapping)
+        if inner in layers:
+            layer = _within_its_state(op, copy)
+            results = (batch_first_recurrence if inner.attr("layout") else recurrence)(layer, op)
+            mapping.update((old, new) for old, new in zip(inner.outputs, results) if old and new)
+    return [mapping.get(value, value) for value in graph.outputs]
 
 
 def _within_its_state(op: Builder, layer: Node) -> Node:

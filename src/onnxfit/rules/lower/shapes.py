@@ -17,7 +17,7 @@ from onnxfit.ops.reduction import REDUCTIONS
 from onnxfit.ops.registry import elements_of
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
-from onnxfit.rewrite.rule import Effect, Refusal, Results, decomposition, lowering
+from onnxfit.rewrite.rule import Effect, Results, decomposition, lowering
 
 
 @lowering("shape-window", "Shape", "shape-window unspellable")
@@ -25,20 +25,6 @@ def shape_window(node: Node, op: Builder) -> Results:
     """Up to 8.6, Shape ignores `start` and `end`. It becomes the whole shape and a Slice."""
     start, end = node.attr("start", 0), node.attr("end")
     return op.slice(op.Shape(node.inputs[0]), 0, start, *([] if end is None else [end]))
-
-
-@lowering("squeeze-axes", "Squeeze", "squeeze-all squeeze-all-dynamic squeeze-unnamed")
-def squeeze_axes(node: Node, op: Builder) -> Results:
-    """A Squeeze without axes needs them named in 7, and static shapes after that.
-
-    A dynamic axis goes if it is never longer than 1, as in `x[:1]`, and stays if it is always longer.
-    """
-    x = node.inputs[0]
-    short = [axis for axis, size in enumerate(x.dims) if size != 0 and dim.at_least(1, size)]
-    for axis, size in enumerate(x.dims):
-        if axis not in short and size != 0 and not dim.at_least(size, 2):
-            raise Refusal(f"axis {axis} of '{x.name}' is dynamic, and may or may not be 1")
-    return op.squeeze(x, short)
 
 
 @decomposition("flatten", "Flatten")

@@ -1,13 +1,9 @@
 """Control flow that is decided before run time."""
 
-from itertools import islice
-
-from onnxfit.analysis.conflicts import has_impossible_shapes
-from onnxfit.graph.node import Graph, Node
+from onnxfit.graph.node import Node
 from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.lookahead import is_doomed
 from onnxfit.rewrite.rule import Results, simplification
-
-_LOOKAHEAD = 200
 
 
 @simplification("decided-if", "If")
@@ -22,17 +18,9 @@ def doomed_branch(node: Node, op: Builder) -> Results | None:
     first, second = node.subgraphs
     if all(a.rank == b.rank for a, b in zip(first.outputs, second.outputs)):
         return None
-    viable = [branch for branch in node.subgraphs if not _is_doomed(Builder(op.context, node), node, branch)]
+    trial = Builder(op.context, node)
+    viable = [one for one in node.subgraphs if not is_doomed(trial, dict(zip(node.outputs, one.outputs)))]
     return op.inline(viable[0]) if len(viable) == 1 else None
-
-
-def _is_doomed(trial: Builder, node: Node, branch: Graph) -> bool:
-    mapping = dict(zip(node.outputs, branch.outputs))
-    for later in islice(trial.context.available.ahead, _LOOKAHEAD):
-        depends = later.alive and any(value in mapping for inner in later.nested() for value in inner.inputs)
-        if depends and has_impossible_shapes(trial.replay(later, mapping)):
-            return True
-    return False
 
 
 @simplification("negated-if", "If", rank=2)

@@ -6,7 +6,12 @@ from functools import partial
 from onnxfit.graph import dtypes, edit
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
-from onnxfit.legality.predicates.control_flow import captured_loop_results, is_a_view, is_rearranged, state_count
+from onnxfit.legality.predicates.control_flow import (
+    captured_loop_results,
+    ends_as_a_view,
+    invariant_states,
+    starts_as_a_view,
+)
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.rule import ModelFinding, Results, Severity, Stage, model_rule, spelling
@@ -18,29 +23,44 @@ def _copy(op: Builder, x: Value) -> Value:
     return (op.Or if x.dtype == dtypes.BOOL else op.Max)(x, x)
 
 
+def _stored(op: Builder, x: Value) -> Value:
+    """The builder fuses a Max into a Conv before it, and sees through a Tile. Together they hold."""
+    return op.Tile(_copy(op, x), [1] * x.rank) if x.shape else _copy(op, x)
+
+
 @spelling("loop-start", "Loop", "loop-from-view")
 def loop_start(node: Node, op: Builder) -> Results | None:
-    """A carried value starts from `Max(x, x)`, which is a copy that the builder does not optimise away."""
+    """A carried value starts from `Max(x, x)` and a Tile of one: a copy that the builder does not optimise away."""
     if not op.mismatches:
         return None
-    starts = [_copy(op, x) if is_a_view(x) else x for x in node.inputs[2:]]
+    starts = [_stored(op, x) if starts_as_a_view(x) else x for x in node.inputs[2:]]
     return op.with_inputs(node, [*node.inputs[:2], *starts])
 
 
 @spelling("loop-state", "Loop", "loop-to-view")
 def loop_state(node: Node, op: Builder) -> Results | None:
-    """A carried value that ends in a Transpose or a Reshape is copied by `Max(x, x)` too."""
-    if not op.mismatches:
-        return None
-    old, carried = node.attrs["body"], range(1, 1 + state_count(node))
+    """A result of the body that ends in anything but arithmetic, such as a Transpose, is copied by `Max(x, x)`."""
 
     def step(*inputs: Value) -> list[Value]:
-        results = enumerate(op.inline(old, inputs))
-        return [_copy(op, y) if place in carried and is_rearranged(y) else y for place, y in results]
+        again, *results = op.inline(node.attrs["body"], inputs)
+        return [again, *(_copy(op, y) if ends_as_a_view(y) else y for y in results)]
 
-    body = op.subgraph(old.inputs, step)
-    body.declared_outputs = list(old.declared_outputs)
-    return op.several("Loop", len(node.outputs), *node.inputs, body=body)
+    return op.with_body(node, step) if op.mismatches else None
+
+
+@spelling("loop-invariant", "Loop", "loop-invariant", rank=-1)
+def loop_invariant(node: Node, op: Builder) -> Results | None:
+    """A carried value that is the same after every iteration is made to depend on the iteration number."""
+
+    def step(counter: Value, going: Value, *state: Value) -> list[Value]:
+        again, *results = op.inline(node.attrs["body"], [counter, going, *state])
+        never = op.Less(op.reshape(counter, []), 0)
+        for place in invariant_states(node):
+            x, y = state[place], results[place]
+            results[place] = op.Or(y, op.And(never, x)) if y.dtype == dtypes.BOOL else op.Where(never, x, y)
+        return [again, *results]
+
+    return op.with_body(node, step) if op.mismatches else None
 
 
 @spelling("loop-capture", "Loop Scan", "loop-after-loop")

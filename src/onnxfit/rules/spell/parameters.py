@@ -83,6 +83,15 @@ def quantisation_parameters(node: Node, op: Builder) -> Results | None:
     return _respelled(op, node, zero, axis=None if has_one_scale(node) else x.axis(node.attr("axis")))
 
 
+@spelling("scalar-scale", "DequantizeLinear", "dequantised-scalar")
+def scalar_scale(node: Node, op: Builder) -> Results | None:
+    """A scale and a zero point of one element become scalars, which TensorRT-RTX can move across any Reshape."""
+    if not op.mismatches:
+        return None
+    scalars = {k: op.constant(x.array.reshape(())) for k, x in enumerate(node.inputs) if k and x}
+    return _respelled(op, node, scalars, axis=None)
+
+
 @model_rule("blank-outputs", Stage.SPELL)
 def blank_outputs(context: Context) -> Iterator[ModelFinding]:
     """Up to 10.3 the nodes are sorted as if the empty name were a tensor. `no-blanks` names such outputs."""

@@ -1,0 +1,19 @@
+"""What later nodes would make of other values, tried without changing the graph."""
+
+from itertools import islice
+
+from onnxfit.analysis.conflicts import has_impossible_shapes
+from onnxfit.graph.value import Value
+from onnxfit.rewrite.builder import Builder
+
+_LOOKAHEAD = 200
+
+
+def is_doomed(trial: Builder, substitutes: dict[Value, Value]) -> bool:
+    """Whether a later node is sure to fail on the shapes that follow from these values."""
+    mapping = dict(substitutes)
+    for later in islice(trial.context.available.ahead, _LOOKAHEAD):
+        depends = later.alive and any(value in mapping for inner in later.nested() for value in inner.inputs)
+        if depends and has_impossible_shapes(trial.replay(later, mapping)):
+            return True
+    return False
