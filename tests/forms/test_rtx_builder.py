@@ -172,6 +172,11 @@ def around_a_loop(inner_start):
     return model("float[N,3,2] x, float[M] m", body, outputs="float[?,?,?] y", yes=True)
 
 
+def sampled(channels):
+    body = 'g = GridSample<mode="nearest">(x, grid) a = Gelu(g) z = Tanh(g) y = Concat<axis=1>(a, other)'
+    return model(f"float[2,{channels},3,6] x, float[2,2,3,2] grid, float[2,M,2,3] other", body, 20, outputs="y, z")
+
+
 def flipped(end):
     body = "c = Pad(x, crop) y = Slice(c, back, end, zero, back)"
     return model("float[N] x", body, outputs="float[?] y", crop=[0, -5], back=[-1], end=[end], zero=[0])
@@ -188,6 +193,7 @@ INTERNAL_ERRORS = {
     "loop-from-view, after a Conv": (beside_a_loop("r"), beside_a_loop("x"), [(2, 2), (5, 5)]),
     "loop-invariant": (overwriting("Relu(p)"), overwriting("Add(s, p)"), [(2, 2), (3, 3)]),
     "loop-single-step": (decoder("last"), decoder("x"), [(2, 2), (4, 3)]),
+    "grid-sample-channels": (sampled("N"), sampled(3), [(2, 2), (3, 3)]),
     "slice-overflow": (flipped(-(2**63) + 1), flipped(-(2**31)), [(7, 1), (9, 1)]),
     "dequantised-scalar": (lone_element([0.5]), lone_element(0.5), [(1, 1)]),
     "loop-after-loop": (two_loops("a"), two_loops("c"), [(2, 2), (3, 3)]),

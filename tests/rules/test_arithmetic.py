@@ -96,6 +96,25 @@ def test_a_mask_of_low_bits_is_one_remainder():
     assert ops(fitted(model("int32[8] x", "y = BitwiseAnd(x, m)", 18, m=np.int32(15)), "trt-rtx")) == {"Mod": 1}
 
 
+@pytest.mark.parametrize("op", ["BitwiseAnd", "BitwiseOr", "BitwiseXor"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64"])
+@pytest.mark.parametrize(("mask", "is_split"), [(-8, False), (0, False), (-1, False), ([[1], [-2], [0], [0x6C]], False), (0x55, True)])  # fmt: skip
+def test_a_constant_mask_takes_a_remainder_for_each_end_of_a_run(op, dtype, mask, is_split):
+    info = np.iinfo(dtype)
+    x = np.append(np.random.default_rng(0).integers(info.min, info.max, 29), [info.min, info.max, 0]).astype(dtype)
+    proto = model(f"{dtype}[32] x", f"y = {op}(x, m)", 18, m=np.array(mask).astype(dtype))
+    assert ("ReduceSum" in ops(fitted(proto, "trt-10.3", feeds={"x": x}))) == is_split
+
+
+@pytest.mark.parametrize("target", ["trt-7.1", "trt-8.5", "trt-rtx"])
+def test_a_length_is_rounded_up_by_a_mask(target):
+    body = "s = Shape(x) t = Add(s, seven) n = BitwiseAnd(t, mask) y = ConstantOfShape(n)"
+    proto = model("float[N] x", body, 18, outputs="float[?] y", seven=7, mask=-8)
+    result = fitted(proto, target, "bitwise")
+    for length in (1, 8, 9):
+        assert_same(proto, result, N=length)
+
+
 def test_integer_powers_are_exact():
     proto = model("int32[3] x", "y = Pow(x, e)", e=np.int32([0, 5, 9]))
     assert "Cast" not in ops(fitted(proto, "trt-8.2", "integer-power", feeds={"x": np.int32([7, 73, -9])}))

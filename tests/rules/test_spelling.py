@@ -234,6 +234,14 @@ def test_a_reversed_sequence_keeps_its_fixed_length(target, reshapes):
     assert ops(result)["Reshape"] == reshapes
 
 
+@pytest.mark.parametrize(("target", "is_kept"), [("trt-8.0", False), ("trt-8.5", False), ("trt-8.6", True)])
+def test_lengths_of_sequences_do_not_become_a_shape(target, is_kept):
+    body = "c = Cast<to=7>(mask) n = ReduceSum<keepdims=0>(c, one) y = ReverseSequence<batch_axis=0, time_axis=1>(x, n)"
+    proto = model("float[2,5,3] x, int32[2,5] mask", body, one=[1])
+    result = fitted(proto, target, feeds={"mask": np.int32([[1, 1, 1, 0, 0], [1, 0, 0, 0, 0]])})
+    assert ("ReverseSequence" in ops(result)) == is_kept
+
+
 def test_names_that_differ_only_after_a_nul_character_are_told_apart():
     proto = model("float[4] x", "a = Relu(x) b = Sin(a) y = Abs(b)")
     first, second, last = proto.graph.node

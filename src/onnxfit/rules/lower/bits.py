@@ -1,5 +1,7 @@
 """Bit operations, which no release imports, as integer arithmetic."""
 
+from itertools import zip_longest
+
 import numpy as np
 
 from onnxfit.analysis.ranges import bounds_of
@@ -9,6 +11,9 @@ from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.rule import Refusal, Results, decomposition
 from onnxfit.rules.carriers import widened
+
+_LONGEST_MASK = 64
+_MOST_REMAINDERS = 6
 
 
 def _signed(op: Builder, x: Value) -> Value:
@@ -27,7 +32,7 @@ def _complement_if_negative(op: Builder, negative: Value, x: Value) -> Value:
 
 @decomposition("bitwise", "BitwiseAnd BitwiseNot BitwiseOr BitwiseXor")
 def bitwise(node: Node, op: Builder) -> Results:
-    """A mask of low bits is a remainder. In general the operands are split into bits, by division."""
+    """A constant mask takes a remainder for each end of its runs of bits. Other operands are split into bits."""
     dtype = node.output.dtype
     if node.op == "BitwiseNot":
         ones = dtypes.integer_range(dtype)[1] if dtype in dtypes.UNSIGNED else -1
@@ -44,19 +49,39 @@ def bitwise(node: Node, op: Builder) -> Results:
 
 def _and(op: Builder, a: Value, b: Value) -> Value:
     limits = [int(high) for low, high in map(bounds_of, (a, b)) if low >= 0]
-    count = min([_width(op, a) - 1, *(max(limit.bit_length(), 1) for limit in limits)])
-    result = None
-    for x, mask in ((a, b), (b, a)):
-        if mask.shape == () and mask.scalar == 2**count - 1 and count < _width(op, a) - 1:
-            result = op.Mod(x, 2**count)
+    result = _masked(op, a, b) or _masked(op, b, a)
     if result is None:
+        count = min([_width(op, a) - 1, *(max(limit.bit_length(), 1) for limit in limits)])
         if a.is_static and b.is_static:
             op.afford(max(a.count, b.count) * count)
         result = _weighted_sum(op, op.Mul(_bits(op, a, count), _bits(op, b, count)), count)
+        if not limits:
+            return op.Where(op.And(op.Less(a, 0), op.Less(b, 0)), op.Add(result, -(2**count)), result)
     if limits:
         result.span = 0, min(limits)
-        return result
-    return op.Where(op.And(op.Less(a, 0), op.Less(b, 0)), op.Add(result, -(2**count)), result)
+    return result
+
+
+def _masked(op: Builder, x: Value, mask: Value) -> Value | None:
+    """The bits of `x` from `a` up to `b` are `x % 2**b - x % 2**a`, and a negative mask has no `b` for its last run."""
+    if not mask.is_constant or not 0 < mask.count <= _LONGEST_MASK:
+        return None
+    numbers = mask.array.reshape(-1).tolist()
+    edges = [_run_edges(number) for number in numbers]
+    if any(len(own) > _MOST_REMAINDERS or max(own, default=0) >= _width(op, x) - 1 for own in edges):
+        return None
+    total = op.Mul(x, (mask.array < 0).astype(int)) if min(numbers) < 0 or not any(edges) else None
+    for places in zip_longest(*edges, fillvalue=0):
+        signs = [-1 if number >> place & 1 else 1 for number, place in zip(numbers, places)]
+        term = op.Mod(x, np.reshape([2**place for place in places], mask.sizes))
+        term = term if min(signs) > 0 else op.Mul(term, np.reshape(signs, mask.sizes))
+        total = term if total is None else op.Add(total, term)
+    return total
+
+
+def _run_edges(number: int) -> list[int]:
+    """The bits that differ from the one below. The highest comes first, so that no partial sum overflows."""
+    return [place for place in range(number.bit_length(), 0, -1) if (number >> place ^ number >> (place - 1)) & 1]
 
 
 def _bits(op: Builder, x: Value, count: int) -> Value:
