@@ -230,3 +230,13 @@ def test_a_nearest_resize_breaks_a_tie_as_stated_although_float32_misses_the_mid
     for old, new in [(7, 4), (14, 9), (3, 14), (2, 41), (7, 6), (18, 21)]:
         assert_same(resized(old, new), fitted(resized(old, new), "trt-7.1", "resize"))
         assert_same(resized("N", new), fitted(resized("N", new), "trt-7.1", "resize"), N=old)
+
+
+@pytest.mark.parametrize("target", ["trt-8.0", "trt-8.6", "trt-10.3", "trt-rtx"])
+@pytest.mark.parametrize(("operands", "has_sizes"), [("none, sizes", True), ("scales", False)])
+def test_tensorflows_nearest_pixel_is_not_given_by_sizes(target, operands, has_sizes):
+    body = f'y = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn">(x, none, {operands})'
+    constants = {"none": np.zeros(0, np.float32), "sizes": [1, 2, 8, 8], "scales": [1.0, 1.0, 2.0, 2.0]}
+    proto = model("float[1,2,4,4] x", body, 11, **constants)
+    assert ("resize-tf-sizes" in {finding.limit for finding in errors(proto, target)}) == has_sizes
+    assert not any(node.op_type == "Resize" and any(node.input[3:]) for node in fitted(proto, target).graph.node)
