@@ -193,7 +193,7 @@ INTERNAL_ERRORS = {
     "loop-from-view, after a Conv": (beside_a_loop("r"), beside_a_loop("x"), [(2, 2), (5, 5)]),
     "loop-invariant": (overwriting("Relu(p)"), overwriting("Add(s, p)"), [(2, 2), (3, 3)]),
     "loop-single-step": (decoder("last"), decoder("x"), [(2, 2), (4, 3)]),
-    "grid-sample-channels": (sampled("N"), sampled(3), [(2, 2), (3, 3)]),
+    "grid-sample-fusion": (sampled("N"), sampled(3), [(2, 2), (3, 3)]),
     "slice-overflow": (flipped(-(2**63) + 1), flipped(-(2**31)), [(7, 1), (9, 1)]),
     "dequantised-scalar": (lone_element([0.5]), lone_element(0.5), [(1, 1)]),
     "loop-after-loop": (two_loops("a"), two_loops("c"), [(2, 2), (3, 3)]),
@@ -233,6 +233,16 @@ def test_an_inner_loop_goes_on_reading_what_the_outer_one_passes_on():
     assert "invariant-state" not in onnxfit.fix(proto, "trt-rtx", verify=False).rewrites
     feeds = [random_feeds(proto, N=n, M=n) for n in (2, 3)]
     assert_right_if_accepted(Probe("nested", "nested", proto, list(zip(feeds, run(proto, feeds)))))
+
+
+@pytest.mark.parametrize("other", ["s", "mask"])
+def test_bits_of_lengths_are_combined_beside_quantised_weights(other):
+    body = f"s = Shape(x) n = BitwiseOr(s, {other}) y = ConstantOfShape(n) z = DequantizeLinear(q, scale)"
+    constants = {"q": np.int8([[1, 2], [3, 4]]), "scale": 0.5, "mask": [1, 12, 2]}
+    proto = model("float[N,M,N] x", body, 18, outputs="float[?,?,?] y, z", **constants)
+    assert "bitwise" in onnxfit.fix(proto, "trt-rtx", verify=False).rewrites
+    feeds = [random_feeds(proto, N=n, M=n + 1) for n in (2, 5)]
+    assert_right_if_accepted(Probe("bits", "bits", proto, list(zip(feeds, run(proto, feeds)))))
 
 
 @pytest.mark.parametrize(("op", "gates"), [("GRU", 3), ("LSTM", 4)])

@@ -26,6 +26,8 @@ BROADCASTING = (
     "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean "
     "Min Mod Mul Or Pow Sub Sum Where Xor"
 )
+# Those that compute their result, where the others may pass an input on.
+ARITHMETIC = frozenset(f"{UNARY} {BROADCASTING}".split()) - {"Cast", "Identity", "Where"}
 
 # IEEE 754 fixes the result of these to the last bit.
 _EXACT: dict[str, Callable[..., Array]] = {

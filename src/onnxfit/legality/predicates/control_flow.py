@@ -10,12 +10,11 @@ from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Unknown, Value
 from onnxfit.legality.predicates import predicate
 from onnxfit.legality.predicates.model import is_bound
-from onnxfit.ops.elementwise import BROADCASTING, UNARY
+from onnxfit.ops.elementwise import ARITHMETIC
 from onnxfit.targets.forms import TYPE_WORDS
 
 RECURRENT = ("GRU", "LSTM", "RNN")
 ITERATING = ("Loop", "Scan", *RECURRENT)
-_ARITHMETIC = frozenset(f"{UNARY} {BROADCASTING}".split()) - {"Cast", "Identity", "Where"}
 # Each of these becomes one layer, which bears the node's name.
 _ONE_LAYER = [
     "Add",
@@ -329,7 +328,7 @@ def starts_as_a_view(value: Value) -> bool:
 
 def ends_as_a_view(value: Value) -> bool:
     value = behind_identities(value)
-    return _is_computed(value) and not value.made_by(*_ARITHMETIC)
+    return _is_computed(value) and not value.made_by(*ARITHMETIC)
 
 
 @predicate

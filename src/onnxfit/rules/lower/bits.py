@@ -40,7 +40,7 @@ def bitwise(node: Node, op: Builder) -> Results:
             raise Refusal("the result needs all 64 bits of a UINT64")
         return op.cast(op.Sub(ones, _signed(op, node.inputs[0])), dtype)
     a, b = (_signed(op, x) for x in node.inputs)
-    both = _and(op, a, b)
+    both = a if node.inputs[0] is node.inputs[1] else _and(op, a, b)
     # The terms have no bits in common, so the sums cannot overflow.
     if node.op != "BitwiseAnd":
         both = op.Add(op.Sub(a, both), b if node.op == "BitwiseOr" else op.Sub(b, both))

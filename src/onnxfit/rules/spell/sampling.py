@@ -1,0 +1,14 @@
+"""GridSample, as TensorRT-RTX's builder needs it."""
+
+from onnxfit.graph.node import Node
+from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.rule import Results, spelling
+
+
+@spelling("sampled-copy", "GridSample", "grid-sample-fusion")
+def sampled_copy(node: Node, op: Builder) -> Results | None:
+    """Nodes read the samples through `Max(y, y)` and a Tile of one, so that the builder cannot fuse them in."""
+    if not op.mismatches:
+        return None
+    (y,) = op.with_inputs(node, node.inputs)
+    return op.Tile(op.Max(y, y), [1] * y.rank)
