@@ -183,6 +183,19 @@ def test_a_loop_that_changes_nothing_goes():
     assert ops(simplified(loop("n, yes", "t = Identity(s) on = Identity(go)"), "invariant-state")) == {"Identity": 1}
 
 
+@pytest.mark.parametrize(("arguments", "carried"), [("n, yes", 0), ('n, ""', 1)])
+def test_a_loop_without_a_condition_keeps_its_last_state(arguments, carried):
+    proto = loop(arguments, "t = Identity(s) on = Identity(go) f = Cast<to=1>(i) u = Mul(s, f)", collects=True)
+    assert len(body_of(simplified(proto)).input) == 2 + carried
+
+
+def test_a_sequence_that_is_only_read_need_not_be_carried():
+    signature = "(int64 i, bool go, seq(float[2]) a, float[2] s) => (bool on, seq(float[2]) same, float[2] t)"
+    body = f"b {signature} {{ on = Identity(go) same = Identity(a) u = SequenceAt(a, first) t = Add(s, u) }}"
+    steps = f"n = Size(like) both = SequenceConstruct(x, x) kept, y = Loop<body = {body}>(n, yes, both, x)"
+    fitted(model("float[2] x, float[N] like", steps, 16, outputs="float[2] y", yes=True, first=0), "trt-8.2", "invariant-state")  # fmt: skip
+
+
 def test_a_scan_drops_the_state_that_it_only_passes_on():
     body = "b (float[2] w, float[2] s, float[2] row) => (float[2] v, float[2] t, float[2] u) { v = Identity(w) t = Add(s, row) u = Mul(t, w) }"
     scan = f"kept, last, all = Scan<body = {body}, num_scan_inputs = 1, scan_output_axes = [1]>(z, z, x) y = Sub(kept, last)"

@@ -22,10 +22,12 @@ def invariant_state(node: Node, op: Builder) -> Results | None:
     starts, before = (values[first_input : first_input + count] for values in (node.inputs, old.inputs))
     after = map(behind_identities, old.outputs[first_output:])
     invariant = {k: start for k, (start, x, y) in enumerate(zip(starts, before, after)) if y is x or y is start}
-    if not invariant:
+    if not invariant or any(start.container for k, start in enumerate(starts) if k not in invariant):
         return None
     if len(invariant) == len(node.outputs):
         return starts
+    if len(invariant) == count and node.op == "Loop" and not node.input(1):
+        return None  # A Loop needs two inputs, and the last cannot be blank.
     inputs = [k for k in range(len(old.inputs)) if k - first_input not in invariant]
     outputs = [k for k in range(len(old.outputs)) if k - first_output not in invariant]
 
