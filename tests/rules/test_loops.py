@@ -210,3 +210,12 @@ def test_a_state_that_grows_by_a_length_of_unknown_sign_is_refused():
     steps = f"k = Shape(x) m = Sub(eight, k) rest = ConstantOfShape(m) y = Loop<body = {body}>(n, yes, x)"
     proto = model("float[N] x, int64 n", steps, outputs="float[?] y", yes=True, eight=[8])
     assert "loop-growth" in refusal(proto, "trt-10.3", verify=False).causes
+
+
+def test_a_value_that_each_trip_overwrites_takes_nothing_of_the_shape_that_it_starts_with():
+    steps = f"n = Size(like) y = Loop(n, yes, first) {STEP.format('?', '', 'on = Identity(go) t = Neg(x)')}"
+    proto = model("float[M] x, float[K] first, float[N] like", steps, outputs="float[?] y", yes=True)
+    result = onnxfit.fix(proto, "trt-rtx", verify=False)
+    assert "loop-invariant" in result.rewrites
+    for trips in (0, 2):
+        assert_same(proto, result.model, N=trips, M=1, K=4)

@@ -56,8 +56,8 @@ def loop_invariant(node: Node, op: Builder) -> Results | None:
         again, *results = op.inline(node.attrs["body"], [counter, going, *state])
         never = op.Less(op.reshape(counter, []), 0)
         for place in invariant_states(node):
-            x, y = state[place], results[place]
-            results[place] = op.Or(y, op.And(never, x)) if y.dtype == dtypes.BOOL else op.Where(never, x, y)
+            y = results[place]
+            results[place] = op.Or(y, never) if y.dtype == dtypes.BOOL else op.Where(never, 0, y)
         return [again, *results]
 
     return op.with_body(node, step) if op.mismatches else None
