@@ -177,6 +177,11 @@ def sampled(channels):
     return model(f"float[2,{channels},3,6] x, float[2,2,3,2] grid, float[2,M,2,3] other", body, 20, outputs="y, z")
 
 
+def one_term(rows):
+    body = "n = Shape(x) e = Expand(v, n) s = Sigmoid(e) c = Slice(s, back, n) y = MatMul(c, w)"
+    return model("float[N] x, float[1] v", body, outputs="float[4] y", back=[-rows], w=weights(rows, 4))
+
+
 def flipped(end):
     body = "c = Pad(x, crop) y = Slice(c, back, end, zero, back)"
     return model("float[N] x", body, outputs="float[?] y", crop=[0, -5], back=[-1], end=[end], zero=[0])
@@ -194,6 +199,7 @@ INTERNAL_ERRORS = {
     "loop-invariant": (overwriting("Relu(p)"), overwriting("Add(s, p)"), [(2, 2), (3, 3)]),
     "loop-single-step": (decoder("last"), decoder("x"), [(2, 2), (4, 3)]),
     "grid-sample-fusion": (sampled("N"), sampled(3), [(2, 2), (3, 3)]),
+    "matmul-one-term": (one_term(1), one_term(2), [(2, 1), (1, 1)]),
     "slice-overflow": (flipped(-(2**63) + 1), flipped(-(2**31)), [(7, 1), (9, 1)]),
     "dequantised-scalar": (lone_element([0.5]), lone_element(0.5), [(1, 1)]),
     "loop-after-loop": (two_loops("a"), two_loops("c"), [(2, 2), (3, 3)]),

@@ -32,7 +32,8 @@ def is_defined(model, tensors):
                 return False
         if not _is_defined_inside(model, node, stored | tensors):
             return False
-        if node.op_type == "ConcatFromSequence" and not is_filled:  # As for Concat, but its parts cannot be seen.
+        # As for Concat, but its parts cannot be seen.
+        if not is_filled and any(inner.op_type == "ConcatFromSequence" for inner in walk([node])):
             return False
         if node.op_type in SAMPLING and np.isnan(tensors[node.output[0]]).any() and _feeds_a_test(model, node):
             return False

@@ -212,3 +212,9 @@ def test_a_product_of_integers_is_exact_or_bounds_its_terms():
         return {one.tensor: one.bound for one in onnxfit.fix(large, "trt-8.2", verify=False).assumptions if one.tensor != "y"}  # fmt: skip
 
     assert bounds("b") == {"a": 2048, "b": 2048} and bounds("w") == {"a": 2**19}
+
+
+@pytest.mark.parametrize(("first", "is_idle"), [("Neg(x)", False), ("Clip(x, low, high)", True)])
+def test_a_clip_without_bounds_may_bring_an_infinite_half_within_range(first, is_idle):
+    proto = model("float16[4] x", f"a = {first} y = Clip(a)", low=np.float16(-9), high=np.float16(9))
+    assert (len(onnxfit.simplify(proto).model.graph.node) == 1) == is_idle

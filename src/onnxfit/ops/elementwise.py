@@ -119,6 +119,11 @@ def widest_clip(dtype: int) -> float:
     return float(np.finfo(dtypes.to_numpy(dtype)).max) if dtype in (dtypes.FLOAT, dtypes.DOUBLE) else math.inf
 
 
+def narrowest_clip(dtype: int) -> float:
+    """What any runtime leaves alone where a bound is left out. One that computes in half takes half's largest."""
+    return float(np.finfo(np.float16).max) if dtype == dtypes.FLOAT16 else widest_clip(dtype)
+
+
 @kernel("Clip")
 def clip(node: Node, read: Reader) -> Array:
     x = read(node.inputs[0])

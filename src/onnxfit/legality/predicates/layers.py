@@ -1,5 +1,6 @@
 """Conditions on products and attention."""
 
+from onnxfit.analysis.roles import is_seen_as_static
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.legality.predicates import predicate
@@ -39,6 +40,13 @@ def has_a_bias_for_each_output(node: Node) -> bool:
 def has_a_fixed_inner_length(node: Node) -> bool:
     """The length that it sums over is known from its first operand."""
     return isinstance(node.inputs[0].dims[0 if node.attr("transA") else 1], int)
+
+
+@predicate
+def sums_no_dynamic_axis_of_one(node: Node) -> bool:
+    """If its second operand is a constant of one row, its first has a static shape."""
+    a, b = node.inputs
+    return not (b.is_constant and b.rank > 1 and b.dims[-2] == 1) or is_seen_as_static(a)
 
 
 @predicate

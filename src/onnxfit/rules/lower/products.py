@@ -16,6 +16,13 @@ def vector_product(node: Node, op: Builder) -> Results:
     return op.Squeeze(op.MatMul(a, op.Unsqueeze(b, [1])), [-1])
 
 
+@lowering("one-term-product", "MatMul", "matmul-one-term")
+def one_term_product(node: Node, op: Builder) -> Results:
+    """With weights of one row there is nothing to sum, so a Mul does. TensorRT-RTX fails on some such MatMuls."""
+    a, b = node.inputs
+    return op.Mul(op.slice(a, -1, 0, 1), b if a.rank > 1 else op.squeeze(b, [-2]))
+
+
 @lowering("gemm-bias", "Gemm", "gemm-bias gemm-width", in_place=True)
 def gemm_bias(node: Node, op: Builder) -> Results:
     """Up to 8.2, a Gemm with constant weights takes its width from its bias, so it gets one for each output."""

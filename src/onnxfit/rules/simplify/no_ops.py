@@ -7,7 +7,7 @@ from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.ops import resize
-from onnxfit.ops.elementwise import BROADCASTING, broadcast_shapes, widest_clip
+from onnxfit.ops.elementwise import BROADCASTING, broadcast_shapes, narrowest_clip
 from onnxfit.ops.generate import fill_value, is_plain_range, is_random
 from onnxfit.ops.indexing import cuts_of, resolve_cut
 from onnxfit.ops.layout import pad_amounts, permutation
@@ -108,7 +108,7 @@ def idle_function(node: Node, op: Builder) -> Results | None:
     low, high = (node.argument("min"), node.argument("max")) if node.op == "Clip" else (0, math.inf)
     if isinstance(low, list) or isinstance(high, list):
         return None
-    most = widest_clip(x.dtype)
+    most = narrowest_clip(x.dtype)
     return x if is_within(x, -most if low is None else low, most if high is None else high) else None
 
 
