@@ -15,17 +15,9 @@ from onnxfit.legality.predicates.control_flow import (
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.rule import ModelFinding, Results, Severity, Stage, model_rule, spelling
+from onnxfit.rules.spell.copies import copied, stored
 
 _NUMBERS = (dtypes.FLOAT, dtypes.FLOAT16, dtypes.INT32, dtypes.INT64)
-
-
-def _copy(op: Builder, x: Value) -> Value:
-    return (op.Or if x.dtype == dtypes.BOOL else op.Max)(x, x)
-
-
-def _stored(op: Builder, x: Value) -> Value:
-    """The builder fuses a Max into a Conv before it, and sees through a Tile. Together they hold."""
-    return op.Tile(_copy(op, x), [1] * x.rank) if x.shape else _copy(op, x)
 
 
 @spelling("loop-start", "Loop", "loop-from-view")
@@ -33,7 +25,7 @@ def loop_start(node: Node, op: Builder) -> Results | None:
     """A carried value starts from `Max(x, x)` and a Tile of one: a copy that the builder does not optimise away."""
     if not op.mismatches:
         return None
-    starts = [_stored(op, x) if starts_as_a_view(x) else x for x in node.inputs[2:]]
+    starts = [stored(op, x) if starts_as_a_view(x) else x for x in node.inputs[2:]]
     return op.with_inputs(node, [*node.inputs[:2], *starts])
 
 
@@ -43,7 +35,7 @@ def loop_state(node: Node, op: Builder) -> Results | None:
 
     def step(*inputs: Value) -> list[Value]:
         again, *results = op.inline(node.attrs["body"], inputs)
-        return [again, *(_copy(op, y) if ends_as_a_view(y) else y for y in results)]
+        return [again, *(copied(op, y) if ends_as_a_view(y) else y for y in results)]
 
     return op.with_body(node, step) if op.mismatches else None
 

@@ -3,6 +3,7 @@
 from onnxfit.graph.node import Node
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.rule import Results, spelling
+from onnxfit.rules.spell.copies import stored
 
 
 @spelling("sampled-copy", "GridSample", "grid-sample-fusion")
@@ -11,4 +12,4 @@ def sampled_copy(node: Node, op: Builder) -> Results | None:
     if not op.mismatches:
         return None
     (y,) = op.with_inputs(node, node.inputs)
-    return op.Tile(op.Max(y, y), [1] * y.rank)
+    return stored(op, y)

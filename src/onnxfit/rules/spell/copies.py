@@ -1,0 +1,14 @@
+"""Copies of a tensor that TensorRT-RTX's builder does not optimise away."""
+
+from onnxfit.graph import dtypes
+from onnxfit.graph.value import Value
+from onnxfit.rewrite.builder import Builder
+
+
+def copied(op: Builder, x: Value) -> Value:
+    return (op.Or if x.dtype == dtypes.BOOL else op.Max)(x, x)
+
+
+def stored(op: Builder, x: Value) -> Value:
+    """The builder fuses a Max into a Conv before it, and sees through a Tile. Together they hold."""
+    return op.Tile(copied(op, x), [1] * x.rank) if x.shape else copied(op, x)
