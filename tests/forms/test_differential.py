@@ -38,3 +38,11 @@ def test_a_tie_is_undecided_only_behind_an_operator_that_may_round_otherwise(inn
     probe = Probe("tie", "tie", floored(0.0), [(feed, run(floored(0.0), [feed])[0])])
     assert probe.difference(floored(1e-7)) and (probe.difference(floored(1e-7), any_rounding=True) is None) == is_open
     assert probe.difference(floored(0.7), any_rounding=True)
+
+
+@pytest.mark.parametrize(("reduction", "is_compared"), [("mul", False), ("add", True)])
+def test_a_scatter_that_overflows_has_no_one_answer(reduction, is_compared):
+    proto = model("int32[6] x, int32[2] u", f'y = ScatterND<reduction="{reduction}">(x, i, u)', 16, i=[[0], [0]])
+    feed = {"x": np.int32([1, 2, 3, 4, 5, 6]), "u": np.int32([20, 30])}
+    edges = extremes.edges_of(Probe("scatter", "scatter", proto, [(feed, run(proto, [feed])[0])]))
+    assert [edge.kind for edge in edges] == (["large"] if is_compared else [])

@@ -192,6 +192,32 @@ def lone_element(scale):
     return model("int8[1,1] x", body, outputs="float y", s=np.float32(scale), z=np.zeros_like(scale, np.int8))
 
 
+def shuffled(other):
+    body = f"g = Gather(x, last) z = Neg({other}) t = Transpose<perm=[0,1,3,2]>(g) r = Reshape(t, shape) y = Abs(r)"
+    return model("float[2,2,2,3,4] x", body, outputs="y, z", last=-1, shape=[2, 2, -1])
+
+
+def filled(other):
+    body = f"s = Shape(x) y = ConstantOfShape<value=float[1]{{1}}>(s) z = {other}(y)"
+    return model("float[N,M] x", body, outputs="y, z")
+
+
+def labels(axis):
+    body = f"y = ArgMax<axis={axis}, keepdims=0>(x) t = Transpose<perm=[0,2,1]>(u) z = MatMul(w, t)"
+    return model("float[N,3,M,4] x, float[N,2,3] u", body, outputs="y, z", w=weights(4, 3))
+
+
+def cancelled(first):
+    body = f"d = {first} a = MatMul(d, w) e = Exp(u) b = MatMul(e, w) p = Unsqueeze(a, zero) q = Unsqueeze(b, zero) y = Concat<axis=0>(p, q, v)"  # fmt: skip
+    return model("float[N,2,4] x, float[N,2,4] u, float[1,N,2,4] v", body, w=weights(4, 4), zero=[0])
+
+
+def constant_sequence(other):
+    body = f"y = RNN<hidden_size=2>(k, w, r, , , h) z = Sub({other}, s)"
+    constants = {"k": weights(3, 2, 4), "other": weights(3, 2, 4, seed=1), "w": weights(1, 2, 4), "r": weights(1, 2, 2)}
+    return model("float[1,2,2] h, float s", body, outputs="y, z", **constants)
+
+
 # By limit: a graph on which the builder has an internal error, a near miss, and the lengths of N and M.
 INTERNAL_ERRORS = {
     "loop-from-view": (looped("r = Unsqueeze(x, one)"), looped("r = Constant<value=float[1,1,2]{1,2}>()"), [(2, 2), (3, 3)]),
@@ -199,6 +225,12 @@ INTERNAL_ERRORS = {
     "loop-invariant": (overwriting("Relu(p)"), overwriting("Add(s, p)"), [(2, 2), (3, 3)]),
     "loop-single-step": (decoder("last"), decoder("x"), [(2, 2), (4, 3)]),
     "grid-sample-fusion": (sampled("N"), sampled(3), [(2, 2), (3, 3)]),
+    "gather-fusion": (shuffled("g"), shuffled("x"), [(1, 1)]),
+    "filled-output": (filled("Transpose"), filled("Neg"), [(1, 1), (9, 9)]),
+    "arg-output": (labels(-1), labels(1), [(2, 2), (3, 3)]),
+    "same-operands": (cancelled("Sub(x, x)"), cancelled("Sub(x, u)"), [(1, 1), (3, 3)]),
+    "same-operands, in a quotient": (cancelled("Div(x, x)"), cancelled("Div(x, u)"), [(1, 1), (3, 3)]),
+    "recurrent-constant": (constant_sequence("k"), constant_sequence("other"), [(1, 1)]),
     "matmul-one-term": (one_term(1), one_term(2), [(2, 1), (1, 1)]),
     "slice-overflow": (flipped(-(2**63) + 1), flipped(-(2**31)), [(7, 1), (9, 1)]),
     "dequantised-scalar": (lone_element([0.5]), lone_element(0.5), [(1, 1)]),

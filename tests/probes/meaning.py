@@ -2,6 +2,7 @@
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from probes.graph import walk
 from probes.running import CannotRun, Session, exposed
@@ -102,6 +103,10 @@ def _takes_its_values(node, operands):
     if node.op_type == "Einsum" and operands[0].dtype.kind == "i":
         total = np.einsum(_attributes(node)["equation"].decode(), *map(np.float64, operands))
         return (np.abs(total) < min(np.iinfo(operands[0].dtype).max, 2**53)).all()
+    if _attributes(node).get("reduction") == b"mul" and operands[0].dtype.kind == "i":
+        data, indices, updates = operands
+        feed = dict(zip(node.input, (np.float64(data), indices, np.float64(updates))))
+        return (np.abs(ReferenceEvaluator(node).run(None, feed)[0]) < min(np.iinfo(data.dtype).max, 2**53)).all()
     if node.op_type.endswith("Normalization"):
         # It folds an infinite scale into the mean, and beyond a million float32 cannot take the mean away.
         data = operands[0][np.isfinite(operands[0])]

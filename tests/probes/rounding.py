@@ -20,8 +20,10 @@ _EXACT = (
 )
 # These too, but not in half, which ONNX Runtime computes in float32 and rounds only here and there.
 _EXACT_IN_FLOAT = "Add Cast CastLike DequantizeLinear Div Mul Reciprocal Sqrt Sub"
+# Each place has a sum of its own, so results that are equal in theory need not round alike.
+_BY_PLACE = ("BlackmanWindow", "DFT", "HannWindow", "STFT")
 # Their terms cancel, so a result near 0 holds the rounding of the largest. ONNX Runtime's Sigmoid is 0.5 plus a fraction.
-_CANCELLING = ("BlackmanWindow", "DFT", "HannWindow", "STFT", "Sigmoid")
+_CANCELLING = (*_BY_PLACE, "Sigmoid")
 
 
 def other_roundings(model, feed):
@@ -61,7 +63,7 @@ def _shake(graph, outer_types, seeds):
             if _may_round_otherwise(node.op_type, types.get(y)):
                 node.output[place] = f"shaken{len(seeds)}"
                 seeds.append(f"seed{len(seeds)}")
-                nodes += _noise(node.output[place], y, types[y], seeds[-1], node.op_type in _CANCELLING)
+                nodes += _noise(node.output[place], y, types[y], seeds[-1], node.op_type)
     del graph.node[:]
     graph.node.extend(nodes)
 
@@ -71,7 +73,7 @@ def _may_round_otherwise(op_type, dtype):
     return dtype in _STEPS and not is_exact
 
 
-def _noise(x, y, dtype, seed, by_the_largest):
+def _noise(x, y, dtype, seed, source):
     def step(op_type, *inputs, **attributes):
         nodes.append(helper.make_node(op_type, inputs, [f"{x}/{len(nodes)}"], **attributes))
         return nodes[-1].output[0]
@@ -79,10 +81,14 @@ def _noise(x, y, dtype, seed, by_the_largest):
     nodes = []
     wide = step("Cast", x, to=TensorProto.DOUBLE)
     # A hash of each element from -1 to 1, since ONNX Runtime lacks random operators at some opsets.
-    hashed = step("Sin", step("Mul", step("Add", step("Atan", step("Cast", x, to=TensorProto.FLOAT)), seed), seed))
+    key = step("Atan", step("Cast", x, to=TensorProto.FLOAT))
+    if source in _BY_PLACE:
+        places = step("Range", step("Constant", value_int=0), step("Size", x), step("Constant", value_int=1))
+        key = step("Cast", step("Reshape", places, step("Shape", x), allowzero=1), to=TensorProto.FLOAT)
+    hashed = step("Sin", step("Mul", step("Add", key, seed), seed))
     size = step("Constant", value=numpy_helper.from_array(np.array(_STEPS[dtype])))
     draw = step("Mul", step("Cast", hashed, to=TensorProto.DOUBLE), size)
-    if by_the_largest:
+    if source in _CANCELLING:
         moved = step("Add", wide, step("Mul", step("ReduceMax", step("Abs", wide)), draw))
     else:
         moved = step("Mul", wide, step("Exp", draw))  # As a factor, which leaves an infinity alone.

@@ -178,14 +178,14 @@ def test_a_resize_that_keeps_a_dynamic_length_keeps_an_infinity_in_its_place():
     assert_same(proto, fitted(proto, "trt-7.1", "resize"), {"x": [[[[1, 2, -np.inf, 4]]]]})
 
 
-def test_a_half_clip_with_one_bound_states_that_it_keeps_an_infinity():
+def test_a_half_clip_that_lacks_a_bound_states_that_it_keeps_an_infinity():
     def needs(bounds):
-        proto = model("float16[3] x", f"y = Clip(x, {bounds})", low=np.float16(-1), high=np.float16(1))
+        proto = model("float16[3] x", f"y = Clip(x{bounds})", low=np.float16(-1), high=np.float16(1))
         result = onnxfit.fix(proto, "trt-8.2")
         assert result.ok and "clip" in result.rewrites
         return [one.need for one in result.assumptions]
 
-    assert needs(", high") == needs("low") == ["finite"] and needs("low, high") == []
+    assert needs("") == needs(", , high") == needs(", low") == ["finite"] and needs(", low, high") == []
 
 
 @pytest.mark.parametrize("target", ["trt-7.1", "trt-8.2", "trt-10.3", "trt-rtx"])

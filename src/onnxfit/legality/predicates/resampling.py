@@ -4,11 +4,10 @@ from fractions import Fraction
 
 from onnxfit.graph import dim
 from onnxfit.graph.dim import Dim
-from onnxfit.graph.node import OUTPUTS, Node
+from onnxfit.graph.node import Node
 from onnxfit.graph.value import Unknown
 from onnxfit.legality.predicates import predicate
 from onnxfit.ops import resize
-from onnxfit.ops.elementwise import ARITHMETIC
 
 
 def changed_axes(node: Node) -> list[int]:
@@ -35,13 +34,6 @@ def resizes_the_last_two_axes(node: Node) -> bool:
 def resizes_the_last_three_axes(node: Node) -> bool:
     """No axis before the last three is resized."""
     return min(changed_axes(node), default=0) >= -3
-
-
-@predicate
-def is_read_by_plain_arithmetic(node: Node) -> bool:
-    """One node at most reads its result, and that works element by element."""
-    readers = [reader for reader in node.output.consumers if reader.op != OUTPUTS]
-    return len(readers) <= 1 and all(reader.op in ARITHMETIC for reader in readers)
 
 
 @predicate

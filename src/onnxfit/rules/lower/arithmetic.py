@@ -154,7 +154,7 @@ def integer_power(node: Node, op: Builder) -> Results:
     return result
 
 
-@decomposition("clip", "Clip", cures="half-bounds integer-unary")
+@decomposition("clip", "Clip", cures="half-bounds half-unbounded integer-unary")
 def clip(node: Node, op: Builder) -> Results:
     """A Clip with bounds that are computed, crossed, infinite or not FLOAT becomes Max and Min."""
     x = node.inputs[0]

@@ -63,9 +63,9 @@ def loop_capture(node: Node, op: Builder) -> Results | None:
     return op.replay(node, {value: op.Identity(value) for value in captured_loop_results(node)}).outputs
 
 
-@spelling("recurrent-input", "GRU LSTM RNN", "recurrent-dequantised")
+@spelling("recurrent-input", "GRU LSTM RNN", "recurrent-dequantised recurrent-constant")
 def recurrent_input(node: Node, op: Builder) -> Results | None:
-    """A recurrent layer reads dequantised data through an Identity, which the builder moves no Q/DQ node across."""
+    """A recurrent layer reads dequantised or shared constant data through an Identity, which stays outside its loop."""
     return op.like(node, op.Identity(node.inputs[0])) if op.mismatches else None
 
 

@@ -1,0 +1,64 @@
+"""Conditions on a node's neighbours, which TensorRT-RTX's builder fuses it with."""
+
+from onnxfit.graph.node import OUTPUTS, Node
+from onnxfit.graph.value import Value
+from onnxfit.legality.predicates import predicate
+from onnxfit.legality.predicates.control_flow import RECURRENT
+from onnxfit.ops.elementwise import ARITHMETIC
+
+
+def _readers(value: Value) -> list[Node]:
+    """The nodes that read its elements, and the outputs. The builder drops an Identity."""
+    found = []
+    for node in value.consumers:
+        if node.op == "Identity":
+            found += _readers(node.output)
+        elif node.op not in ("Shape", "Size"):
+            found.append(node)
+    return found
+
+
+def _is_an_output(value: Value) -> bool:
+    return any(node.op == OUTPUTS for node in _readers(value))
+
+
+@predicate
+def is_read_by_plain_arithmetic(node: Node) -> bool:
+    """One node at most reads its result, and that works element by element."""
+    readers = [reader for reader in node.output.consumers if reader.op != OUTPUTS]
+    return len(readers) <= 1 and all(reader.op in ARITHMETIC for reader in readers)
+
+
+@predicate
+def shares_no_result_with_a_shuffle(node: Node) -> bool:
+    """If several nodes read its result, none is a Transpose that leads through a Reshape into arithmetic."""
+    readers = _readers(node.output)
+    transposed = [reader.output for reader in readers if reader.op == "Transpose"]
+    reshaped = [reader.output for x in transposed for reader in _readers(x) if reader.op in ("Flatten", "Reshape")]
+    return len(readers) == 1 or not any(reader.op in ARITHMETIC for x in reshaped for reader in _readers(x))
+
+
+@predicate
+def is_no_transposed_output(node: Node) -> bool:
+    """Its result is not both an output and the input of a Transpose."""
+    return not _is_an_output(node.output) or all(reader.op != "Transpose" for reader in _readers(node.output))
+
+
+@predicate
+def drops_no_last_axis_of_an_output(node: Node) -> bool:
+    """Its axis is not the last, or its result is no output."""
+    x = node.inputs[0]
+    return x.axis(node.attr("axis")) != x.rank - 1 or not _is_an_output(node.output)
+
+
+@predicate
+def has_two_operands(node: Node) -> bool:
+    """Its operands are not one and the same tensor."""
+    return node.inputs[0] is not node.inputs[1]
+
+
+@predicate
+def shares_no_constant_sequence(node: Node) -> bool:
+    """Its data is computed, or only recurrent layers read it."""
+    x = node.inputs[0]
+    return not x.is_literal or all(reader.op in (*RECURRENT, "Identity") for reader in x.consumers)

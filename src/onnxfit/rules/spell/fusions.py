@@ -1,0 +1,39 @@
+"""Nodes that TensorRT-RTX's builder fails to fuse or fold, in forms that it leaves alone."""
+
+from onnxfit.graph.node import Node
+from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.rule import Results, spelling
+from onnxfit.rules.spell.copies import stored
+
+
+@spelling("sampled-copy", "GridSample", "grid-sample-fusion")
+def sampled_copy(node: Node, op: Builder) -> Results | None:
+    """Nodes read the samples through `Max(y, y)` and a Tile of one, so that the builder cannot fuse them in."""
+    if not op.mismatches:
+        return None
+    (y,) = op.with_inputs(node, node.inputs)
+    return stored(op, y)
+
+
+@spelling("shared-copy", "ConstantOfShape Expand Gather", "gather-fusion filled-output")
+def shared_copy(node: Node, op: Builder) -> Results | None:
+    """A result that is both transposed and read as it is goes through `Max(y, y)` and a Tile of one, as a copy."""
+    if not op.mismatches:
+        return None
+    (y,) = op.with_inputs(node, node.inputs)
+    return stored(op, y)
+
+
+@spelling("arg-keepdims", "ArgMax ArgMin", "arg-output")
+def arg_keepdims(node: Node, op: Builder) -> Results | None:
+    """The axis is kept, and a Squeeze takes it away."""
+    return op.Squeeze(op.like(node, keepdims=1)[0], [node.attr("axis")]) if op.mismatches else None
+
+
+@spelling("negated-operand", "Div Sub", "same-operands")
+def negated_operand(node: Node, op: Builder) -> Results | None:
+    """`x - x` becomes `x + -x`, and `x / x` becomes `-(-x / x)`, which the builder does not take for constants."""
+    if not op.mismatches:
+        return None
+    x = node.inputs[0]
+    return op.Add(x, op.Neg(x)) if node.op == "Sub" else op.Neg(op.Div(op.Neg(x), x))
