@@ -192,6 +192,11 @@ def lone_element(scale):
     return model("int8[1,1] x", body, outputs="float y", s=np.float32(scale), z=np.zeros_like(scale, np.int8))
 
 
+def repeated_and_mixed(other):
+    body = f"s = Shape(u) c = Expand(x, s) n = Neg({other}) v = Where(flag, c, n) g = GatherND(v, place) e = Unsqueeze(g, zero) y = MatMul(e, w)"  # fmt: skip
+    return model("float[N,6] x, float[M,N,6] u, bool flag", body, w=weights(2, 6, 4), place=[1, 0], zero=[0])
+
+
 def shuffled(other):
     body = f"g = Gather(x, last) z = Neg({other}) t = Transpose<perm=[0,1,3,2]>(g) r = Reshape(t, shape) y = Abs(r)"
     return model("float[2,2,2,3,4] x", body, outputs="y, z", last=-1, shape=[2, 2, -1])
@@ -249,6 +254,7 @@ INTERNAL_ERRORS = {
     "loop-to-view": (turned("Identity"), turned("Neg"), [(2, 2), (5, 3)]),
     "repeated-rows": (repeated("Expand(row, s)", "Slice(c, one, two, zero)"), repeated("Expand(row, s)", "Neg(c)"), [(2, 2), (5, 5)]),
     "repeated-rows, of a fill": (repeated("ConstantOfShape<value=float[1]{2}>(s)", "Slice(c, one, two, zero)"), repeated("ConstantOfShape(s)", "Add(c, x)"), [(2, 2), (5, 5)]),
+    "repeated-rows, through a choice": (repeated_and_mixed("c"), repeated_and_mixed("u"), [(3, 2), (4, 3)]),
     "half-shape-unsure": (through_half(10), through_half(6), [(4, 4), (5, 6)]),
 }  # fmt: skip
 

@@ -188,3 +188,14 @@ def test_an_axis_that_is_empty_for_a_filled_input_is_named_itself():
 def test_a_pool_that_pads_to_the_same_length_takes_an_empty_axis_in_an_empty_batch():
     proto = model("float[N,1,M] x", 'p = AveragePool<kernel_shape=[2], auto_pad="SAME_UPPER">(x) y = Softmax(p)', 11)
     assert_same(proto, fitted(proto, "trt-8.5", opset=14), N=0, M=0)
+
+
+@pytest.mark.parametrize(("start", "named"), [(3, {"x", "t"}), (0, {"x"})])
+def test_a_cut_axis_is_named_where_a_rewrite_needs_a_multiple_of_it(start, named):
+    proto = model("float[4,2,N] x", "t = Slice(x, start, end, axis) y = Hardmax(t)", 11, start=[start], end=[2**31], axis=[2])  # fmt: skip
+    assert needs(proto, "trt-rtx") == [("not-empty", name, 2, "hardmax") for name in sorted(named, reverse=True)]
+
+
+def test_a_product_of_cut_axes_is_named_by_the_tensor_that_merges_them():
+    proto = model("float[4,N,M] x", "t = Slice(x, start, end, axes) y = Hardmax(t)", 11, start=[3, 3], end=[2**31] * 2, axes=[1, 2])  # fmt: skip
+    assert ("not-empty", "y/Flatten", 1, "hardmax") in needs(proto, "trt-rtx")

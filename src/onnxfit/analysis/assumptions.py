@@ -1,14 +1,13 @@
 """What a result needs of its inputs, beyond what the original needs."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from onnxfit.analysis.emptiness import misread_if_zero, positive_lengths
 from onnxfit.analysis.preconditions import emptying_symbols
 from onnxfit.backports import StrEnum
 from onnxfit.graph import dim
-from onnxfit.graph.dim import Dim, Sym
+from onnxfit.graph.dim import Dim
 from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
 from onnxfit.targets.releases import Target
@@ -57,14 +56,22 @@ def of_the_target(graph: Graph, target: Target) -> Iterator[Assumption]:
                 yield Assumption(Need.EQUAL_LENGTHS, value.name, axis, _length=size)
 
 
-def newly_filled(old: Iterable[Node], new: Iterable[Node], tensors: Iterable[Value]) -> Iterator[Assumption]:
+def newly_filled(old: Iterable[Node], new: Sequence[Node], tensors: Iterable[Value]) -> Iterator[Assumption]:
     """The axes that some nodes need to be filled, where the nodes that they replace did not.
 
-    Each is named by the first of `tensors` that has it.
+    Each is named by the first of `tensors` that has it, or else by a result of the new nodes.
     """
     wanted = _needs(new)
     if wanted:
         wanted -= _needs(old)
+    yield from _named(wanted, tensors)
+    # A symbol that none of `tensors` has stands for a length that inference lost track of, and not for a need.
+    merged: set[str | Dim] = {cause for cause in wanted if not isinstance(cause, str)}
+    yield from _named(merged, (value for node in new for value in node.outputs))
+
+
+def _named(wanted: set[str | Dim], tensors: Iterable[Value]) -> Iterator[Assumption]:
+    """Takes the causes that it names out of `wanted`."""
     for value in tensors if wanted else ():
         for axis, size in enumerate(value.shape or ()):
             if found := wanted.intersection(_causes_of_emptiness(size)):
@@ -79,7 +86,11 @@ def _needs(nodes: Iterable[Node]) -> set[str | Dim]:
 
 def _causes_of_emptiness(size: Dim) -> list[str | Dim]:
     """The symbols that empty it. A length such as that of `x[1:]` is a cause by itself, as no input need be empty."""
-    with suppress(ZeroDivisionError):
-        if isinstance(size, Sym) and dim.evaluate(size, dict.fromkeys(dim.symbols(size), 1)) < 1:
-            return [*emptying_symbols(size), size]
-    return [*emptying_symbols(size)]
+    return [*emptying_symbols(size), *filter(_is_empty_for_single_elements, dim.factors(size))]
+
+
+def _is_empty_for_single_elements(size: Dim) -> bool:
+    try:
+        return dim.evaluate(size, dict.fromkeys(dim.symbols(size), 1)) < 1
+    except ZeroDivisionError:
+        return False

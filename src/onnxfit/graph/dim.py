@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import math
 import operator
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cache, reduce
 from typing import TypeAlias
@@ -143,6 +144,17 @@ def exact_quotient(a: Dim, b: Dim) -> Dim | None:
             return None
         a, quotient = reduced, quotient + term
     return quotient
+
+
+def factors(dim: Dim) -> list[Dim]:
+    """The atoms that all terms share, and the sum that is left without them and without a common number."""
+    if isinstance(dim, int):
+        return []
+    shared = reduce(operator.and_, map(Counter, dim.terms))
+    common = math.gcd(*dim.terms.values())
+    rest = _polynomial({tuple((Counter(m) - shared).elements()): k // common for m, k in dim.terms.items()})
+    atoms: list[Dim] = [Sym({(atom,): 1}) for atom in shared]
+    return atoms if isinstance(rest, int) else [*atoms, rest]
 
 
 def lower_bound(dim: Dim) -> float:

@@ -5,6 +5,7 @@ from functools import partial
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.legality.predicates.control_flow import RECURRENT
+from onnxfit.ops.elementwise import ARITHMETIC
 from onnxfit.ops.generate import fill_value
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
@@ -21,8 +22,12 @@ def _repeated_axes(node: Node) -> list[int]:
     return [axis for axis, size in enumerate(dims) if aligned[axis] == 1 and size != 1]
 
 
+def _is_broadcast(x: Value, reader: Node) -> bool:
+    return reader.op in (*ARITHMETIC, "Where") and (x.rank < reader.output.rank or 1 in x.dims)
+
+
 def _is_picked_for_a_product(start: Value) -> bool:
-    """Whether a part of it reaches a product, having met only constants. A recurrent layer picks its steps."""
+    """Whether a part of it reaches a product with its rows still alike. A recurrent layer picks its steps."""
     pending, seen = [(start, False)], {(start, False)}
     for value, is_picked in pending:
         for reader in value.consumers:
@@ -30,7 +35,9 @@ def _is_picked_for_a_product(start: Value) -> bool:
             if (reader.op in RECURRENT and is_data) or (reader.op in _PRODUCTS and is_picked):
                 return True
             picks = reader.op in _PICKING and is_data
-            is_alone = all(x is value or not x or x.is_constant for x in reader.inputs)
+            is_alone = all(
+                not x or x.is_constant or (x, is_picked) in seen or _is_broadcast(x, reader) for x in reader.inputs
+            )
             is_moved = reader.op == "Reshape" and is_data
             if reader.op not in ("Shape", "Size", *_PRODUCTS) and (picks or is_alone or is_moved):
                 new = {(y, is_picked or picks) for y in reader.outputs if y} - seen
