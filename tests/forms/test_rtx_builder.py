@@ -207,9 +207,14 @@ def filled(other):
     return model("float[N,M] x", body, outputs="y, z")
 
 
-def labels(axis):
-    body = f"y = ArgMax<axis={axis}, keepdims=0>(x) t = Transpose<perm=[0,2,1]>(u) z = MatMul(w, t)"
-    return model("float[N,3,M,4] x, float[N,2,3] u", body, outputs="y, z", w=weights(4, 3))
+def beside_a_product(body, product="t = Transpose<perm=[0,2,1]>(u) z = MatMul(w, t)"):
+    constants = {"w": weights(4, 3), "kernel": weights(4, 2, 2), "bias": weights(3)}
+    return model("float[N,3,M,4] x, float[N,2,3] u", f"{body} {product}", outputs="y, z", **constants)
+
+
+def truths(last):
+    body = f"s = Shape(x) f = Cast<to=1>(s) k = Cast<to=7>(f) c = ConstantOfShape<value=float[1]{{1}}>(k) d = Cast<to=9>(c) y = {last}(d, d)"  # fmt: skip
+    return model("float[N] x", body)
 
 
 def cancelled(first):
@@ -232,7 +237,10 @@ INTERNAL_ERRORS = {
     "grid-sample-fusion": (sampled("N"), sampled(3), [(2, 2), (3, 3)]),
     "gather-fusion": (shuffled("g"), shuffled("x"), [(1, 1)]),
     "filled-output": (filled("Transpose"), filled("Neg"), [(1, 1), (9, 9)]),
-    "arg-output": (labels(-1), labels(1), [(2, 2), (3, 3)]),
+    "squeezed-output": (beside_a_product("c = Conv(u, kernel) y = Exp(c)"), beside_a_product("y = Conv(u, kernel)"), [(2, 2), (3, 3)]),
+    "squeezed-output, of labels": (beside_a_product("y = ArgMax<axis=3, keepdims=0>(x)"), beside_a_product("y = ArgMax<axis=3, keepdims=0>(x)", "z = Neg(u)"), [(2, 2), (3, 3)]),
+    "squeezed-output, of a sum": (beside_a_product("r = ReduceMean<axes=[3], keepdims=0>(x) y = Exp(r)"), beside_a_product("y = Exp(u)"), [(2, 2), (3, 3)]),
+    "equal-truths": (truths("Equal"), truths("And"), [(5, 5)]),
     "same-operands": (cancelled("Sub(x, x)"), cancelled("Sub(x, u)"), [(1, 1), (3, 3)]),
     "same-operands, in a quotient": (cancelled("Div(x, x)"), cancelled("Div(x, u)"), [(1, 1), (3, 3)]),
     "recurrent-constant": (constant_sequence("k"), constant_sequence("other"), [(1, 1)]),

@@ -100,6 +100,9 @@ def _takes_its_values(node, operands):
     if node.op_type == "Slice" and len(operands) == 5 and operands[4].size:
         # Backwards to the largest integer is nothing by the standard, and everything in ONNX Runtime.
         return not ((operands[4] < 0) & (operands[2] >= 2**31 - 1)).any()
+    if node.op_type == "Clip" and operands[0].dtype == np.float16 and len(list(filter(None, node.input))) < 3:
+        # ONNX Runtime cuts an infinity to the largest half or keeps it, according to the nodes around the Clip.
+        return _is_finite(operands[0])
     if node.op_type == "Einsum" and operands[0].dtype.kind == "i":
         total = np.einsum(_attributes(node)["equation"].decode(), *map(np.float64, operands))
         return (np.abs(total) < min(np.iinfo(operands[0].dtype).max, 2**53)).all()

@@ -199,3 +199,12 @@ def test_a_cut_axis_is_named_where_a_rewrite_needs_a_multiple_of_it(start, named
 def test_a_product_of_cut_axes_is_named_by_the_tensor_that_merges_them():
     proto = model("float[4,N,M] x", "t = Slice(x, start, end, axes) y = Hardmax(t)", 11, start=[3, 3], end=[2**31] * 2, axes=[1, 2])  # fmt: skip
     assert ("not-empty", "y/Flatten", 1, "hardmax") in needs(proto, "trt-rtx")
+
+
+@pytest.mark.parametrize(("shift", "is_kept"), [(-1, True), (0, False)])
+def test_a_computed_length_of_a_reshape_may_be_the_minus_one_that_takes_an_empty_input(shift, is_kept):
+    body = "a = Shape(u) n = Add(a, shift) s = Concat<axis=0>(at1, n) r = Reshape(x, s) t = Sum(r, v) b = Shape(x) y = Max(b, at1)"  # fmt: skip
+    proto = model("float[N] x, float[M] u, float v", body, outputs="y, float[1,?] t", at1=[1], shift=[shift])
+    result = onnxfit.simplify(proto, verify=False).model
+    assert ("Max" in ops(result)) == is_kept
+    assert_same(proto, result, **({"N": 0, "M": 0} if is_kept else {"N": 2, "M": 2}))

@@ -19,11 +19,11 @@ _NOT_KNOWN = (Unknown, ValueError, IndexError, TypeError)  # A malformed node is
 def positive_lengths(node: Node, always: bool = False) -> list[Dim]:
     """The lengths that have to be at least 1, and are not known to be.
 
-    With `always`, not those that may be 0 where the result is empty in any case.
+    With `always`, not those that may be 0 in some runs, as where the result is empty in any case.
     """
     found: list[Dim] = []
     with suppress(*_NOT_KNOWN):
-        found += _positive(node)
+        found += _positive(node, always)
         needed = _positive_for_a_result(node)
         if needed and (not always or _is_filled(node.output.dims[:1] if node.op in _POOLS else node.output.dims)):
             found += needed
@@ -43,12 +43,15 @@ def misread_if_zero(node: Node) -> list[Dim]:
     return []
 
 
-def _positive(node: Node) -> Iterator[Dim]:
+def _positive(node: Node, always: bool) -> Iterator[Dim]:
     x, op = node.input(0), node.op
     if op == "Reshape" and -1 in (entries := listed(node, "shape")):
         yield from (size for size, entry in zip(node.output.dims, entries) if entry != -1)
     elif op == "Reshape" and not node.attr("allowzero"):
-        yield from node.output.dims[x.rank :]  # A 0 would copy an axis that is not there.
+        # A 0 would copy an axis that is not there. A computed -1 may stand for a length of 0, however.
+        for size, entry in list(zip(node.output.dims, entries))[x.rank :]:
+            if not always or (entry is not None and dim.at_least(entry, 0)):
+                yield size
     elif op == "Conv" or (op in ("AveragePool", "MaxPool") and not node.attr("auto_pad").startswith("SAME")):
         yield from node.output.dims[2:]
     elif (op == "Gather" and _is_filled(node.inputs[1].dims)) or (

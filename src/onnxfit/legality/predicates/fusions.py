@@ -45,13 +45,6 @@ def is_no_transposed_output(node: Node) -> bool:
 
 
 @predicate
-def drops_no_last_axis_of_an_output(node: Node) -> bool:
-    """Its axis is not the last, or its result is no output."""
-    x = node.inputs[0]
-    return x.axis(node.attr("axis")) != x.rank - 1 or not _is_an_output(node.output)
-
-
-@predicate
 def has_two_operands(node: Node) -> bool:
     """Its operands are not one and the same tensor."""
     return node.inputs[0] is not node.inputs[1]

@@ -24,12 +24,6 @@ def shared_copy(node: Node, op: Builder) -> Results | None:
     return stored(op, y)
 
 
-@spelling("arg-keepdims", "ArgMax ArgMin", "arg-output")
-def arg_keepdims(node: Node, op: Builder) -> Results | None:
-    """The axis is kept, and a Squeeze takes it away."""
-    return op.Squeeze(op.like(node, keepdims=1)[0], [node.attr("axis")]) if op.mismatches else None
-
-
 @spelling("negated-operand", "Div Sub", "same-operands")
 def negated_operand(node: Node, op: Builder) -> Results | None:
     """`x - x` becomes `x + -x`, and `x / x` becomes `-(-x / x)`, which the builder does not take for constants."""
@@ -37,3 +31,9 @@ def negated_operand(node: Node, op: Builder) -> Results | None:
         return None
     x = node.inputs[0]
     return op.Add(x, op.Neg(x)) if node.op == "Sub" else op.Neg(op.Div(op.Neg(x), x))
+
+
+@spelling("equal-truths", "Equal", "equal-truths")
+def equal_truths(node: Node, op: Builder) -> Results | None:
+    """Two BOOL tensors are equal where their Xor is false."""
+    return op.Not(op.Xor(*node.inputs)) if op.mismatches else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from onnxfit.graph import dtypes, edit
+from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.legality.predicates.control_flow import (
@@ -16,6 +16,7 @@ from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.rule import ModelFinding, Results, Severity, Stage, model_rule, spelling
 from onnxfit.rules.spell.copies import copied, stored
+from onnxfit.rules.spell.outputs import replace_output
 
 _NUMBERS = (dtypes.FLOAT, dtypes.FLOAT16, dtypes.INT32, dtypes.INT64)
 
@@ -89,8 +90,4 @@ def _read(context: Context, x: Value, index: int) -> None:
     graph = context.model.graph
     op, y = Builder(context, graph.sink), graph.outputs[index]
     nothing = op.cast(op.slice(x, 0, 0, 0), y.dtype)
-    result = op.Sub(y, op.ReduceSum(nothing, keepdims=0))
-    for node in op.nodes:
-        edit.attach(node)
-    graph.nodes += op.nodes
-    edit.set_input(graph.sink, index, result)
+    replace_output(op, index, op.Sub(y, op.ReduceSum(nothing, keepdims=0)))
