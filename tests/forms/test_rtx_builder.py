@@ -208,8 +208,8 @@ def filled(other):
 
 
 def beside_a_product(body, product="t = Transpose<perm=[0,2,1]>(u) z = MatMul(w, t)"):
-    constants = {"w": weights(4, 3), "kernel": weights(4, 2, 2), "bias": weights(3)}
-    return model("float[N,3,M,4] x, float[N,2,3] u", f"{body} {product}", outputs="y, z", **constants)
+    constants = {"w": weights(4, 3), "kernel": weights(4, 2, 2)}
+    return model("float[N,3,M,4] x, float[N,2,3] u, float[N,2,3] v", f"{body} {product}", outputs="y, z", **constants)
 
 
 def truths(last):
@@ -237,7 +237,7 @@ INTERNAL_ERRORS = {
     "grid-sample-fusion": (sampled("N"), sampled(3), [(2, 2), (3, 3)]),
     "gather-fusion": (shuffled("g"), shuffled("x"), [(1, 1)]),
     "filled-output": (filled("Transpose"), filled("Neg"), [(1, 1), (9, 9)]),
-    "squeezed-output": (beside_a_product("c = Conv(u, kernel) y = Exp(c)"), beside_a_product("y = Conv(u, kernel)"), [(2, 2), (3, 3)]),
+    "squeezed-output": (beside_a_product("c = Conv(v, kernel) y = Exp(c)"), beside_a_product("y = Conv(v, kernel)"), [(2, 2), (3, 3)]),
     "squeezed-output, of labels": (beside_a_product("y = ArgMax<axis=3, keepdims=0>(x)"), beside_a_product("y = ArgMax<axis=3, keepdims=0>(x)", "z = Neg(u)"), [(2, 2), (3, 3)]),
     "squeezed-output, of a sum": (beside_a_product("r = ReduceMean<axes=[3], keepdims=0>(x) y = Exp(r)"), beside_a_product("y = Exp(u)"), [(2, 2), (3, 3)]),
     "equal-truths": (truths("Equal"), truths("And"), [(5, 5)]),
