@@ -208,3 +208,14 @@ def test_a_computed_length_of_a_reshape_may_be_the_minus_one_that_takes_an_empty
     result = onnxfit.simplify(proto, verify=False).model
     assert ("Max" in ops(result)) == is_kept
     assert_same(proto, result, **({"N": 0, "M": 0} if is_kept else {"N": 2, "M": 2}))
+
+
+@pytest.mark.parametrize(
+    ("length", "is_named"),
+    [("Sub(eight, n)", True), ("Mod(n, four)", True), ("Sub(n, m)", True), ("Add(n, m)", False), ("Min(n, four)", False)],
+)  # fmt: skip
+def test_an_axis_that_is_empty_only_for_longer_inputs_is_named_too(length, is_named):
+    body = f"n = Shape(x) m = Shape(u) k = {length} s = Concat<axis=0>(at2, k) t = Expand(v, s) y = Hardmax(t)"
+    proto = model("float[N] x, float[M] u, float[1] v", body, outputs="float[2,?] y", eight=[8], four=[4], at2=[2])
+    named = {tensor for need, tensor, _, rule in needs(proto, "trt-rtx") if (need, rule) == ("not-empty", "hardmax")}
+    assert ("t" in named) == is_named

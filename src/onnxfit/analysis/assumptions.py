@@ -86,11 +86,13 @@ def _needs(nodes: Iterable[Node]) -> set[str | Dim]:
 
 def _causes_of_emptiness(size: Dim) -> list[str | Dim]:
     """The symbols that empty it. A length such as that of `x[1:]` is a cause by itself, as no input need be empty."""
-    return [*emptying_symbols(size), *filter(_is_empty_for_single_elements, dim.factors(size))]
+    return [*emptying_symbols(size), *filter(_can_be_empty_for_filled_inputs, dim.factors(size))]
 
 
-def _is_empty_for_single_elements(size: Dim) -> bool:
+def _can_be_empty_for_filled_inputs(size: Dim) -> bool:
+    """Unless it is proved not to be: `n - 1` is empty for the shortest input, `8 - n` and `n % 4` for longer ones."""
+    filled: dict[str, Dim] = {name: dim.symbol(name, 1, name.high) for name in dim.symbols(size) if name.low < 1}
     try:
-        return dim.evaluate(size, dict.fromkeys(dim.symbols(size), 1)) < 1
-    except ZeroDivisionError:
+        return not dim.at_least(dim.substituted(size, filled), 1)
+    except (ArithmeticError, ValueError):
         return False

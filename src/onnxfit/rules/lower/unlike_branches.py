@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 
 from onnxfit.analysis.dependence import reads_data
 from onnxfit.graph.node import Graph, Node
@@ -12,11 +11,11 @@ from onnxfit.ops.generate import is_random
 from onnxfit.rewrite.available import kind_key
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
+from onnxfit.rewrite.lookahead import next_nodes
 from onnxfit.rewrite.rule import Finding, Refusal, Results, Severity, lowering, rule
 from onnxfit.rules.lower.branches import both_results, dynamic_control_flow, has_a_longer_branch
 
 _LIMITS = "branch-broadcast branch-ranks branch-shapes constant-condition"
-_LOOKAHEAD = 200
 _NAMES = ("then_branch", "else_branch")
 
 
@@ -55,10 +54,7 @@ def longer_branches(node: Node, op: Builder) -> Results:
 
 def _evening_nodes(context: Context, node: Node) -> tuple[list[Node], list[Node]]:
     """The nodes that read a tensor of either shape, and the later nodes that they need besides."""
-    trial, ahead = (
-        Builder(context, node),
-        [later for later in islice(context.available.ahead, _LOOKAHEAD) if later.alive],
-    )
+    trial, ahead = Builder(context, node), next_nodes(context)
     sides = [dict(zip(node.outputs, branch.outputs)) for branch in node.subgraphs]
     moved: list[Node] = []
     for later in ahead:
