@@ -1,36 +1,13 @@
 """What can fail on inputs of the declared shapes. It matters where a branch runs although it is not taken."""
 
-from fractions import Fraction
 from itertools import product
 
 from onnxfit.analysis.demands import demands_of, open_demands, possible_lengths
 from onnxfit.analysis.emptiness import positive_lengths
 from onnxfit.analysis.ranges import bounds_of
+from onnxfit.analysis.unequal_lengths import is_longer_or_shorter
 from onnxfit.graph import dim, dtypes
-from onnxfit.graph.dim import Dim, Sym
 from onnxfit.graph.node import Graph, Node
-
-
-def is_longer_or_shorter(a: Dim, b: Dim) -> bool:
-    """They may still meet at some lengths, as `n` and `2 * n` do at 0."""
-    return a != b and (dim.at_least(a, b) or dim.at_least(b, a) or _are_in_proportion(a, b))
-
-
-def _are_in_proportion(a: Dim, b: Dim) -> bool:
-    """No length is negative, though a term such as `n - 2` does not show it."""
-    if not (isinstance(a, Sym) and isinstance(b, Sym)) or a.terms.keys() != b.terms.keys():
-        return False
-    return len({Fraction(a.terms[term], b.terms[term]) for term in a.terms}) == 1
-
-
-def meet_only_if_empty(a: Dim, b: Dim) -> bool:
-    """They differ by whole axes, as `n` and `n + m` do."""
-    gap = a - b
-    if gap != 0 and _are_in_proportion(a, b):
-        return True
-    if not isinstance(gap, Sym) or any(atom.kind != "symbol" for term in gap.terms for atom in term):
-        return False
-    return len({factor > 0 for factor in gap.terms.values()}) == 1
 
 
 def can_fail(node: Node) -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from onnxfit.analysis.dependence import ancestors, sizing_inputs
-from onnxfit.analysis.failures import can_fail, exclude_each_other, is_longer_or_shorter, meet_only_if_empty
+from onnxfit.analysis.failures import can_fail, exclude_each_other
+from onnxfit.analysis.unequal_lengths import drifts, meet_only_if_empty
 from onnxfit.graph import dim, dtypes
 from onnxfit.graph.dim import INT32_MAX, Dim, Shape
 from onnxfit.graph.node import Graph, Node
@@ -243,12 +244,6 @@ def has_the_same_shapes_in_each_iteration(node: Node) -> bool:
     return True
 
 
-def _drifts(before: Dim, after: Dim) -> bool:
-    """Each iteration adds to a length, or takes from it."""
-    own, change = dim.symbols(before), after - before
-    return is_longer_or_shorter(before, after) or (bool(own) and change != 0 and own.isdisjoint(dim.symbols(change)))
-
-
 @predicate
 def carries_values_of_fixed_shape(node: Node) -> bool:
     """Each carried value keeps the shape that it starts with."""
@@ -256,8 +251,8 @@ def carries_values_of_fixed_shape(node: Node) -> bool:
     for first, before, after in zip(node.inputs[2:], body.inputs[2:], body.outputs[1:]):
         if after.dims in (first.dims, before.dims):
             continue
-        drifts = any(map(_drifts, before.dims, after.dims))
-        if first.rank != after.rank or drifts or any(map(_differ, first.dims, after.dims)):
+        changes = any(map(drifts, before.dims, after.dims))
+        if first.rank != after.rank or changes or any(map(_differ, first.dims, after.dims)):
             return False
         raise Unknown(f"'{after.name}' is not known to keep its shape from one iteration to the next")
     return True

@@ -6,9 +6,10 @@ from onnxfit.analysis.assumptions import Need
 from onnxfit.analysis.demands import demands_of
 from onnxfit.analysis.dependence import ancestors
 from onnxfit.analysis.emptiness import positive_lengths
-from onnxfit.analysis.failures import can_fail, exclude_each_other, is_longer_or_shorter
+from onnxfit.analysis.failures import can_fail, exclude_each_other
 from onnxfit.analysis.preconditions import emptying_symbols
 from onnxfit.analysis.ranges import bounds_of
+from onnxfit.analysis.unequal_lengths import is_longer_or_shorter
 from onnxfit.graph import dim, dtypes
 from onnxfit.graph.dim import INT32_MAX
 from onnxfit.graph.node import Graph, Node
