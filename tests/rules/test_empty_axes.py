@@ -219,3 +219,14 @@ def test_an_axis_that_is_empty_only_for_longer_inputs_is_named_too(length, is_na
     proto = model("float[N] x, float[M] u, float[1] v", body, outputs="float[2,?] y", eight=[8], four=[4], at2=[2])
     named = {tensor for need, tensor, _, rule in needs(proto, "trt-rtx") if (need, rule) == ("not-empty", "hardmax")}
     assert ("t" in named) == is_named
+
+
+@pytest.mark.parametrize("loss", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])
+def test_there_are_as_many_losses_as_labels(loss):
+    proto = model(
+        "float[N,3] x, int64[N] t", f'e = {loss}<reduction="none">(x, t) y = Shape(e) z = Neg(x)', outputs="y, z"
+    )
+    result = onnxfit.simplify(proto, verify=False).model
+    (measured,) = (node for node in result.graph.node if node.op_type == "Shape")
+    assert measured.input == ["t"]
+    assert_same(proto, result, {"x": weights(4, 3), "t": np.array([2, 0])})

@@ -20,6 +20,13 @@ def matmul_shape(node: Node) -> Partial:
     return broadcast_shapes(a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 
+@split_shape_rule("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
+def loss_shapes(node: Node) -> Sequence[Partial]:
+    """There is a loss for each label. Runtimes take fewer labels than scores."""
+    scores, labels = node.inputs[:2]
+    return [labels.dims if node.attr("reduction") == "none" else (), scores.dims]
+
+
 def ordered_matmul(a: Array, b: Array) -> Array:
     """A matrix product summed in a fixed order. BLAS picks its order by processor."""
     if a.dtype.kind == "f":

@@ -67,10 +67,12 @@ def has_one_scale(node: Node) -> bool:
 
 
 @predicate
-def scales_a_lone_element_by_a_scalar(node: Node) -> bool:
-    """If its data is one element, its scale has no axis."""
-    x, scale = node.inputs[:2]
-    return scale.shape != (1,) or not x.is_static or x.count != 1
+def scales_a_scalar_by_a_scalar(node: Node) -> bool:
+    """If one element of its result is picked as a scalar, its scale has no axis."""
+    picks = [node.output] if node.inputs[1].shape == (1,) else []
+    for x in picks:
+        picks += [y for reader in x.consumers if reader.op in SELECTING for y in reader.outputs if y not in picks]
+    return all(x.shape != () for x in picks)
 
 
 @predicate

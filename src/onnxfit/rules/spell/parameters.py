@@ -86,7 +86,7 @@ def quantisation_parameters(node: Node, op: Builder) -> Results | None:
 @spelling("scalar-scale", "DequantizeLinear", "dequantised-scalar")
 def scalar_scale(node: Node, op: Builder) -> Results | None:
     """A scale and a zero point of one element become scalars, which TensorRT-RTX can move across any Reshape."""
-    if not op.mismatches:
+    if not op.context.limit("dequantised-scalar") or node.inputs[1].shape != (1,):
         return None
     scalars = {k: op.constant(x.array.reshape(())) for k, x in enumerate(node.inputs) if k and x}
     return _respelled(op, node, scalars, axis=None)
