@@ -3,6 +3,7 @@
 import faulthandler
 import multiprocessing
 import os
+import signal
 from collections import defaultdict
 from contextlib import suppress
 from functools import cache
@@ -14,6 +15,7 @@ from probes.meaning import is_defined
 from probes.running import CannotRun, Session, difference, exposed
 from probes.tensors import shake
 
+_MOST_SECONDS = 30
 LARGE = 2**24 + 1
 
 
@@ -27,7 +29,7 @@ class Edge(NamedTuple):
 def edges_of(probe):
     """Those on which the original runs and has one right answer.
 
-    ONNX Runtime aborts on some empty tensors, so a child tries them, and another goes on after one that dies.
+    ONNX Runtime aborts or hangs on some empty tensors, so a child tries them, and another goes on after one that dies.
     """
     context, found, candidates = multiprocessing.get_context("fork"), [], list(_candidates(probe))
     while candidates:
@@ -48,6 +50,7 @@ def _try_each(probe, candidates, pipe):
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     open_session = cache(lambda: Session(exposed(probe.model)))
     for kind, feed in candidates:
+        signal.alarm(_MOST_SECONDS)
         edge = None
         with suppress(CannotRun):
             tensors = feed | open_session().run(feed)
