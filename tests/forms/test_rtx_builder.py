@@ -197,6 +197,11 @@ def picked(pick, scale):
     return model("float[4,N,M] x", body, outputs="float y", s=np.float32(scale), flat=[-1], first=0)
 
 
+def quantised(activation):
+    body = f"t = {activation}(x) y = QuantizeLinear(t, s, z)"
+    return model("float[N,1,2,3] x", body, s=[0.125], z=np.int8([0]))
+
+
 def repeated_and_mixed(other):
     body = f"s = Shape(u) c = Expand(x, s) n = Neg({other}) v = Where(flag, c, n) g = GatherND(v, place) e = Unsqueeze(g, zero) y = MatMul(e, w)"  # fmt: skip
     return model("float[N,6] x, float[M,N,6] u, bool flag", body, w=weights(2, 6, 4), place=[1, 0], zero=[0])
@@ -254,6 +259,7 @@ INTERNAL_ERRORS = {
     "dequantised-scalar": (lone_element([0.5]), lone_element(0.5), [(1, 1)]),
     "dequantised-scalar, the largest": (picked("y = ReduceMax<keepdims=0>(d)", [0.5]), picked("y = ReduceSum<keepdims=0>(d)", [0.5]), [(2, 2), (3, 3)]),
     "dequantised-scalar, the first": (picked("r = Reshape(d, flat) y = Gather(r, first)", [0.5]), picked("r = Reshape(d, flat) y = Gather(r, first)", 0.5), [(2, 2), (3, 3)]),
+    "quantised-threshold": (quantised("ThresholdedRelu"), quantised("Relu"), [(2, 2), (3, 3)]),
     "loop-after-loop": (two_loops("a"), two_loops("c"), [(2, 2), (3, 3)]),
     "loop-elu": (recurrent("Elu"), recurrent("Relu"), [(1, 1)]),
     "recurrent-dequantised": (dequantised("2,N,3"), dequantised("2,2,3"), [(2, 2), (3, 3)]),

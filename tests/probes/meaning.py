@@ -110,6 +110,8 @@ def _takes_its_values(node, operands):
         data, indices, updates = operands
         feed = dict(zip(node.input, (np.float64(data), indices, np.float64(updates))))
         return (np.abs(ReferenceEvaluator(node).run(None, feed)[0]) < min(np.iinfo(data.dtype).max, 2**53)).all()
+    if node.op_type == "LayerNormalization" and any(node.output[1:2]) and not _is_finite(operands[0]):
+        return False  # Its running mean of an infinity is that infinity at the end of a row, and NaN elsewhere.
     if node.op_type.endswith("Normalization"):
         # It folds an infinite scale into the mean, and beyond a million float32 cannot take the mean away.
         data = operands[0][np.isfinite(operands[0])]

@@ -218,3 +218,27 @@ def test_a_product_of_integers_is_exact_or_bounds_its_terms():
 def test_a_clip_without_bounds_may_bring_an_infinite_half_within_range(first, is_idle):
     proto = model("float16[4] x", f"a = {first} y = Clip(a)", low=np.float16(-9), high=np.float16(9))
     assert (len(onnxfit.simplify(proto).model.graph.node) == 1) == is_idle
+
+
+@pytest.mark.parametrize("divisor", [None, 2 * np.pi, 0.1, -360.0, 0.25])
+def test_a_float_remainder_loses_no_digit_to_a_large_quotient(divisor):
+    random, count = np.random.default_rng(0), 20_000
+    b = np.float32(divisor or random.choice([-1, 1], count) * 2 ** random.uniform(-20, 20, count))
+    a = np.float32(random.choice([-1, 1], count) * b * 2 ** random.uniform(-2, 23.99, count))
+    inputs, constants = ("float[N] a", {"b": b}) if divisor else ("float[N] a, float[N] b", {})
+    result = onnxfit.fix(model(inputs, "y = Mod<fmod=1>(a, b)", **constants), "trt-8.2")
+    assert result.ok and "Mod" not in ops(result.model)
+    np.testing.assert_array_equal(run(result.model, {"a": a, "b": b})[0], np.fmod(a, b))
+
+
+@pytest.mark.parametrize(
+    ("body", "needs"),
+    [
+        ("y = Mod<fmod=1>(a, three)", [("within", "a", 3 * 2**24)]),
+        ("y = Mod<fmod=1>(a, b)", [("within", "y/Floor", 2**24)]),
+        ("y = Mod<fmod=1>(a, two)", []),
+        ("t = Clip(a, two, three) y = Mod<fmod=1>(t, three)", []),
+    ],
+)
+def test_a_float_remainder_states_its_largest_quotient(body, needs):
+    assert assumed(model("float[4] a, float[4] b", body, two=2.0, three=3.0), "trt-8.2") == needs

@@ -76,6 +76,12 @@ def scales_a_scalar_by_a_scalar(node: Node) -> bool:
 
 
 @predicate
+def scales_a_threshold_by_a_scalar(node: Node) -> bool:
+    """If its data comes from a ThresholdedRelu, its scale is no vector of one element."""
+    return node.inputs[1].shape != (1,) or node.inputs[0].made_by("ThresholdedRelu") is None
+
+
+@predicate
 def follows_a_quantize(node: Node) -> bool:
     """Its data comes from a QuantizeLinear."""
     return node.inputs[0].made_by("QuantizeLinear") is not None

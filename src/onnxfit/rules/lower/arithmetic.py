@@ -95,44 +95,6 @@ def round_(node: Node, op: Builder) -> Results:
     return op.Where(goes_up, op.Add(low, 1), low)
 
 
-@decomposition("modulo", "Mod", Effect.ROUNDING)
-def modulo(node: Node, op: Builder) -> Results:
-    """Mod is `a - trunc(a / b) * b`, plus `b` where `fmod=0` and the signs differ."""
-    a, b = node.inputs
-    rest = _float_remainder(op, node) if a.dtype in dtypes.FLOATS else op.Sub(a, op.Mul(op.Div(a, b), b))
-    if node.attr("fmod") or (bounds_of(a)[0] >= 0 and bounds_of(b)[0] >= 0):
-        return rest
-    opposed = op.Less(rest, 0)
-    if bounds_of(b)[0] < 0:
-        opposed = op.Or(op.And(opposed, op.Greater(b, 0)), op.And(op.Greater(rest, 0), op.Less(b, 0)))
-    return op.Where(opposed, op.Add(rest, b), rest)
-
-
-def _keeps_the_dividends_sign(node: Node, context: Context) -> bool:
-    """With `fmod=0` the divisor may be added to the remainder, so it has to stay infinite there."""
-    return bool(node.attr("fmod"))
-
-
-@lowering("modulo-by-infinity", "Mod", "modulo-infinity modulo-computed-infinity", applies=_keeps_the_dividends_sign)
-def modulo_by_infinity(node: Node, op: Builder) -> Results:
-    """A parser multiplies the divisor by the quotient, which is NaN for infinity. The largest number does as well."""
-    a, b = node.inputs
-    largest = np.finfo(dtypes.to_numpy(b.dtype if b.dtype == dtypes.FLOAT16 else dtypes.FLOAT)).max
-    return op.like(node, a, op.Clip(b, -largest, largest))
-
-
-def _float_remainder(op: Builder, node: Node) -> Value:
-    a, b = node.inputs
-    if op.context.has_op("Mod") and not node.attr("fmod"):
-        return op.Mod(a, b, fmod=1)
-    op.remark("a float Mod is computed through a division, which loses digits when the quotient is large")
-    wide_a, wide_b = (x if x.dtype == dtypes.DOUBLE else op.cast(x, dtypes.FLOAT) for x in (a, b))
-    size, step = op.Abs(wide_a), op.Abs(wide_b)
-    rest = op.Sub(size, op.Mul(op.Floor(op.Div(size, step)), step))
-    rest = op.Where(op.Less(size, step), size, op.Where(op.Less(rest, 0), op.Add(rest, step), rest))
-    return op.cast(op.Where(op.Less(wide_a, 0), op.Neg(rest), rest), a.dtype)
-
-
 def _has_a_whole_exponent(node: Node, context: Context) -> bool:
     base, exponent = node.inputs
     return base.dtype in dtypes.INTEGERS and exponent.is_constant and is_whole(exponent) and bounds_of(exponent)[0] >= 0

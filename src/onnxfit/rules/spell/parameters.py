@@ -83,7 +83,7 @@ def quantisation_parameters(node: Node, op: Builder) -> Results | None:
     return _respelled(op, node, zero, axis=None if has_one_scale(node) else x.axis(node.attr("axis")))
 
 
-@spelling("scalar-scale", "DequantizeLinear", "dequantised-scalar")
+@spelling("scalar-scale", "DequantizeLinear QuantizeLinear", "dequantised-scalar quantised-threshold")
 def scalar_scale(node: Node, op: Builder) -> Results | None:
     """A scale and a zero point of one element become scalars, which TensorRT-RTX can move across any Reshape."""
     if not op.context.limit("dequantised-scalar") or node.inputs[1].shape != (1,):
