@@ -115,8 +115,8 @@ def chosen_start(start):
     return model("float[3,1,N] x, float[3,1] v", body, outputs="float[3,1] y", yes=True, zero=0)
 
 
-def upsampled(scales):
-    body = 'o = RNN<hidden_size=2>(x, w, r) p = Squeeze(o, one) t = Transpose<perm=[1,2,0]>(p) y = Resize<nearest_mode="floor">(t, "", scales)'  # fmt: skip
+def upsampled(scales, order="1,2,0"):
+    body = f'o = RNN<hidden_size=2>(x, w, r) p = Squeeze(o, one) t = Transpose<perm=[{order}]>(p) y = Resize<nearest_mode="floor">(t, "", scales)'  # fmt: skip
     return model("float[N,1,3] x", body, w=weights(1, 2, 3), r=weights(1, 2, 2), one=[1], scales=scales)
 
 
@@ -238,6 +238,17 @@ def constant_sequence(other):
     return model("float[1,2,2] h, float s", body, outputs="y, z", **constants)
 
 
+def strided(op, pad):
+    body = f"z = Unsqueeze(u, zero) y = {op}<kernel_shape=[2,2], strides=[2,2], pads=[1,{pad},1,1]>(x{', w' * (op == 'Conv')})"
+    return model("float[N,2,M] u, float[N,3,3,M] x", body, outputs="z, y", zero=[0], w=weights(2, 3, 2, 2))
+
+
+def chosen_sequence(source):
+    body = f"q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) n = Neg({source}) c = Where(flag, {source}, n) y = RNN<hidden_size=3>(c, w, r)"  # fmt: skip
+    constants = {"s": 0.5, "z": np.int8(0), "w": weights(1, 3, 2), "r": weights(1, 3, 3)}
+    return model("float[N,1,2] x, bool flag", body, outputs="y, d", **constants)
+
+
 # By limit: a graph on which the builder has an internal error, a near miss, and the lengths of N and M.
 INTERNAL_ERRORS = {
     "loop-from-view": (looped("r = Unsqueeze(x, one)"), looped("r = Constant<value=float[1,1,2]{1,2}>()"), [(2, 2), (3, 3)]),
@@ -271,7 +282,12 @@ INTERNAL_ERRORS = {
     "loop-length-casts, in two windows": (windowed("Hann", "b = Shape(z) k = Gather(b, zero) w = HannWindow(k) y = Mul(v, w)"), windowed("Hann"), [(4, 4), (6, 6)]),
     "loop-measured-input": (tiled("u = Neg(v)"), tiled("e = ReduceSum(x) f = ReduceSum(m) u = Sum(v, e, f)"), [(2, 2), (3, 3)]),
     "loop-from-view, through a choice": (chosen_start("ReduceMax<axes=[2], keepdims=0>(x)"), two_loops("c"), [(2, 2), (3, 3)]),
-    "loop-resize": (upsampled([1.0, 1.0, 2.0]), upsampled([1.0, 2.0, 1.0]), [(2, 2), (5, 5)]),
+    "loop-resize": (upsampled([1.0, 1.0, 2.0]), upsampled([1.0, 1.0, 2.0], "1,0,2"), [(2, 2), (5, 5)]),
+    "loop-resize, before the dynamic axis": (upsampled([1.0, 2.0, 1.0]), upsampled([1.0, 2.0, 1.0], "0,2,1"), [(2, 2), (5, 5)]),
+    "window-quotient": (strided("MaxPool", 1), strided("MaxPool", 0), [(3, 4), (5, 5)]),
+    "window-quotient, of a Conv": (strided("Conv", 1), strided("Conv", 0), [(3, 4), (5, 5)]),
+    "window-quotient, of a mean": (strided("AveragePool", 1), strided("AveragePool", 0), [(3, 4), (5, 5)]),
+    "recurrent-dequantised, through a choice": (chosen_sequence("d"), chosen_sequence("x"), [(3, 3), (5, 5)]),
     "loop-to-view": (turned("Identity"), turned("Neg"), [(2, 2), (5, 3)]),
     "repeated-rows": (repeated("Expand(row, s)", "Slice(c, one, two, zero)"), repeated("Expand(row, s)", "Neg(c)"), [(2, 2), (5, 5)]),
     "repeated-rows, of a fill": (repeated("ConstantOfShape<value=float[1]{2}>(s)", "Slice(c, one, two, zero)"), repeated("ConstantOfShape(s)", "Add(c, x)"), [(2, 2), (5, 5)]),

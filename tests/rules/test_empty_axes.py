@@ -50,6 +50,42 @@ def test_a_branch_that_can_fail_otherwise_is_an_assumption():
     assert needs(guarded("Gather(x, one)"), "trt-7.1") == [("either-branch", "y", None, "branches")]
 
 
+def total_or_zero(work):
+    body = f"""
+        s = Shape(x) n = Gather(s, zero) enough = Greater(n, one)
+        y = If(enough) <then_branch = t () => (float a) {{ {work} a = ReduceSum<keepdims=0>(r) }},
+                        else_branch = e () => (float b) {{ b = Identity(none) }}>"""
+    inputs = "float[N,3] x, float[M,3] u, int64[M,3] places, bool[1] flag"
+    constants = {"none": 0.0, "mirror": [1, 0, 0, 0]}
+    return model(inputs, body, 13, "float y", **constants, **NUMBERS)
+
+
+@pytest.mark.parametrize("work", ["r, i = TopK<axis=0>(x, at2)", "r = GatherElements<axis=1>(x, places)"])
+def test_a_branch_that_runs_in_any_case_gets_as_many_rows_as_it_picks(work):
+    proto = total_or_zero(work)
+    result = onnxfit.fix(proto, "trt-rtx", verify=False)
+    assert result.ok and "If" not in ops(result.model)
+    for rows in (0, 1, 2, 5):
+        assert_same(proto, result.model, {"places": np.array([[0, 2, -1], [1, 1, 0]])}, N=rows, M=2)
+
+
+@pytest.mark.parametrize(
+    ("work", "can_fail"),
+    [
+        ("r = Where(flag, x, u)", True),
+        ("r = Where(flag, x, x)", False),
+        ('r = Einsum<equation="ni,ni->n">(x, u)', True),
+        ('r = Pad<mode="reflect">(x, mirror)', True),
+        ("r = Pad(x, mirror)", False),
+        ("less = Sub(s, at2) r = ConstantOfShape(less)", True),
+        ("f = Expand(x, s) r = Softmax(f)", False),
+        ("p = Unsqueeze(x, at0) q = Unsqueeze(p, at0) r = SpaceToDepth<blocksize=3>(q)", True),
+    ],
+)
+def test_a_branch_is_an_assumption_unless_it_is_proved_to_run_on_any_lengths(work, can_fail):
+    assert ("either-branch" in [need for need, *_ in needs(total_or_zero(work), "trt-rtx")]) == can_fail
+
+
 @pytest.mark.parametrize("safe", ["Max(n, one)", "Clip(n, one)"])
 def test_a_count_stays_at_least_one(safe):
     body = f"s = Shape(x) n = Gather(s, zero) m = {safe} d = Cast<to=1>(m) t = ReduceSum(x, at0) y = Div(t, d)"

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import combinations
 from typing import NamedTuple
 
 from onnxfit.graph import dim
@@ -117,8 +118,8 @@ def _demands(node: Node) -> Iterator[Demand]:
         pairs = zip(reversed(x.dims), reversed(other.dims))
         yield from (Demand(a, b, isinstance(b, Sym)) for a, b in pairs if b != 1)
     elif node.op in _BROADCASTING and not node.attr("broadcast"):
-        for value in node.inputs[1:]:
-            yield from _broadcast(x.dims, value.dims)
+        for a, b in combinations(node.inputs, 2):
+            yield from _broadcast(a.dims, b.dims)
     elif node.op == "Expand":
         yield from _broadcast(x.dims, tuple(1 if size is None else size for size in listed(node, "shape")))
     elif node.op == "Reshape":
@@ -128,6 +129,8 @@ def _demands(node: Node) -> Iterator[Demand]:
         yield from _broadcast(x.dims[:-2], other.dims[:-2])
     elif node.op == "Gemm":
         yield Demand(x.dims[0 if node.attr("transA") else 1], other.dims[1 if node.attr("transB") else 0])
+        if node.input(2):
+            yield from _broadcast(node.output.dims, node.inputs[2].dims)
     elif node.op == "Conv":
         yield Demand(x.dims[1], other.dims[1] * node.attr("group"))
     elif node.op in ("GRU", "LSTM", "RNN"):

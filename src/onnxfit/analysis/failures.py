@@ -8,16 +8,57 @@ from onnxfit.analysis.ranges import bounds_of
 from onnxfit.analysis.unequal_lengths import is_longer_or_shorter
 from onnxfit.graph import dim, dtypes
 from onnxfit.graph.node import Graph, Node
+from onnxfit.ops.elementwise import BROADCASTING, UNARY
+
+# All that these need of their operands' lengths is known here, or to `open_demands` and `positive_lengths`.
+_UNDERSTOOD = frozenset(
+    f"""{UNARY} {BROADCASTING} ArgMax ArgMin AveragePool BatchNormalization CastLike Clip Concat ConstantOfShape Conv
+    CumSum DepthToSpace Dropout Expand Flatten Gemm GlobalAveragePool GlobalMaxPool Hardmax If InstanceNormalization
+    LayerNormalization LogSoftmax Loop MatMul MaxPool NonZero Pad PRelu Range Reshape Resize Shape Size Slice Softmax
+    Split Squeeze Tile TopK Transpose Trilu Unsqueeze""".split()
+)
 
 
 def can_fail(node: Node) -> bool:
+    """False only where that is proved. Another operator has to have fixed shapes, and no indices that are computed."""
     if node.op.startswith(("Gather", "Scatter")):
-        data, indices = node.inputs[:2]
-        length = data.dims[node.attr("axis")] if data.shape and "ND" not in node.op else 0
-        low, high = bounds_of(indices)
-        return not (data.is_static and indices.is_constant) and not dim.at_least(length, int(max(high + 1, -low)))
-    divides = node.op in ("Div", "Mod") and node.output.dtype in dtypes.INTEGERS and bounds_of(node.inputs[1])[0] < 1
-    return divides or bool(positive_lengths(node) or open_demands(node))
+        return _can_miss(node)
+    if node.op not in _UNDERSTOOD and not node.op.startswith("Reduce"):
+        operands = [x for x in node.inputs if x and not x.is_constant]
+        return any(not x.is_static or x.dtype in (dtypes.INT32, dtypes.INT64) for x in operands)
+    if node.op in ("Div", "Mod") and node.output.dtype in dtypes.INTEGERS and bounds_of(node.inputs[1])[0] < 1:
+        return True
+    return _can_be_too_short(node) or bool(positive_lengths(node) or open_demands(node))
+
+
+def _can_miss(node: Node) -> bool:
+    data, indices = node.inputs[:2]
+    if data.is_static and indices.is_constant and all(x.is_static for x in node.inputs):
+        return False
+    if data.shape is None or indices.shape is None or "ND" in node.op:
+        return True
+    axis, (low, high) = data.axis(node.attr("axis")), bounds_of(indices)
+    if node.op != "Gather":
+        others = (pair for k, pair in enumerate(zip(data.dims, indices.dims)) if k != axis)
+        if not all(dim.at_least(*pair) for pair in others) or node.inputs[-1].shape != indices.shape:
+            return True
+    return not dim.at_least(data.dims[axis], int(max(high + 1, -low)))
+
+
+def _can_be_too_short(node: Node) -> bool:
+    if any(x.shape is None for x in (*node.inputs, *node.outputs) if x):
+        return node.op != "Shape"
+    if node.op == "TopK":
+        axis = node.attr("axis")
+        return not dim.at_least(node.inputs[0].dims[axis], node.output.dims[axis])
+    if node.op == "LayerNormalization":
+        return not all(dim.at_least(size, 1) for size in node.inputs[0].dims[node.attr("axis") :])
+    if node.op == "Pad" and node.attr("mode") == "reflect":
+        pairs = zip(node.inputs[0].dims, node.output.dims)
+        return not all(isinstance(old, int) or old == new for old, new in pairs)
+    if node.op in ("ConstantOfShape", "Expand", "Tile"):
+        return bounds_of(node.inputs[-1])[0] < 0
+    return False
 
 
 def exclude_each_other(a: Graph, b: Graph) -> bool:

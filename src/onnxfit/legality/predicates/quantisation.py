@@ -12,7 +12,7 @@ from onnxfit.legality.predicates import predicate
 from onnxfit.targets.forms import TYPE_WORDS
 
 QUANTISING = ("QuantizeLinear", "DequantizeLinear")
-_COMMUTING = (SELECTING - {"Identity"}) | {"Concat", "Max", "Min", "Mul", "Neg", "Pad", "Relu"}
+_COMMUTING = (SELECTING - {"Identity"}) | {"Concat", "Max", "Min", "Mul", "Neg", "Pad", "Relu", "Where"}
 
 
 def quantised_type(node: Node) -> int:

@@ -28,6 +28,13 @@ def has_a_window_below_100000(node: Node) -> bool:
 
 
 @predicate
+def pads_no_dynamic_axis_by_a_whole_window(node: Node) -> bool:
+    """On a dynamic axis with a stride, its pads do not add up to its window, unless it has `ceil_mode`."""
+    dynamic = (w for w, size in zip(declared_windows(node), node.inputs[0].dims[2:]) if not isinstance(size, int))
+    return bool(node.attr("ceil_mode")) or not any(w.stride > 1 and w.before + w.after == w.extent for w in dynamic)
+
+
+@predicate
 def is_padded_as_stated(node: Node) -> bool:
     """`output_shape` trims both ends alike or adds one row; `auto_pad` has no `output_padding`, and leaves no gaps.
 

@@ -102,10 +102,11 @@ def _follows_control_flow(x: Value, context: Context) -> bool:
 
 @rule("resize-after-control-flow", "Resize Upsample", Effect.ROUNDING, rank=2)
 def resize_after_control_flow(node: Node, context: Context) -> Finding | None:
-    """After a loop or a branch, TensorRT-RTX resizes a dynamic axis only in images. Gathers resize the others."""
+    """After a loop or a branch, TensorRT-RTX resizes at or before a dynamic axis only in images. Gathers do it."""
     limit, x = context.limit("loop-resize"), node.inputs[0]
     if limit is None or x.is_static or not _follows_control_flow(x, context) or _is_an_image_resize(node):
         return None
-    if all(isinstance(old, int) or old == new for old, new in zip(x.dims, node.output.dims)):
+    first = next((axis for axis, (old, new) in enumerate(zip(x.dims, node.output.dims)) if old != new), x.rank)
+    if all(isinstance(size, int) for size in x.dims[first:]):
         return None
     return Finding(limit.summary, partial(resampled, node=node), limit)

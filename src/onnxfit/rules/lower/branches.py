@@ -16,7 +16,7 @@ from onnxfit.graph.node import Graph, Node
 from onnxfit.graph.value import Value
 from onnxfit.legality.predicates.control_flow import RECURRENT, captured_byte_inputs
 from onnxfit.ops.generate import is_random
-from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.builder import Builder, Length
 from onnxfit.rewrite.context import Context
 from onnxfit.rewrite.rule import Finding, Refusal, Results, Severity, lowering, rule
 from onnxfit.rules.lower.padding import padded_with
@@ -117,6 +117,10 @@ def in_any_case(op: Builder, branch: Graph) -> list[Value]:
 def _copied(op: Builder, node: Node, mapping: dict[Value, Value]) -> Node:
     if node.op in ("Gather", "GatherElements") and not node.inputs[1].is_constant and can_fail(node):
         return _gathered_within_bounds(op, node, mapping)
+    if node.op == "TopK" and can_fail(node) and node.inputs[0].shape and node.output.shape:
+        x, axis = mapping.get(node.inputs[0], node.inputs[0]), node.attr("axis")
+        if isinstance(count := node.output.dims[axis], int):
+            return _replayed_on(op, node, mapping, {node.inputs[0]: _lengthened(op, x, x.axis(axis), count)})
     if node.op not in RECURRENT or not node.operand("initial_h"):
         return op.replay(node, mapping)
     # A model for two sample rates makes another number of samples in the branch that is not taken.
@@ -137,7 +141,16 @@ def _gathered_within_bounds(op: Builder, node: Node, mapping: dict[Value, Value]
     length = op.number(op.length(data, node.attr("axis")), indices.dtype)
     low = bounds_of(indices)[0]
     clipped = op.Min(indices if low >= 0 else op.Max(indices, op.Sub(0, length)), op.Sub(length, 1))
-    return _replayed_on(op, node, mapping, {node.inputs[1]: clipped})
+    if node.op == "GatherElements" and indices.shape:
+        for axis, (has, needs) in enumerate(zip(data.dims, indices.dims)):
+            if axis != data.axis(node.attr("axis")) and not dim.at_least(has, needs):
+                data = _lengthened(op, data, axis, op.length(indices, axis))
+    return _replayed_on(op, node, mapping, {node.inputs[0]: data, node.inputs[1]: clipped})
+
+
+def _lengthened(op: Builder, x: Value, axis: int, least: Length) -> Value:
+    has, needs = (op.vector([length]) for length in (op.length(x, axis), least))
+    return padded_with(op, x, axis, 0, op.Sub(op.Max(has, needs), has), 0)
 
 
 def _replayed_on(op: Builder, node: Node, mapping: dict[Value, Value], operands: dict[Value, Value]) -> Node:

@@ -42,6 +42,17 @@ def last_window(node: Node, op: Builder) -> Results:
     return op.like(node, padded, ceil_mode=None, auto_pad=None, count_include_pad=0, pads=[0] * len(ends) + overhangs)
 
 
+@lowering("padding-first", "AveragePool Conv MaxPool", "window-quotient", Effect.ROUNDING, applies=_gives_only_values)
+def padding_first(node: Node, op: Builder) -> Results:
+    """The padding becomes a node of its own, so that TensorRT-RTX does not confuse the result's length with another."""
+    if node.op == "AveragePool" and not node.attr("count_include_pad"):
+        return _pooled(op, node)
+    x = node.inputs[0]
+    for axis, window in enumerate(windows_of(node), start=2):
+        x = padded_with(op, x, axis, window.before, window.after, _lowest(x) if node.op == "MaxPool" else 0)
+    return op.like(node, x, pads=None)
+
+
 @lowering("large-window", "AveragePool MaxPool", "window-volume", Effect.ROUNDING, applies=_gives_only_values)
 def large_window(node: Node, op: Builder) -> Results:
     """A pool over 100,000 elements or more is done axis by axis: by a reduction where it covers all of one."""
