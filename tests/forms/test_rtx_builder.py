@@ -207,9 +207,9 @@ def repeated_and_mixed(other):
     return model("float[N,6] x, float[M,N,6] u, bool flag", body, w=weights(2, 6, 4), place=[1, 0], zero=[0])
 
 
-def shuffled(other):
-    body = f"g = Gather(x, last) z = Neg({other}) t = Transpose<perm=[0,1,3,2]>(g) r = Reshape(t, shape) y = Abs(r)"
-    return model("float[2,2,2,3,4] x", body, outputs="y, z", last=-1, shape=[2, 2, -1])
+def shuffled(other, view="Reshape(t, shape)"):
+    body = f"g = Gather(x, last) z = Neg({other}) t = Transpose<perm=[0,1,3,2]>(g) r = {view} y = Abs(r)"
+    return model("float[2,2,2,3,4] x", body, outputs="y, z", last=-1, shape=[2, 2, -1], zero=[0])
 
 
 def filled(other):
@@ -257,6 +257,7 @@ INTERNAL_ERRORS = {
     "loop-single-step": (decoder("last"), decoder("x"), [(2, 2), (4, 3)]),
     "grid-sample-fusion": (sampled("N"), sampled(3), [(2, 2), (3, 3)]),
     "gather-fusion": (shuffled("g"), shuffled("x"), [(1, 1)]),
+    "gather-fusion, with a new axis": (shuffled("g", "Unsqueeze(t, zero)"), shuffled("x", "Unsqueeze(t, zero)"), [(1, 1)]),
     "filled-output": (filled("Transpose"), filled("Neg"), [(1, 1), (9, 9)]),
     "squeezed-output": (beside_a_product("c = Conv(v, kernel) y = Exp(c)"), beside_a_product("y = Conv(v, kernel)"), [(2, 2), (3, 3)]),
     "squeezed-output, of labels": (beside_a_product("y = ArgMax<axis=3, keepdims=0>(x)"), beside_a_product("y = ArgMax<axis=3, keepdims=0>(x)", "z = Neg(u)"), [(2, 2), (3, 3)]),

@@ -56,7 +56,7 @@ def total_or_zero(work):
         y = If(enough) <then_branch = t () => (float a) {{ {work} a = ReduceSum<keepdims=0>(r) }},
                         else_branch = e () => (float b) {{ b = Identity(none) }}>"""
     inputs = "float[N,3] x, float[M,3] u, int64[M,3] places, bool[1] flag"
-    constants = {"none": 0.0, "mirror": [1, 0, 0, 0]}
+    constants = {"none": 0.0, "mirror": [1, 0, 0, 0], "crop": [-2, 0, 0, 0]}
     return model(inputs, body, 13, "float y", **constants, **NUMBERS)
 
 
@@ -77,13 +77,26 @@ def test_a_branch_that_runs_in_any_case_gets_as_many_rows_as_it_picks(work):
         ('r = Einsum<equation="ni,ni->n">(x, u)', True),
         ('r = Pad<mode="reflect">(x, mirror)', True),
         ("r = Pad(x, mirror)", False),
+        ("r = Pad(x, crop)", True),
         ("less = Sub(s, at2) r = ConstantOfShape(less)", True),
         ("f = Expand(x, s) r = Softmax(f)", False),
         ("p = Unsqueeze(x, at0) q = Unsqueeze(p, at0) r = SpaceToDepth<blocksize=3>(q)", True),
     ],
 )
 def test_a_branch_is_an_assumption_unless_it_is_proved_to_run_on_any_lengths(work, can_fail):
-    assert ("either-branch" in [need for need, *_ in needs(total_or_zero(work), "trt-rtx")]) == can_fail
+    assert ("either-branch" in [need for need, *_ in needs(total_or_zero(work), "trt-8.0")]) == can_fail
+
+
+@pytest.mark.parametrize(("scored", "can_fail"), [("boxes", False), ("other", True)])
+def test_a_guarded_nms_can_fail_only_if_its_scores_may_be_fewer_or_more_than_its_boxes(scored, can_fail):
+    body = """
+        n = Size(boxes) none = Equal(n, zero) t = Transpose<perm=[0,2,1]>({}) scores = ReduceMax<axes=[1]>(t)
+        y = If(none) <then_branch = t () => (int64[0,3] a) {{ a = Identity(nothing) }},
+                      else_branch = e () => (int64[?,3] b) {{ b = NonMaxSuppression(boxes, scores, at2) }}>"""
+    body = body.format(scored)
+    nothing = np.zeros((0, 3), np.int64)
+    proto = model("float[1,N,4] boxes, float[1,M,4] other", body, 13, "int64[?,3] y", nothing=nothing, **NUMBERS)
+    assert (("either-branch", "y", None, "empty-branch") in needs(proto, "trt-10.3")) == can_fail
 
 
 @pytest.mark.parametrize("safe", ["Max(n, one)", "Clip(n, one)"])
@@ -266,3 +279,10 @@ def test_there_are_as_many_losses_as_labels(loss):
     (measured,) = (node for node in result.graph.node if node.op_type == "Shape")
     assert measured.input == ["t"]
     assert_same(proto, result, {"x": weights(4, 3), "t": np.array([2, 0])})
+
+
+def test_a_dilated_window_that_straddles_the_data_has_the_mean_zero():
+    proto = model("float[1,2,N] x", "y = AveragePool<kernel_shape=[2], dilations=[2], pads=[1,1]>(x)", 19)
+    result = fitted(proto, "trt-10.3", "pool")
+    for length in (1, 2, 5):
+        assert_same(proto, result, N=length)

@@ -139,6 +139,8 @@ def _demands(node: Node) -> Iterator[Demand]:
         yield Demand(x.dims[1], other.dims[0])
     elif node.op == "LayerNormalization":
         yield from _broadcast(x.dims, other.dims)
+    elif node.op == "NonMaxSuppression":
+        yield from (Demand(x.dims[0], other.dims[0]), Demand(x.dims[1], other.dims[2]))
     elif node.op == "Split":
         axis = node.attr("axis")
         yield Demand(x.dims[axis], sum(value.dims[axis] for value in node.outputs))

@@ -14,8 +14,8 @@ from onnxfit.ops.elementwise import BROADCASTING, UNARY
 _UNDERSTOOD = frozenset(
     f"""{UNARY} {BROADCASTING} ArgMax ArgMin AveragePool BatchNormalization CastLike Clip Concat ConstantOfShape Conv
     CumSum DepthToSpace Dropout Expand Flatten Gemm GlobalAveragePool GlobalMaxPool Hardmax If InstanceNormalization
-    LayerNormalization LogSoftmax Loop MatMul MaxPool NonZero Pad PRelu Range Reshape Resize Shape Size Slice Softmax
-    Split Squeeze Tile TopK Transpose Trilu Unsqueeze""".split()
+    LayerNormalization LogSoftmax Loop MatMul MaxPool NonMaxSuppression NonZero Pad PRelu Range Reshape Resize Shape
+    Size Slice Softmax Split Squeeze Tile TopK Transpose Trilu Unsqueeze""".split()
 )
 
 
@@ -53,9 +53,10 @@ def _can_be_too_short(node: Node) -> bool:
         return not dim.at_least(node.inputs[0].dims[axis], node.output.dims[axis])
     if node.op == "LayerNormalization":
         return not all(dim.at_least(size, 1) for size in node.inputs[0].dims[node.attr("axis") :])
-    if node.op == "Pad" and node.attr("mode") == "reflect":
-        pairs = zip(node.inputs[0].dims, node.output.dims)
-        return not all(isinstance(old, int) or old == new for old, new in pairs)
+    if node.op == "Pad":
+        changed = [(old, new) for old, new in zip(node.inputs[0].dims, node.output.dims) if old != new]
+        dynamic = [(old, new) for old, new in changed if not isinstance(old, int) or not isinstance(new, int)]
+        return any(node.attr("mode") == "reflect" or not dim.at_least(new, old) for old, new in dynamic)
     if node.op in ("ConstantOfShape", "Expand", "Tile"):
         return bounds_of(node.inputs[-1])[0] < 0
     return False

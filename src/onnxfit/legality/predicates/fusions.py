@@ -5,6 +5,7 @@ from onnxfit.graph.value import Value
 from onnxfit.legality.predicates import predicate
 from onnxfit.legality.predicates.control_flow import RECURRENT
 from onnxfit.ops.elementwise import ARITHMETIC
+from onnxfit.ops.layout import RESHAPING
 
 
 def _readers(value: Value) -> list[Node]:
@@ -34,7 +35,7 @@ def shares_no_result_with_a_shuffle(node: Node) -> bool:
     """If several nodes read its result, none is a Transpose that leads through a Reshape into arithmetic."""
     readers = _readers(node.output)
     transposed = [reader.output for reader in readers if reader.op == "Transpose"]
-    reshaped = [reader.output for x in transposed for reader in _readers(x) if reader.op in ("Flatten", "Reshape")]
+    reshaped = [reader.output for x in transposed for reader in _readers(x) if reader.op in RESHAPING]
     return len(readers) == 1 or not any(reader.op in ARITHMETIC for x in reshaped for reader in _readers(x))
 
 

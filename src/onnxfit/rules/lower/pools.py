@@ -127,7 +127,9 @@ def _pooled(op: Builder, node: Node) -> Value:
     counts = []  # A window's count is the product of its counts along each axis.
     for axis, window in enumerate(windows, start=2):
         ones = op.filled([op.length(x, axis) if k == axis else 1 for k in range(x.rank)], 1, x.dtype)
-        counts.append(op.Sum(*_taps(op, node, ones, axis, window, node.attr("count_include_pad", 0), 0)))
+        count = op.Sum(*_taps(op, node, ones, axis, window, node.attr("count_include_pad", 0), 0))
+        # A dilated window can straddle the data, and ONNX Runtime gives it the mean 0.
+        counts.append(op.Max(count, 1) if window.dilation > 1 else count)
     return op.Div(total, reduce(op.Mul, counts))
 
 
