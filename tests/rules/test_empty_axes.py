@@ -84,7 +84,7 @@ def test_a_branch_that_runs_in_any_case_gets_as_many_rows_as_it_picks(work):
     ],
 )
 def test_a_branch_is_an_assumption_unless_it_is_proved_to_run_on_any_lengths(work, can_fail):
-    assert ("either-branch" in [need for need, *_ in needs(total_or_zero(work), "trt-8.0")]) == can_fail
+    assert ("either-branch" in [need for need, *_ in needs(total_or_zero(work), "trt-rtx")]) == can_fail
 
 
 @pytest.mark.parametrize(("scored", "can_fail"), [("boxes", False), ("other", True)])
