@@ -249,6 +249,22 @@ def chosen_sequence(source):
     return model("float[N,1,2] x, bool flag", body, outputs="y, d", **constants)
 
 
+def widened(source, op="LSTM", gates=4):
+    body = f"f = Cast<to=1>(x) t = Transpose<perm=[1,0,2]>(f) y = {op}<hidden_size=8>(t, w, r)"
+    return model(f"{source}[4,N,3] x", body, w=weights(1, gates * 8, 3), r=weights(1, gates * 8, 8))
+
+
+def resized(combine):
+    body = f"s = Shape(x) a, b = Split(s) m = {combine}(a, b) n = Concat<axis=0>(ones, m, b) e = Expand(v, n) y = Resize(e, , scales)"
+    return model("float[N,M] x, float[1] v", body, outputs="float[1,1,?,?] y", ones=[1, 1], scales=[1.0, 1, 2, 2])
+
+
+def halved(source):
+    step = "g (int64 i, bool go, float[2,3] s, int64 c) => (bool on, float[2,3] t, int64 d) { t = Relu(s) d = Add(c, one) on = Less(d, m) }"
+    body = f"n = Size(p) m = Size(q) z = Neg(x) a, k = Loop<body = {step}>(n, yes, z, zero) b = Abs(a) u, v = Split({source})"
+    return model("float[2,3] x, float[N] p, float[M] q", body, outputs="int64 k, float[1,3] u, float[1,3] v", yes=True, zero=0, one=1)  # fmt: skip
+
+
 # By limit: a graph on which the builder has an internal error, a near miss, and the lengths of N and M.
 INTERNAL_ERRORS = {
     "loop-from-view": (looped("r = Unsqueeze(x, one)"), looped("r = Constant<value=float[1,1,2]{1,2}>()"), [(2, 2), (3, 3)]),
@@ -285,6 +301,10 @@ INTERNAL_ERRORS = {
     "loop-from-view, through a choice": (chosen_start("ReduceMax<axes=[2], keepdims=0>(x)"), two_loops("c"), [(2, 2), (3, 3)]),
     "loop-resize": (upsampled([1.0, 1.0, 2.0]), upsampled([1.0, 1.0, 2.0], "1,0,2"), [(2, 2), (5, 5)]),
     "loop-resize, before the dynamic axis": (upsampled([1.0, 2.0, 1.0]), upsampled([1.0, 2.0, 1.0], "0,2,1"), [(2, 2), (5, 5)]),
+    "recurrent-widened": (widened("float16"), widened("int32"), [(2, 2), (3, 3)]),
+    "recurrent-widened, in a GRU": (widened("float16", "GRU", 3), widened("float", "GRU", 3), [(2, 2), (3, 3)]),
+    "resize-difference": (resized("Sub"), resized("Add"), [(7, 5), (9, 8)]),
+    "loop-split": (halved("a"), halved("b"), [(2, 2), (4, 3)]),
     "window-quotient": (strided("MaxPool", 1), strided("MaxPool", 0), [(3, 4), (5, 5)]),
     "window-quotient, of a Conv": (strided("Conv", 1), strided("Conv", 0), [(3, 4), (5, 5)]),
     "window-quotient, of a mean": (strided("AveragePool", 1), strided("AveragePool", 0), [(3, 4), (5, 5)]),

@@ -1,5 +1,6 @@
 """Conditions on a node's neighbours, which TensorRT-RTX's builder fuses it with."""
 
+from onnxfit.graph import dtypes
 from onnxfit.graph.node import OUTPUTS, Node
 from onnxfit.graph.value import Value
 from onnxfit.legality.predicates import predicate
@@ -56,3 +57,19 @@ def shares_no_constant_sequence(node: Node) -> bool:
     """Its data is computed, or only recurrent layers read it."""
     x = node.inputs[0]
     return not x.is_literal or all(reader.op in (*RECURRENT, "Identity") for reader in x.consumers)
+
+
+@predicate
+def reads_no_widened_halves(node: Node) -> bool:
+    """No Cast from 16 bits to FLOAT reaches its data through only nodes that reshape, transpose or slice."""
+    x = node.inputs[0]
+    while view := x.made_by(*RESHAPING, "Identity", "Slice", "Split", "Transpose"):
+        x = view.inputs[0]
+    cast = x.made_by("Cast")
+    return cast is None or x.dtype != dtypes.FLOAT or cast.inputs[0].dtype not in (dtypes.FLOAT16, dtypes.BFLOAT16)
+
+
+@predicate
+def reads_no_result_of_a_loop(node: Node) -> bool:
+    """Its data does not come straight from a Loop."""
+    return node.inputs[0].made_by("Loop") is None

@@ -108,3 +108,22 @@ def scales_to_whole_lengths(node: Node) -> bool:
 def scales_dynamic_axes_to_whole_lengths(node: Node) -> bool:
     """On each dynamic axis, the scale times the length is provably whole."""
     return all(isinstance(length, int) for length in _fractional_axes(node))
+
+
+def resized_differences(node: Node) -> list[int]:
+    """The resized axes whose length is a difference of dynamic lengths, a remainder, or not known."""
+    pairs = enumerate(zip(node.inputs[0].dims, node.output.dims))
+    return [axis for axis, (old, new) in pairs if old != new and _may_be_a_difference(old)]
+
+
+def _may_be_a_difference(size: Dim) -> bool:
+    if isinstance(size, int):
+        return False
+    is_unknown = any(name.startswith("?") for name in dim.symbols(size))
+    return is_unknown or any(monomial and factor < 0 for monomial, factor in size.terms.items())
+
+
+@predicate
+def resizes_no_difference(node: Node) -> bool:
+    """The length of each resized axis is known not to be a difference of dynamic lengths, or a Slice gives it."""
+    return node.inputs[0].made_by("Slice") is not None or not resized_differences(node)

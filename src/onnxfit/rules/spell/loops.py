@@ -70,6 +70,12 @@ def recurrent_input(node: Node, op: Builder) -> Results | None:
     return op.like(node, op.Identity(node.inputs[0])) if op.mismatches else None
 
 
+@spelling("copied-input", "GRU LSTM RNN Split", "recurrent-widened loop-split")
+def copied_input(node: Node, op: Builder) -> Results | None:
+    """A recurrent layer reads widened halves, and a Split a Loop's result, through `Max(x, x)`, as a copy."""
+    return op.with_inputs(node, [copied(op, node.inputs[0]), *node.inputs[1:]]) if op.mismatches else None
+
+
 @model_rule("measured-inputs", Stage.SPELL, rank=-2)
 def measured_inputs(context: Context) -> Iterator[ModelFinding]:
     """Beside a loop, the builder aborts on some inputs of which only the shape is read.

@@ -8,6 +8,7 @@ from onnxfit.graph import dtypes
 from onnxfit.graph.dim import INT32_MAX, INT32_MIN
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
+from onnxfit.legality.predicates.resampling import resized_differences
 from onnxfit.legality.predicates.slices import is_ordered
 from onnxfit.ops.indexing import Cut, cuts_of, fixed_cuts_of, resolve_cut
 from onnxfit.rewrite.builder import Builder, Length
@@ -120,3 +121,13 @@ def stated_lengths(node: Node, op: Builder) -> Results | None:
         return None
     (result,) = op.with_inputs(node, node.inputs)
     return op.Reshape(result, [size if isinstance(size, int) else 0 for size in node.output.dims])
+
+
+@spelling("bounded-length", "Resize Upsample", "resize-difference")
+def bounded_length(node: Node, op: Builder) -> Results | None:
+    """A Slice of the whole axis tells TensorRT-RTX that its length is not negative."""
+    if not op.mismatches:
+        return None
+    axes = resized_differences(node)
+    whole = op.Slice(node.inputs[0], [0] * len(axes), [INT32_MAX] * len(axes), axes, [1] * len(axes))
+    return op.with_inputs(node, [whole, *node.inputs[1:]])
