@@ -329,6 +329,33 @@ def test_an_internal_error_of_the_builder_is_avoided(case):
     assert limit not in {found.limit for found in findings(near_miss, "trt-rtx")}
 
 
+@pytest.mark.parametrize(("image", "is_known"), [("Identity(l)", False), ("Mul(total, plane)", True)])
+def test_an_image_of_unknown_sides_is_resized_by_gathers_after_a_loop(image, is_known):
+    step = "b (int64 i, bool go) => (bool on, float[1,?,?] o) { on = Identity(go) o = Neg(r) }"
+    body = f"""
+        s = Shape(x) d = Div(s, steps) w = Mul(d, steps) q = Sub(s, w) t = Add(q, shifts) r = Reshape(v, t)
+        n = Size(m) l = Loop<body = {step}>(n, yes) total = ReduceMax(l) plane = Unsqueeze(x, one)
+        image = {image} y = Resize<mode="linear">(image, , scales)"""
+    constants = {"steps": [1, 4, 4], "shifts": [1, 0, -1], "scales": [1.0, 1, 2, 2], "one": [1]}
+    proto = model("float[2,N,M] x, float[K] v, float[L] m", body, 13, "float[?,1,?,?] y", yes=True, **constants)
+    feeds = [random_feeds(proto, N=7, M=6, K=3, L=2), random_feeds(proto, N=9, M=7, K=2, L=3)]
+    probe = Probe("sides", "sides", proto, list(zip(feeds, run(proto, feeds))))
+    assert is_known or rtx.judge("rtx", proto.SerializeToString(), probe.samples).status == "refused"
+    assert ("Resize" in ops(onnxfit.fix(proto, "trt-rtx", verify=False).model)) == is_known
+    assert_right_if_accepted(probe)
+
+
+def test_halves_are_normalised_as_floats():
+    proto = model("float16[4,2,3] x", "y = MeanVarianceNormalization<axes=[2]>(x)", outputs="float16[4,2,3] y")
+    feed = random_feeds(proto)
+    x = np.float32(feed["x"])
+    samples = [(feed, {"y": np.float16((x - x.mean(2, keepdims=True)) / x.std(2, keepdims=True))})]
+    assert rtx.judge("rtx", proto.SerializeToString(), samples).status == "refused"
+    assert_right_if_accepted(Probe("halves", "halves", proto, samples, 1e-2, 1e-2))
+    assert ops(onnxfit.fix(proto, "trt-rtx", verify=False).model) == {"Cast": 2, "MeanVarianceNormalization": 1}
+    assert not findings(proto, "trt-10.3")
+
+
 def test_an_inner_loop_goes_on_reading_what_the_outer_one_passes_on():
     proto = around_a_loop("a")
     assert "invariant-state" in onnxfit.fix(proto, "trt-10.3", verify=False).rewrites

@@ -184,3 +184,10 @@ def test_the_switch_is_never_ignored():
     assert not onnxfit.fix(model("int64[2] x", "y = Neg(x)"), "trt-10.3", fp16=True).ok
     assert not onnxfit.fix(model("float[1,16] x", "y = Relu(x)"), "trt-5.1", fp16=True).ok
     assert "generated inputs" in onnxfit.fix(model("float[1,16] x", "y = Relu(x)"), "trt-8.2", fp16=True).half.samples
+
+
+def test_a_model_that_onnx_runtime_cannot_run_gets_a_message():
+    constants = {"w": weights(1, 2, 3), "r": weights(1, 2, 2)}
+    proto = model("float[2,4,3] x", "y = RNN<hidden_size=2, layout=1>(x, w, r)", 14, **constants)
+    with pytest.raises(onnxfit.UsageError, match=r"cannot run this model.*layout"):
+        onnxfit.fix(proto, "trt-rtx", fp16=True)

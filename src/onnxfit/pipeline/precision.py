@@ -23,6 +23,7 @@ from onnxfit.precision.measure import DEFAULT_TOLERANCE
 from onnxfit.precision.planner import Planner, PrecisionRequest
 from onnxfit.precision.scheme import Scheme
 from onnxfit.rewrite.rule import RULES
+from onnxfit.runtimes.base import RunFailure
 from onnxfit.targets.releases import Target
 from onnxfit.verdicts import is_acceptable
 from onnxfit.verify.baseline import Baseline, expect
@@ -34,10 +35,10 @@ def convert_precision(state: Fitting) -> None:
     options, request, fitted = state.options, state.options.precision, state.fitted
     if request is None or fitted is None:
         return
-    if options.quantiser:
-        quantise(state, fitted, request)
-    else:
-        _to_half(state, fitted, request)
+    try:
+        (quantise if options.quantiser else _to_half)(state, fitted, request)
+    except RunFailure as failure:
+        raise UsageError(f"precision is measured in ONNX Runtime, which cannot run this model: {failure}") from failure
     assert state.fitted and state.precision
     state.is_rejected = not is_acceptable(state.precision.status, options.strict)
     if state.fitted is not fitted:

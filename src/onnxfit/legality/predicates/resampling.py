@@ -111,19 +111,16 @@ def scales_dynamic_axes_to_whole_lengths(node: Node) -> bool:
 
 
 def resized_differences(node: Node) -> list[int]:
-    """The resized axes whose length is a difference of dynamic lengths, a remainder, or not known."""
+    """The resized axes whose length is a difference of dynamic lengths, or a remainder."""
     pairs = enumerate(zip(node.inputs[0].dims, node.output.dims))
-    return [axis for axis, (old, new) in pairs if old != new and _may_be_a_difference(old)]
+    return [axis for axis, (old, new) in pairs if old != new and _subtracts_a_length(old)]
 
 
-def _may_be_a_difference(size: Dim) -> bool:
-    if isinstance(size, int):
-        return False
-    is_unknown = any(name.startswith("?") for name in dim.symbols(size))
-    return is_unknown or any(monomial and factor < 0 for monomial, factor in size.terms.items())
+def _subtracts_a_length(size: Dim) -> bool:
+    return not isinstance(size, int) and any(monomial and factor < 0 for monomial, factor in size.terms.items())
 
 
 @predicate
 def resizes_no_difference(node: Node) -> bool:
-    """The length of each resized axis is known not to be a difference of dynamic lengths, or a Slice gives it."""
+    """The length of no resized axis is a difference of dynamic lengths, unless a Slice gives it."""
     return node.inputs[0].made_by("Slice") is not None or not resized_differences(node)

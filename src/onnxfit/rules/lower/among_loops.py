@@ -87,8 +87,10 @@ def window_among_loops(node: Node, context: Context) -> Finding | None:
 
 
 def _is_an_image_resize(node: Node) -> bool:
-    """The builder has a kernel for these, and takes the others apart."""
-    return node.inputs[0].rank == 4 and node.attr("mode") != "cubic" and resizes_the_last_two_axes(node)
+    """The builder has a kernel for these, and takes the others apart. It may take an unknown side to be negative."""
+    x = node.inputs[0]
+    has_known_sides = x.rank == 4 and not any("?" in str(size) for size in x.dims[2:])
+    return has_known_sides and node.attr("mode") != "cubic" and resizes_the_last_two_axes(node)
 
 
 def _follows_control_flow(x: Value, context: Context) -> bool:
