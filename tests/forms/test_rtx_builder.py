@@ -331,11 +331,11 @@ def test_an_internal_error_of_the_builder_is_avoided(case):
 
 @pytest.mark.parametrize(("image", "is_known"), [("Identity(l)", False), ("Mul(total, plane)", True)])
 def test_an_image_of_unknown_sides_is_resized_by_gathers_after_a_loop(image, is_known):
-    step = "b (int64 i, bool go) => (bool on, float[1,?,?] o) { on = Identity(go) o = Neg(r) }"
+    step = "b (int64 i, bool go) => (bool on, float[1,?,?] o) { on = Identity(go) o = Max(r, r) }"
     body = f"""
         s = Shape(x) d = Div(s, steps) w = Mul(d, steps) q = Sub(s, w) t = Add(q, shifts) r = Reshape(v, t)
         n = Size(m) l = Loop<body = {step}>(n, yes) total = ReduceMax(l) plane = Unsqueeze(x, one)
-        image = {image} y = Resize<mode="linear">(image, , scales)"""
+        image = {image} large = Resize<mode="linear">(image, , scales) y = Neg(large)"""
     constants = {"steps": [1, 4, 4], "shifts": [1, 0, -1], "scales": [1.0, 1, 2, 2], "one": [1]}
     proto = model("float[2,N,M] x, float[K] v, float[L] m", body, 13, "float[?,1,?,?] y", yes=True, **constants)
     feeds = [random_feeds(proto, N=7, M=6, K=3, L=2), random_feeds(proto, N=9, M=7, K=2, L=3)]
