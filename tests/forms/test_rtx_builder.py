@@ -259,6 +259,19 @@ def resized(combine):
     return model("float[N,M] x, float[1] v", body, outputs="float[1,1,?,?] y", ones=[1, 1], scales=[1.0, 1, 2, 2])
 
 
+def reordered(op, last):
+    body = f"p = {op}(x, c) a = {op}(p, u) q = {op}(x, u) b = {op}(q, {last}) y = Where(flag, a, b)"
+    return model("float[5,3] x, float[5,3] u, bool flag", body, c=2.0, d=3.0)
+
+
+def last_corner(columns):
+    body = (
+        "p = Add(c, x) t = Trilu(p, k) l = Slice(t, starts, ends, axes, steps) u, v = Split(l, parts) y = MatMul(v, w)"
+    )
+    bounds = {"starts": [-2, -1], "ends": [9, -1 - columns], "axes": [0, 1], "steps": [1, -1], "parts": [1, 1]}
+    return model("float[N,3] x", body, 14, c=[1.0, 2, 3], k=-1, w=weights(columns, 4), **bounds)
+
+
 def halved(source):
     step = "g (int64 i, bool go, float[2,3] s, int64 c) => (bool on, float[2,3] t, int64 d) { t = Relu(s) d = Add(c, one) on = Less(d, m) }"
     body = f"n = Size(p) m = Size(q) z = Neg(x) a, k = Loop<body = {step}>(n, yes, z, zero) b = Abs(a) u, v = Split({source})"
@@ -305,6 +318,9 @@ INTERNAL_ERRORS = {
     "recurrent-widened, in a GRU": (widened("float16", "GRU", 3), widened("float", "GRU", 3), [(2, 2), (3, 3)]),
     "resize-difference": (resized("Sub"), resized("Add"), [(7, 5), (9, 8)]),
     "loop-split": (halved("a"), halved("b"), [(2, 2), (4, 3)]),
+    "same-choices": (reordered("Add", "c"), reordered("Add", "d"), [(2, 2), (3, 3)]),
+    "same-choices, of a product": (reordered("Mul", "c"), reordered("Mul", "d"), [(2, 2), (3, 3)]),
+    "matmul-one-term, cut from a dynamic shape": (last_corner(1), last_corner(2), [(2, 2), (3, 3)]),
     "window-quotient": (strided("MaxPool", 1), strided("MaxPool", 0), [(3, 4), (5, 5)]),
     "window-quotient, of a Conv": (strided("Conv", 1), strided("Conv", 0), [(3, 4), (5, 5)]),
     "window-quotient, of a mean": (strided("AveragePool", 1), strided("AveragePool", 0), [(3, 4), (5, 5)]),

@@ -42,6 +42,8 @@ def is_defined(model, tensors):
         attributes = _attributes(node)
         if node.op_type.startswith(_ARITHMETIC) and any(_overflows(tensors[name]) for name in node.output):
             return False
+        if node.op_type in _RECURRENT and not all(_is_finite(tensors[name]) for name in node.output if name):
+            return False  # Gates with no bound let the state overflow, and the next step hides the NaN.
         if not _takes_its_values(node, operands):
             return False
         if node.op_type in _LENIENT and not _LENIENT[node.op_type](operands, attributes, tensors.get(node.output[0])):
@@ -55,7 +57,7 @@ def _attributes(node):
 
 def _is_defined_inside(model, node, tensors):
     """The branch that is taken, or a Loop's first iteration, is run as a model of its own and judged in the same way."""
-    if node.op_type not in ("If", "Loop") or not any(inner.op_type in _LENIENT for inner in walk([node])):
+    if node.op_type not in ("If", "Loop") or not any(inner.op_type in _JUDGED_INSIDE for inner in walk([node])):
         return True
     graphs = _attributes(node)
     if node.op_type == "If":
@@ -190,3 +192,4 @@ _LENIENT = {
     # Its kernel computes integers as floats.
     "Shrink": lambda operands, attributes, result: not (np.abs(np.float64(operands[0])) > 2**24).any(),
 }
+_JUDGED_INSIDE = {*_LENIENT, "ScatterElements"}

@@ -78,6 +78,12 @@ def test_a_resize_that_lands_on_an_infinite_pixel_gives_it():
     assert got.ravel().tolist() == [1, -np.inf, 5, 7]
 
 
+def test_an_infinite_pixel_at_the_border_stays_infinite_in_a_cubic_resize():
+    proto = model("float[1,1,1,4] x", 'y = Resize<mode="cubic">(x, , s)', s=[1.0, 1, 1, 2])
+    (got,) = run(fitted(proto, "trt-7.1", "resize"), {"x": [[[[-np.inf, 2, 3, 4]]]]})
+    assert got.ravel()[:5].tolist() == [-np.inf] * 3 + [np.inf] * 2 and np.isfinite(got.ravel()[5:]).all()
+
+
 def test_a_clip_keeps_the_bound_that_it_leaves_out():
     proto = model("float[3] x, float low", "y = Clip(x, low)")
     assert_same(proto, fitted(proto, "trt-7.1", "clip"), {"x": [np.inf, -np.inf, 1]})

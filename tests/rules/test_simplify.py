@@ -291,3 +291,9 @@ def test_a_sequence_that_is_only_taken_apart():
 def test_one_element_has_one_shape_of_each_rank(length, shape, is_constant):
     proto = model(f"float[{length}] x, int64[2] s", "y = Reshape(x, s)", outputs="float[?,?] y")
     assert ("s" not in simplified(proto, feeds={"s": np.array(shape)}).graph.node[0].input) == is_constant
+
+
+@pytest.mark.parametrize(("upper", "k", "is_idle"), [(1, -2, True), (1, -1, False), (0, 3, True), (0, 2, False)])
+def test_a_triangle_that_covers_the_matrix_goes(upper, k, is_idle):
+    result = simplified(model("float[N,3,4] x", f"t = Trilu<upper={upper}>(x, k) y = Neg(t)", 14, k=k))
+    assert ops(result)["Trilu"] == (not is_idle)

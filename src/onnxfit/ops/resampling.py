@@ -34,7 +34,16 @@ def taps_of(node: Node, axis: int) -> Taps:
     if node.attr("exclude_outside"):
         weights = weights * ((indices >= 0) & (indices < size))
     total = np.cumsum(weights, axis=1)[:, -1:]
-    return Taps(*_without_zeros(indices.clip(0, size - 1), weights / np.where(total == 0, 1, total)), outside)
+    indices, weights = indices.clip(0, size - 1), weights / np.where(total == 0, 1, total)
+    for border in (0, size - 1):
+        weights = _evened(weights, indices == border)
+    return Taps(*_without_zeros(indices, weights), outside)
+
+
+def _evened(weights: Array, repeats: Array) -> Array:
+    """Taps on one element share its weight equally. With both signs, they would turn an infinity into NaN."""
+    total = np.cumsum(weights * repeats, axis=1)[:, -1:]
+    return np.where(repeats, total / np.maximum(repeats.sum(axis=1, keepdims=True), 1), weights)
 
 
 def _without_zeros(indices: Array, weights: Array) -> tuple[Array, Array]:

@@ -1,5 +1,7 @@
 """Conditions on a node's neighbours, which TensorRT-RTX's builder fuses it with."""
 
+from collections import Counter
+
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import OUTPUTS, Node
 from onnxfit.graph.value import Value
@@ -73,3 +75,15 @@ def reads_no_widened_halves(node: Node) -> bool:
 def reads_no_result_of_a_loop(node: Node) -> bool:
     """Its data does not come straight from a Loop."""
     return node.inputs[0].made_by("Loop") is None
+
+
+def _terms(x: Value, op_type: str, depth: int = 4) -> Counter[Value]:
+    maker = x.made_by(op_type) if depth else None
+    return sum((_terms(y, op_type, depth - 1) for y in maker.inputs), Counter()) if maker else Counter([x])
+
+
+@predicate
+def chooses_between_other_terms(node: Node) -> bool:
+    """Its choices are not one sum or product, written in two orders."""
+    _, a, b = node.inputs
+    return a is b or all(_terms(a, op_type) != _terms(b, op_type) for op_type in ("Add", "Mul"))

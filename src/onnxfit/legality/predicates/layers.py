@@ -1,6 +1,6 @@
 """Conditions on products and attention."""
 
-from onnxfit.analysis.roles import is_seen_as_static
+from onnxfit.analysis.dependence import ancestors
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.legality.predicates import predicate
@@ -44,9 +44,9 @@ def has_a_fixed_inner_length(node: Node) -> bool:
 
 @predicate
 def sums_no_dynamic_axis_of_one(node: Node) -> bool:
-    """If its second operand is a constant of one row, its first has a static shape."""
+    """If its second operand is a constant of one row, its first comes from static shapes alone."""
     a, b = node.inputs
-    return not (b.is_constant and b.rank > 1 and b.dims[-2] == 1) or is_seen_as_static(a)
+    return not (b.is_constant and b.rank > 1 and b.dims[-2] == 1) or all(x.is_static for x in (a, *ancestors(a)))
 
 
 @predicate

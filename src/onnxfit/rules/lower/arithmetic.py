@@ -146,3 +146,10 @@ def withdrawn_operator(node: Node, context: Context) -> Finding | None:
         return op.Mul(function(op.Mul(x, node.attrs["beta"])), node.attrs["alpha"])
 
     return Finding("it was withdrawn at opset 10", fix, severity=Severity.NOTE) if context.opset >= 10 else None
+
+
+@lowering("same-choices", "Where", "same-choices", Effect.ROUNDING)
+def same_choices(node: Node, op: Builder) -> Results:
+    """A choice between two orders of one sum or product is the first of them."""
+    condition, first, _ = node.inputs
+    return op.Expand(first, op.Shape(condition))

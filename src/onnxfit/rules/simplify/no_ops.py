@@ -126,6 +126,14 @@ def idle_window(node: Node, op: Builder) -> Results | None:
     return x if plain and set(resize.scales_of(node)) == {1} else None
 
 
+@simplification("whole-triangle", "Trilu")
+def whole_triangle(node: Node, op: Builder) -> Results | None:
+    """A Trilu whose diagonal lies at or beyond the corner keeps every element."""
+    x, (diagonal,) = node.inputs[0], node.ints("k") or [0]
+    keeps_all = diagonal <= 1 - x.size(-2) if node.attr("upper") else diagonal >= x.size(-1) - 1
+    return x if keeps_all else None
+
+
 @simplification("needless-broadcast", BROADCASTING)
 def needless_broadcast(node: Node, op: Builder) -> Results | None:
     """An operand is expanded or filled to a shape that broadcasting would give it anyway."""
