@@ -105,8 +105,9 @@ def _takes_its_values(node, operands):
     if node.op_type == "Clip" and operands[0].dtype == np.float16 and len(list(filter(None, node.input))) < 3:
         # ONNX Runtime cuts an infinity to the largest half or keeps it, according to the nodes around the Clip.
         return _is_finite(operands[0])
-    if node.op_type == "Einsum" and operands[0].dtype.kind == "i":
-        total = np.einsum(_attributes(node)["equation"].decode(), *map(np.float64, operands))
+    if node.op_type in ("Einsum", "MatMul") and operands[0].dtype.kind == "i":
+        wide, equation = [np.float64(x) for x in operands], _attributes(node).get("equation")
+        total = np.einsum(equation.decode(), *wide) if equation else np.matmul(*wide)
         return (np.abs(total) < min(np.iinfo(operands[0].dtype).max, 2**53)).all()
     if _attributes(node).get("reduction") == b"mul" and operands[0].dtype.kind == "i":
         data, indices, updates = operands
