@@ -272,6 +272,11 @@ def last_corner(columns):
     return model("float[N,3] x", body, 14, c=[1.0, 2, 3], k=-1, w=weights(columns, 4), **bounds)
 
 
+def stacked(second):
+    body = f"s = Sigmoid(x) a = MatMul(s, w) t = Tanh(x) b = MatMul(t, {second}) p = Unsqueeze(a, zero) q = Unsqueeze(b, zero) y = Concat<axis=0>(p, q)"
+    return model("float[N,10] x", body, w=weights(10, 10), other=weights(10, 10, seed=1), zero=[0])
+
+
 def halved(source):
     step = "g (int64 i, bool go, float[2,3] s, int64 c) => (bool on, float[2,3] t, int64 d) { t = Relu(s) d = Add(c, one) on = Less(d, m) }"
     body = f"n = Size(p) m = Size(q) z = Neg(x) a, k = Loop<body = {step}>(n, yes, z, zero) b = Abs(a) u, v = Split({source})"
@@ -321,6 +326,7 @@ INTERNAL_ERRORS = {
     "same-choices": (reordered("Add", "c"), reordered("Add", "d"), [(2, 2), (3, 3)]),
     "same-choices, of a product": (reordered("Mul", "c"), reordered("Mul", "d"), [(2, 2), (3, 3)]),
     "matmul-one-term, cut from a dynamic shape": (last_corner(1), last_corner(2), [(2, 2), (3, 3)]),
+    "stacked-products": (stacked("w"), stacked("other"), [(2, 2), (4, 4)]),
     "window-quotient": (strided("MaxPool", 1), strided("MaxPool", 0), [(3, 4), (5, 5)]),
     "window-quotient, of a Conv": (strided("Conv", 1), strided("Conv", 0), [(3, 4), (5, 5)]),
     "window-quotient, of a mean": (strided("AveragePool", 1), strided("AveragePool", 0), [(3, 4), (5, 5)]),

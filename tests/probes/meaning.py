@@ -193,4 +193,4 @@ _LENIENT = {
     # Its kernel computes integers as floats.
     "Shrink": lambda operands, attributes, result: not (np.abs(np.float64(operands[0])) > 2**24).any(),
 }
-_JUDGED_INSIDE = {*_LENIENT, "ScatterElements"}
+_JUDGED_INSIDE = {*_LENIENT, "LSTM", "ScatterElements"}

@@ -21,7 +21,7 @@ _EXACT = (
 # These too, but not in half, which ONNX Runtime computes in float32 and rounds only here and there.
 _EXACT_IN_FLOAT = "Add Cast CastLike DequantizeLinear Div Mul Reciprocal Sqrt Sub"
 # Each place has a sum of its own, so results that are equal in theory need not round alike.
-_BY_PLACE = ("BlackmanWindow", "DFT", "HannWindow", "STFT")
+_BY_PLACE = ("BlackmanWindow", "DFT", "HammingWindow", "HannWindow", "STFT")
 # Their terms cancel, so a result near 0 holds the rounding of the largest. ONNX Runtime's Sigmoid is 0.5 plus a fraction.
 _CANCELLING = (*_BY_PLACE, "Sigmoid")
 

@@ -87,3 +87,19 @@ def chooses_between_other_terms(node: Node) -> bool:
     """Its choices are not one sum or product, written in two orders."""
     _, a, b = node.inputs
     return a is b or all(_terms(a, op_type) != _terms(b, op_type) for op_type in ("Add", "Mul"))
+
+
+def stacked_products(node: Node) -> list[Value]:
+    """The parts of a Concat that are reshaped products, with the same weights as another part."""
+    weights = {}
+    for part in node.inputs:
+        if (view := part.made_by(*RESHAPING)) and (product := view.inputs[0].made_by("MatMul")):
+            weights[part] = product.inputs[1]
+    counts = Counter(weights.values())
+    return [part for part, shared in weights.items() if counts[shared] > 1]
+
+
+@predicate
+def stacks_no_products_of_one_matrix(node: Node) -> bool:
+    """No two of its parts are reshaped results of MatMuls that share their weights."""
+    return not stacked_products(node)
