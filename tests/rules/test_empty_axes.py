@@ -286,3 +286,9 @@ def test_a_dilated_window_that_straddles_the_data_has_the_mean_zero():
     result = fitted(proto, "trt-10.3", "pool")
     for length in (1, 2, 5):
         assert_same(proto, result, N=length)
+
+
+@pytest.mark.parametrize(("batch", "is_assumed"), [("N", True), ("2", False)])
+def test_a_mirrored_axis_may_be_empty_in_an_empty_batch(batch, is_assumed):
+    proto = model(f"float[{batch},1,3,W] x", 'y = Pad<mode="reflect">(x, pads)', pads=[0, 0, 0, 1, 0, 0, 0, 0])
+    assert (("not-empty", "x", 3, "pad") in needs(proto, "trt-7.1")) == is_assumed

@@ -60,7 +60,7 @@ def _positive(node: Node, always: bool) -> Iterator[Dim]:
         yield x.dims[node.attr("axis")]
     elif op == "Squeeze":
         yield from (x.dims[axis] for axis in squeezed_axes(node))
-    elif op == "Pad" and node.attr("mode") != "constant":
+    elif op == "Pad" and node.attr("mode") != "constant" and (not always or _is_filled(node.output.dims)):
         yield from (size for size, ends in zip(x.dims, pad_amounts(node)) if any(map(_is_positive, ends)))
     elif op == "Resize" and resize.is_given(node.operand("sizes")):
         yield from (old for old, new in zip(x.dims, node.output.dims) if _is_positive(new))
