@@ -63,7 +63,9 @@ def newly_filled(old: Iterable[Node], new: Sequence[Node], tensors: Iterable[Val
     """
     wanted = _needs(new)
     if wanted:
-        wanted -= _needs(old)
+        # A Pad mirrors an empty axis if its result is empty anyway. Only another Pad does the same.
+        keeps_a_pad = any(node.op == "Pad" for node in new)
+        wanted -= _needs(node for node in old if keeps_a_pad or node.op != "Pad" or positive_lengths(node, always=True))
     yield from _named(wanted, tensors)
     # A symbol that none of `tensors` has stands for a length that inference lost track of, and not for a need.
     merged: set[str | Dim] = {cause for cause in wanted if not isinstance(cause, str)}
