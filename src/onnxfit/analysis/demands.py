@@ -118,7 +118,8 @@ def _demands(node: Node) -> Iterator[Demand]:
         pairs = zip(reversed(x.dims), reversed(other.dims))
         yield from (Demand(a, b, isinstance(b, Sym)) for a, b in pairs if b != 1)
     elif node.op in _BROADCASTING and not node.attr("broadcast"):
-        for a, b in combinations(node.inputs, 2):
+        one_of_each_shape = {value.shape: value for value in node.inputs}  # A Sum can have thousands of operands.
+        for a, b in combinations(one_of_each_shape.values(), 2):
             yield from _broadcast(a.dims, b.dims)
     elif node.op == "Expand":
         yield from _broadcast(x.dims, tuple(1 if size is None else size for size in listed(node, "shape")))

@@ -60,8 +60,6 @@ def _positive(node: Node, always: bool) -> Iterator[Dim]:
         yield x.dims[node.attr("axis")]
     elif op == "Squeeze":
         yield from (x.dims[axis] for axis in squeezed_axes(node))
-    elif op == "Pad" and node.attr("mode") != "constant" and (not always or _is_filled(node.output.dims)):
-        yield from (size for size, ends in zip(x.dims, pad_amounts(node)) if any(map(_is_positive, ends)))
     elif op == "Resize" and resize.is_given(node.operand("sizes")):
         yield from (old for old, new in zip(x.dims, node.output.dims) if _is_positive(new))
     elif op == "Scan" and node.since >= 9:
@@ -73,6 +71,8 @@ def _positive(node: Node, always: bool) -> Iterator[Dim]:
 def _positive_for_a_result(node: Node) -> Shape:
     if node.op in ("ArgMax", "ArgMin"):
         return (node.inputs[0].dims[node.attr("axis")],)
+    if node.op == "Pad" and node.attr("mode") != "constant":
+        return tuple(size for size, ends in zip(node.inputs[0].dims, pad_amounts(node)) if any(map(_is_positive, ends)))
     return node.inputs[0].dims[1:] if node.op in _POOLS else ()
 
 

@@ -33,7 +33,7 @@ def can_fail(node: Node) -> bool:
 
 def _can_miss(node: Node) -> bool:
     data, indices = node.inputs[:2]
-    if data.is_static and indices.is_constant and all(x.is_static for x in node.inputs):
+    if indices.is_constant and all(x.is_static for x in node.inputs):
         return False
     if data.shape is None or indices.shape is None or "ND" in node.op:
         return True

@@ -36,7 +36,10 @@ def convert_precision(state: Fitting) -> None:
     if request is None or fitted is None:
         return
     try:
-        (quantise if options.quantiser else _to_half)(state, fitted, request)
+        if options.quantiser:
+            quantise(state, fitted, request)
+        else:
+            _to_half(state, fitted, request)
     except RunFailure as failure:
         raise UsageError(f"precision is measured in ONNX Runtime, which cannot run this model: {failure}") from failure
     assert state.fitted and state.precision

@@ -106,8 +106,7 @@ def in_any_case(op: Builder, branch: Graph) -> list[Value]:
     for value in dict.fromkeys(x for node in branch.walk() for x in node.inputs if x.shape and x not in made):
         for axis, size in enumerate(value.dims):
             if str(size) in needed:
-                missing = op.Sub(1, op.Min(op.length(value, axis), 1))
-                mapping[value] = padded_with(op, mapping.get(value, value), axis, 0, missing, 0)
+                mapping[value] = _lengthened(op, mapping.get(value, value), axis, 1)
     copies = [_copied(op, node, mapping) for node in branch.nodes if node.alive]
     if any(can_fail(inner) for node in copies for inner in node.nested()):
         op.assume(Need.EITHER_BRANCH, op.root.output)
