@@ -177,6 +177,18 @@ def sampled(channels):
     return model(f"float[2,{channels},3,6] x, float[2,2,3,2] grid, float[2,M,2,3] other", body, 20, outputs="y, z")
 
 
+def sampled_and_quantised(batch):
+    body = "g = GridSample(x, grid) z = QuantizeLinear(g, s, o) c = Concat<axis=1>(u, u, g) y = ReduceMean<axes=[2]>(c)"
+    inputs = f"float[{batch},2,3,M] x, float[{batch},2,3,2] grid, float[{batch},2,2,3] u"
+    return model(inputs, body, 16, outputs="y, z", s=0.0625, o=np.int8(0))
+
+
+def counted(start):
+    body = "b (int64 i, bool go, int64[?,?,?] s) => (bool on, int64[?,?,?] t) { on = Identity(go) t = Add(s, s) }"
+    body = f"n = Size(m) {start} y = Loop<body = {body}>(n, yes, r)"
+    return model("int64[N,4] x, float[M] m", body, 11, outputs="int64[?,?,?] y", yes=True)
+
+
 def one_term(rows):
     body = "n = Shape(x) e = Expand(v, n) s = Sigmoid(e) c = Slice(s, back, n) y = MatMul(c, w)"
     return model("float[N] x, float[1] v", body, outputs="float[4] y", back=[-rows], w=weights(rows, 4))
@@ -290,6 +302,8 @@ INTERNAL_ERRORS = {
     "loop-invariant": (overwriting("Relu(p)"), overwriting("Add(s, p)"), [(2, 2), (3, 3)]),
     "loop-single-step": (decoder("last"), decoder("x"), [(2, 2), (4, 3)]),
     "grid-sample-fusion": (sampled("N"), sampled(3), [(2, 2), (3, 3)]),
+    "grid-sample-fusion, with a scale": (sampled_and_quantised("N"), sampled_and_quantised(2), [(2, 2), (3, 4)]),
+    "loop-from-view, of integers in opset 11": (counted("r = Unsqueeze<axes=[1]>(x)"), counted("r = Constant<value=int64[1,1,2]{1,2}>()"), [(2, 2), (3, 3)]),
     "gather-fusion": (shuffled("g"), shuffled("x"), [(1, 1)]),
     "gather-fusion, with a new axis": (shuffled("g", "Unsqueeze(t, zero)"), shuffled("x", "Unsqueeze(t, zero)"), [(1, 1)]),
     "filled-output": (filled("Transpose"), filled("Neg"), [(1, 1), (9, 9)]),

@@ -288,7 +288,8 @@ def test_a_dilated_window_that_straddles_the_data_has_the_mean_zero():
         assert_same(proto, result, N=length)
 
 
-@pytest.mark.parametrize(("batch", "is_assumed"), [("N", True), ("2", False)])
-def test_a_mirrored_axis_may_be_empty_in_an_empty_batch(batch, is_assumed):
-    proto = model(f"float[{batch},1,3,W] x", 'y = Pad<mode="reflect">(x, pads)', pads=[0, 0, 0, 1, 0, 0, 0, 0])
-    assert (("not-empty", "x", 3, "pad") in needs(proto, "trt-7.1")) == is_assumed
+@pytest.mark.parametrize("mode", ["reflect", "edge"])
+@pytest.mark.parametrize(("shape", "axes"), [("N,1,3,W", [0]), ("2,1,H,W", [2]), ("2,1,3,W", []), ("N,1,3,4", [])])
+def test_a_mirrored_axis_may_be_too_short_in_an_empty_batch(mode, shape, axes):
+    proto = model(f"float[{shape}] x", f'y = Pad<mode="{mode}">(x, pads)', pads=[0, 0, 0, 1, 0, 0, 0, 0])
+    assert sorted(needs(proto, "trt-7.1")) == [("not-empty", "x", axis, "pad") for axis in axes]

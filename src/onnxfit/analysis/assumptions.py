@@ -63,13 +63,17 @@ def newly_filled(old: Iterable[Node], new: Sequence[Node], tensors: Iterable[Val
     """
     wanted = _needs(new)
     if wanted:
-        # A Pad mirrors an empty axis if its result is empty anyway. Only another Pad does the same.
-        keeps_a_pad = any(node.op == "Pad" for node in new)
-        wanted -= _needs(node for node in old if keeps_a_pad or node.op != "Pad" or positive_lengths(node, always=True))
+        wanted -= _needs(old)
     yield from _named(wanted, tensors)
     # A symbol that none of `tensors` has stands for a length that inference lost track of, and not for a need.
     merged: set[str | Dim] = {cause for cause in wanted if not isinstance(cause, str)}
     yield from _named(merged, (value for node in new for value in node.outputs))
+
+
+def not_empty(sizes: Iterable[Dim], tensors: Iterable[Value]) -> Iterator[Assumption]:
+    """That none of these lengths is 0. Each is named by the first of `tensors` that has it."""
+    open_sizes = (size for size in sizes if not isinstance(size, int) and not dim.at_least(size, 1))
+    return _named({cause for size in open_sizes for cause in _causes_of_emptiness(size)}, tensors)
 
 
 def _named(wanted: set[str | Dim], tensors: Iterable[Value]) -> Iterator[Assumption]:

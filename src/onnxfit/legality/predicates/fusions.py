@@ -27,10 +27,10 @@ def _is_an_output(value: Value) -> bool:
 
 
 @predicate
-def is_read_by_plain_arithmetic(node: Node) -> bool:
-    """One node at most reads its result, and that works element by element."""
+def is_read_by_arithmetic_or_a_tile(node: Node) -> bool:
+    """One node at most reads its result, and that works element by element or is a Tile."""
     readers = [reader for reader in node.output.consumers if reader.op != OUTPUTS]
-    return len(readers) <= 1 and all(reader.op in ARITHMETIC for reader in readers)
+    return len(readers) <= 1 and all(reader.op in ARITHMETIC or reader.op == "Tile" for reader in readers)
 
 
 @predicate

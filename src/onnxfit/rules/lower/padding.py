@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from onnxfit.analysis.assumptions import not_empty
 from onnxfit.graph import dim, dtypes
+from onnxfit.graph.dim import Dim
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.ops.layout import fixed_pad_amounts, pad_amounts
@@ -61,6 +63,9 @@ def _grown(op: Builder, node: Node, x: Value, amounts: list[tuple[int, int]]) ->
     (plain,) = op.like(node, x, pads=[pair[side] for side in (0, 1) for pair in amounts])
     if op.is_accepted(plain):
         return plain
+    if mode != "constant" and not all(_has_its_borders(*pair, mode) for pair in zip(x.dims, amounts)):
+        # The Pad fails on too short an axis, too, except where its result is empty.
+        op.assumptions += not_empty(plain.dims, [*op.context.model.graph.inputs, x, node.output])
     for axis, (before, after) in enumerate(amounts):
         if before or after:
             x = (
@@ -69,6 +74,12 @@ def _grown(op: Builder, node: Node, x: Value, amounts: list[tuple[int, int]]) ->
                 else _copied(op, x, axis, before, after, mode)
             )
     return x
+
+
+def _has_its_borders(size: Dim, amounts: tuple[int, int], mode: str) -> bool:
+    """Whether the positions that `_copied` picks are sure to exist."""
+    least = max(amounts) + 1 if mode == "reflect" else 1
+    return not any(amounts) or isinstance(size, int) or dim.at_least(size, least)
 
 
 def padded_with(op: Builder, x: Value, axis: int, before: Length, after: Length, fill: Value | float) -> Value:

@@ -6,6 +6,8 @@ from onnxfit.rewrite.builder import Builder
 
 
 def copied(op: Builder, x: Value) -> Value:
+    if x.dtype in (dtypes.INT32, dtypes.INT64) and op.context.opset < 12:  # Max takes no integers yet.
+        return op.Neg(op.Neg(x))
     return (op.Or if x.dtype == dtypes.BOOL else op.Max)(x, x)
 
 

@@ -8,11 +8,11 @@ from onnxfit.rules.spell.copies import stored
 
 @spelling("sampled-copy", "GridSample", "grid-sample-fusion")
 def sampled_copy(node: Node, op: Builder) -> Results | None:
-    """Nodes read the samples through `Max(y, y)` and a Tile of one, so that the builder cannot fuse them in."""
+    """Nodes read the samples through a Tile of one, so that the builder cannot fuse them in."""
     if not op.mismatches:
         return None
     (y,) = op.with_inputs(node, node.inputs)
-    return stored(op, y)
+    return op.Tile(y, [1] * y.rank)
 
 
 @spelling("shared-copy", "ConstantOfShape Expand Gather", "gather-fusion filled-output")
