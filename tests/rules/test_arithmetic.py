@@ -337,3 +337,20 @@ def test_a_bound_that_is_left_out_keeps_an_infinity_only_in_half(dtype, least):
     proto = model(f"{kind}[2] x, {kind} high", 'y = Clip(x, "", high)', 11)
     result, feeds = onnxfit.fix(proto, "trt-7.1").model, {"x": np.array([-np.inf, 3]), "high": 1}
     assert "Clip" not in ops(result) and run(result, feeds)[0].tolist() == run(proto, feeds)[0].tolist() == [least, 1]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "body", "target", "narrowed"),
+    [
+        ("int64", "y = BitwiseXor(a, b)", "trt-8.5", {"a", "b"}),
+        ("int64", 'y = BitShift<direction="RIGHT">(a, b)', "trt-8.5", {"a"}),
+        ("int64", 'y = BitShift<direction="LEFT">(a, b)', "trt-8.5", {"y"}),
+        ("int64", "y = BitwiseXor(a, b)", "trt-10.3", set()),
+        ("int32", "y = BitwiseXor(a, b)", "trt-8.5", set()),
+        ("int64", "low = BitwiseAnd(b, byte) y = BitwiseAnd(a, low)", "trt-8.5", set()),
+    ],
+)
+def test_bits_beyond_those_of_the_target_are_assumed_away(dtype, body, target, narrowed):
+    result = onnxfit.fix(model(f"{dtype}[3] a, {dtype}[3] b", body, 28, byte=255), target, verify=False)
+    assert result.ok
+    assert {one.tensor for one in result.assumptions if one.bound == 2**31 - 1} == narrowed

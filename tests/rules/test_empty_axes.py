@@ -261,7 +261,7 @@ def test_a_computed_length_of_a_reshape_may_be_the_minus_one_that_takes_an_empty
 
 @pytest.mark.parametrize(
     ("length", "is_named"),
-    [("Sub(eight, n)", True), ("Mod(n, four)", True), ("Sub(n, m)", True), ("Add(n, m)", False), ("Min(n, four)", False)],
+    [("Sub(eight, n)", True), ("Mod(n, four)", True), ("Sub(n, m)", True), ("Max(n, four)", False), ("Min(n, four)", False)],
 )  # fmt: skip
 def test_an_axis_that_is_empty_only_for_longer_inputs_is_named_too(length, is_named):
     body = f"n = Shape(x) m = Shape(u) k = {length} s = Concat<axis=0>(at2, k) t = Expand(v, s) y = Hardmax(t)"
@@ -293,3 +293,9 @@ def test_a_dilated_window_that_straddles_the_data_has_the_mean_zero():
 def test_a_mirrored_axis_may_be_too_short_in_an_empty_batch(mode, shape, axes):
     proto = model(f"float[{shape}] x", f'y = Pad<mode="{mode}">(x, pads)', pads=[0, 0, 0, 1, 0, 0, 0, 0])
     assert sorted(needs(proto, "trt-7.1")) == [("not-empty", "x", axis, "pad") for axis in axes]
+
+
+@pytest.mark.parametrize(("parts", "is_named"), [("x, u", True), ("x, u, v", False)])
+def test_an_axis_that_only_two_empty_inputs_empty_is_named_too(parts, is_named):
+    proto = model("float[2,N] x, float[2,M] u, float[2,1] v", f"t = Concat<axis=1>({parts}) y = Hardmax(t)")
+    assert (("not-empty", "t", 1, "hardmax") in needs(proto, "trt-rtx")) == is_named

@@ -91,14 +91,15 @@ def _needs(nodes: Iterable[Node]) -> set[str | Dim]:
 
 
 def _causes_of_emptiness(size: Dim) -> list[str | Dim]:
-    """The symbols that empty it. A length such as that of `x[1:]` is a cause by itself, as no input need be empty."""
-    return [*emptying_symbols(size), *filter(_can_be_empty_for_filled_inputs, dim.factors(size))]
+    """The symbols that empty it, and each factor that can be 0 although none of those is."""
+    symbols = emptying_symbols(size)
+    return [*symbols, *(factor for factor in dim.factors(size) if _can_be_empty(factor, filled=symbols))]
 
 
-def _can_be_empty_for_filled_inputs(size: Dim) -> bool:
-    """Unless it is proved not to be: `n - 1` is empty for the shortest input, `8 - n` and `n % 4` for longer ones."""
-    filled: dict[str, Dim] = {name: dim.symbol(name, 1, name.high) for name in dim.symbols(size) if name.low < 1}
+def _can_be_empty(size: Dim, filled: list[str]) -> bool:
+    """Unless it is proved not to be: `n - 1` is empty for a short input, `8 - n` for a long one, `n + m` for two."""
+    raised: dict[str, Dim] = {name: dim.symbol(name, 1, name.high) for name in dim.symbols(size) if name in filled}
     try:
-        return not dim.at_least(dim.substituted(size, filled), 1)
+        return not dim.at_least(dim.substituted(size, raised), 1)
     except (ArithmeticError, ValueError):
         return False
