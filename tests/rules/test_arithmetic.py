@@ -354,3 +354,14 @@ def test_bits_beyond_those_of_the_target_are_assumed_away(dtype, body, target, n
     result = onnxfit.fix(model(f"{dtype}[3] a, {dtype}[3] b", body, 28, byte=255), target, verify=False)
     assert result.ok
     assert {one.tensor for one in result.assumptions if one.bound == 2**31 - 1} == narrowed
+
+
+@pytest.mark.parametrize(
+    ("reduction", "target", "is_assumed"),
+    [("max", "trt-8.5", True), ("min", "trt-7.1", True), ("add", "trt-8.5", False)],
+)
+def test_the_neutral_element_of_a_scatter_has_the_bits_of_the_target(reduction, target, is_assumed):
+    body = f'y = ScatterND<reduction="{reduction}">(x, rows, u)'
+    result = onnxfit.fix(model("int64[3,2] x, int64[2,2] u", body, 18, rows=[[2], [2]]), target, verify=False)
+    assert result.ok
+    assert any(one.bound == 2**31 - 1 for one in result.assumptions) == is_assumed

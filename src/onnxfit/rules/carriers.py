@@ -65,6 +65,13 @@ def _assume_exact_terms(op: Builder, node: Node, most: int) -> None:
                 op.assume(Need.WITHIN, x, room // max(smaller, 1))
 
 
+def assume_32_bits(op: Builder, x: Value) -> None:
+    """For a rewrite that covers only the 32 bits in which some releases compute INT64."""
+    low, high = dtypes.integer_range(dtypes.INT32)
+    if op.context.limit("int64-clamp") and not is_within(x, low, high):
+        op.assume(Need.WITHIN, x, high)
+
+
 def widened(op: Builder, x: Value, carrier: int) -> Value:
     if x.dtype in dtypes.INTEGERS and not is_within(x, *dtypes.integer_range(carrier)):
         op.assume(Need.WITHIN, x, dtypes.integer_range(carrier)[1])

@@ -26,7 +26,7 @@ def _remaining(node: Node, x: Masked, axes: list[int]) -> dict[int, Rows]:
 @masks(REDUCTIONS)
 def reduction(node: Node, op: Masker) -> Masked:
     x, axes = op.masked(node.inputs[0]), reduced_axes(node)
-    value = op.fill(x, neutral_element(op, _AS_A_SCATTER.get(node.op, "add"), x.value.dtype), axes)
+    value = op.fill(x, neutral_element(op, _AS_A_SCATTER.get(node.op, "add"), x.value), axes)
     if node.op != "ReduceMean" or value is x.value:
         return Masked(op.again(node, value)[0], _remaining(node, x, axes))
     # The standard leaves the mean of nothing open, and ONNX Runtime makes it 0.

@@ -4,14 +4,13 @@ from itertools import zip_longest
 
 import numpy as np
 
-from onnxfit.analysis.assumptions import Need
-from onnxfit.analysis.ranges import bounds_of, is_within
+from onnxfit.analysis.ranges import bounds_of
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.rule import Refusal, Results, decomposition
-from onnxfit.rules.carriers import widened
+from onnxfit.rules.carriers import assume_32_bits, widened
 
 _LONGEST_MASK = 64
 _MOST_REMAINDERS = 6
@@ -25,13 +24,6 @@ def _signed(op: Builder, x: Value) -> Value:
 def _width(op: Builder, x: Value) -> int:
     """The bits that a signed value has on the target."""
     return 64 if x.dtype == dtypes.INT64 and not op.context.limit("int64-clamp") else 32
-
-
-def _assume_no_more_bits(op: Builder, x: Value) -> None:
-    """For a value of which the rewrite covers only the 32 bits that the target has."""
-    narrow = dtypes.integer_range(dtypes.INT32)
-    if op.context.limit("int64-clamp") and not is_within(x, *narrow):
-        op.assume(Need.WITHIN, x, narrow[1])
 
 
 def _complement_if_negative(op: Builder, negative: Value, x: Value) -> Value:
@@ -61,8 +53,8 @@ def _and(op: Builder, a: Value, b: Value) -> Value:
     if result is None:
         count = min([_width(op, a) - 1, *(max(limit.bit_length(), 1) for limit in limits)])
         if all(limit.bit_length() > count for limit in limits):
-            _assume_no_more_bits(op, a)
-            _assume_no_more_bits(op, b)
+            assume_32_bits(op, a)
+            assume_32_bits(op, b)
         if a.is_static and b.is_static:
             op.afford(max(a.count, b.count) * count)
         result = _weighted_sum(op, op.Mul(_bits(op, a, count), _bits(op, b, count)), count)
@@ -125,7 +117,7 @@ def bit_shift(node: Node, op: Builder) -> Results:
     powers = [-(2**k) if k == width - 1 else 2**k for k in range(top)] + [0 if left else 1]
     in_range = op.And(op.Greater(amount, -1), op.Less(amount, top))
     factor = op.Gather(op.constant(powers, x.dtype), op.Where(in_range, amount, top))
-    _assume_no_more_bits(op, node.output if left else node.inputs[0])
+    assume_32_bits(op, node.output if left else node.inputs[0])
     if left:
         return op.cast(op.Mul(x, factor), node.output.dtype)
     if bounds_of(x)[0] >= 0:

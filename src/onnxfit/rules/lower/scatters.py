@@ -13,6 +13,7 @@ from onnxfit.graph.value import UnknownShape, Value
 from onnxfit.ops.windows import Window
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.rule import Effect, Refusal, Results, decomposition, lowering
+from onnxfit.rules.carriers import assume_32_bits
 from onnxfit.rules.lower.gathers import flat_index, index_columns
 from onnxfit.rules.lower.padding import padded_with
 from onnxfit.rules.lower.slice_assignment import Run, Selection, assigned
@@ -26,11 +27,15 @@ _REDUCERS = {
 }
 
 
-def neutral_element(op: Builder, reduction: str, dtype: int) -> float:
+def neutral_element(op: Builder, reduction: str, x: Value) -> float:
+    """The number that leaves each element of `x` as it is."""
     if reduction in ("add", "mul"):
         return int(reduction == "mul")
-    narrowed = dtypes.INT32 if dtype == dtypes.INT64 and op.context.limit("int64-clamp") else dtype
-    low, high = (-np.inf, np.inf) if dtype in dtypes.FLOATS else dtypes.integer_range(narrowed)
+    dtype = x.dtype
+    if dtype == dtypes.INT64 and op.context.limit("int64-clamp"):
+        assume_32_bits(op, x)
+        dtype = dtypes.INT32
+    low, high = (-np.inf, np.inf) if dtype in dtypes.FLOATS else dtypes.integer_range(dtype)
     return low if reduction == "max" else high
 
 
@@ -124,7 +129,7 @@ def _through_table(op: Builder, rows: Value, targets: Array, updates: Value, red
         op.pair_up(count, deepest, rows.dims[1:])
     table = contributors(targets, count)
     over, combine = (getattr(op, name) for name in _REDUCERS[reduction])
-    padded = padded_with(op, updates, 0, 0, 1, neutral_element(op, reduction, rows.dtype))
+    padded = padded_with(op, updates, 0, 0, 1, neutral_element(op, reduction, rows))
     return combine(rows, over(op.Gather(padded, op.constant(table)), [0], keepdims=0))
 
 
@@ -137,7 +142,7 @@ def _by_comparison(op: Builder, data: Value, targets: Value, updates: Value, axi
     if reduction != "none":
         over, combine = (getattr(op, name) for name in _REDUCERS[reduction])
         return combine(
-            data, over(op.Where(hits, offered, neutral_element(op, reduction, data.dtype)), [axis + 1], keepdims=0)
+            data, over(op.Where(hits, offered, neutral_element(op, reduction, data)), [axis + 1], keepdims=0)
         )
     turns = op.Add(op.positions(updates, axis, dtypes.FLOAT), 1)
     last = op.ReduceMax(op.Where(hits, turns, 0), [axis + 1], keepdims=0)
