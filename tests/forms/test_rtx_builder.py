@@ -76,9 +76,10 @@ def recurrent(last):
     return model("float[4,1,3] x", body, **LSTM)
 
 
-def dequantised(shape):
-    body = 'q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) t = Transpose<perm=[1,0,2]>(d) y = LSTM<hidden_size=2, direction="bidirectional">(t, w, r)'  # fmt: skip
-    return model(f"float[{shape}] x", body, s=0.125, z=np.int8(0), **LSTM)
+def dequantised(shape, direction="bidirectional"):
+    body = f'q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) t = Transpose<perm=[1,0,2]>(d) y = LSTM<hidden_size=2, direction="{direction}">(t, w, r)'  # fmt: skip
+    kernels = LSTM if direction == "bidirectional" else {name: kernel[:1] for name, kernel in LSTM.items()}
+    return model(f"float[{shape}] x", body, s=0.125, z=np.int8(0), **kernels)
 
 
 def sliced(dtype):
@@ -181,6 +182,12 @@ def sampled_and_quantised(batch):
     body = "g = GridSample(x, grid) z = QuantizeLinear(g, s, o) c = Concat<axis=1>(u, u, g) y = ReduceMean<axes=[2]>(c)"
     inputs = f"float[{batch},2,3,M] x, float[{batch},2,3,2] grid, float[{batch},2,2,3] u"
     return model(inputs, body, 16, outputs="y, z", s=0.0625, o=np.int8(0))
+
+
+def sampled_and_summed(summed):
+    body = f"n = Neg(a) e = Expand(n, shape) x = Mul(n, e) s = GridSample(x, g) z = ReduceSum({summed}, axes) y = Concat<axis=0>(u, s)"
+    inputs = "float[1,2,3,3] a, float[3,2,3,2] g, float[3,2,2,3] u"
+    return model(inputs, body, 16, outputs="y, z", shape=[3, 2, 3, 1], axes=[1, 2])
 
 
 def counted(start):
@@ -304,6 +311,8 @@ INTERNAL_ERRORS = {
     "grid-sample-fusion": (sampled("N"), sampled(3), [(2, 2), (3, 3)]),
     "grid-sample-fusion, with a scale": (sampled_and_quantised("N"), sampled_and_quantised(2), [(2, 2), (3, 4)]),
     "loop-from-view, of integers in opset 11": (counted("r = Unsqueeze<axes=[1]>(x)"), counted("r = Constant<value=int64[1,1,2]{1,2}>()"), [(2, 2), (3, 3)]),
+    "grid-sample-shared": (sampled_and_summed("x"), sampled_and_summed("u"), [(1, 1)]),
+    "recurrent-dequantised, in reverse": (dequantised("2,N,3", "reverse"), dequantised("2,2,3", "reverse"), [(2, 2), (3, 3)]),
     "gather-fusion": (shuffled("g"), shuffled("x"), [(1, 1)]),
     "gather-fusion, with a new axis": (shuffled("g", "Unsqueeze(t, zero)"), shuffled("x", "Unsqueeze(t, zero)"), [(1, 1)]),
     "filled-output": (filled("Transpose"), filled("Neg"), [(1, 1), (9, 9)]),
@@ -423,6 +432,14 @@ def test_a_tiny_recurrent_layer_runs_on_two_samples(op, gates, batch, hidden, is
     assert ("two-samples" in onnxfit.fix(proto, "trt-rtx", verify=False).rewrites) == is_doubled
     feeds = [random_feeds(proto)]
     assert_right_if_accepted(Probe(op, op, proto, list(zip(feeds, run(proto, feeds)))))
+
+
+def test_a_tiny_recurrent_layer_gets_two_samples_before_it_is_unrolled():
+    body = 'y = LSTM<hidden_size=3, direction="reverse", activations=["Sigmoid","Tanh","HardSigmoid"], activation_alpha=[0.3], activation_beta=[0.4]>(x, w, r, , n)'
+    proto = model("float[9,1,1] x, int32[1] n", body, w=weights(1, 12, 1), r=weights(1, 12, 3))
+    assert {"two-samples", "recurrence"} <= set(onnxfit.fix(proto, "trt-rtx", verify=False).rewrites)
+    feeds = [{"x": weights(9, 1, 1), "n": np.int32([7])}]
+    assert_right_if_accepted(Probe("unrolled", "unrolled", proto, list(zip(feeds, run(proto, feeds)))))
 
 
 @pytest.mark.parametrize(("other_end", "is_shared"), [("end", True), ("later", False)])

@@ -34,6 +34,13 @@ def is_read_by_arithmetic_or_a_tile(node: Node) -> bool:
 
 
 @predicate
+def shares_no_arithmetic_result(node: Node) -> bool:
+    """Its data does not come straight from element-wise arithmetic, or no other node reads it."""
+    x = node.inputs[0]
+    return not x.made_by(*ARITHMETIC) or len(_readers(x)) == 1
+
+
+@predicate
 def shares_no_result_with_a_shuffle(node: Node) -> bool:
     """If several nodes read its result, none is a Transpose that leads through a Reshape into arithmetic."""
     readers = _readers(node.output)

@@ -12,7 +12,7 @@ from onnxfit.legality.predicates import predicate
 from onnxfit.targets.forms import TYPE_WORDS
 
 QUANTISING = ("QuantizeLinear", "DequantizeLinear")
-_COMMUTING = (SELECTING - {"Identity"}) | {"Concat", "Max", "Min", "Mul", "Neg", "Pad", "Relu", "Where"}
+_COMMUTING = SELECTING | {"Concat", "Max", "Min", "Mul", "Neg", "Pad", "Relu", "Where"}
 
 
 def quantised_type(node: Node) -> int:
@@ -107,7 +107,7 @@ def is_far_from_quantisation(node: Node) -> bool:
 
 @predicate
 def reads_no_dequantised_data(node: Node) -> bool:
-    """No DequantizeLinear reaches its data through only nodes that move, pick or scale, other than Identity."""
+    """No DequantizeLinear reaches its data through only nodes that move, pick or scale."""
 
     def sources(reader: Node) -> list[Node]:
         if reader is node:

@@ -49,7 +49,7 @@ def coupled_gates(node: Node, op: Builder) -> Results | None:
     return op.like(node, input_forget=None, **changed)
 
 
-@lowering("two-samples", "GRU LSTM RNN", "recurrent-tiny", rank=2)
+@lowering("two-samples", "GRU LSTM RNN", "recurrent-tiny", rank=-1)
 def two_samples(node: Node, op: Builder) -> list[Value | None] | None:
     """TensorRT-RTX can take many minutes to build a tiny recurrent layer for one sample. It gets the sample twice."""
     if node.attr("layout"):

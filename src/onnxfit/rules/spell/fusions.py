@@ -15,6 +15,12 @@ def sampled_copy(node: Node, op: Builder) -> Results | None:
     return op.Tile(y, [1] * y.rank)
 
 
+@spelling("sampled-input", "GridSample", "grid-sample-shared")
+def sampled_input(node: Node, op: Builder) -> Results | None:
+    """A GridSample reads shared data through an Identity, so that the builder does not fuse the data's maker in."""
+    return op.like(node, op.Identity(node.inputs[0])) if op.mismatches else None
+
+
 @spelling("shared-copy", "ConstantOfShape Expand Gather", "gather-fusion filled-output")
 def shared_copy(node: Node, op: Builder) -> Results | None:
     """A result that is both transposed and read as it is goes through `Max(y, y)` and a Tile of one, as a copy."""

@@ -66,8 +66,14 @@ def loop_capture(node: Node, op: Builder) -> Results | None:
 
 @spelling("recurrent-input", "GRU LSTM RNN", "recurrent-dequantised recurrent-constant")
 def recurrent_input(node: Node, op: Builder) -> Results | None:
-    """A recurrent layer reads dequantised or shared constant data through an Identity, which stays outside its loop."""
-    return op.like(node, op.Identity(node.inputs[0])) if op.mismatches else None
+    """A recurrent layer reads shared constant data through an Identity, and dequantised data through `x - 0`.
+
+    The builder moves neither into the layer's loop.
+    """
+    if not op.mismatches:
+        return None
+    x = node.inputs[0]
+    return op.like(node, op.Identity(x) if x.is_literal else op.Sub(x, 0))
 
 
 @spelling("copied-input", "GRU LSTM RNN Split", "recurrent-widened loop-split")
