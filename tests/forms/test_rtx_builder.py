@@ -190,6 +190,26 @@ def sampled_and_summed(summed):
     return model(inputs, body, 16, outputs="y, z", shape=[3, 2, 3, 1], axes=[1, 2])
 
 
+def scaled_row(rows):
+    body = """
+        n = Shape(x) c = ConstantOfShape<value=float[1]{1}>(n) q = QuantizeLinear(c, s, z) d = DequantizeLinear(q, s, z)
+        j = Concat<axis=0>(d, none) g = Gather(j, places) t = Where(flag, g, v)
+        p = QuantizeLinear(t, f, z) e = DequantizeLinear(p, f, z) y = MatMul(e, w)"""
+    inputs = f"float[N] x, bool flag, float[{rows}] v, float[{rows},4] w, float[0] none"
+    return model(inputs, body, 19, s=0.5, f=0.125, z=np.int8(0), places=[0] * rows)
+
+
+def two_searches(start):
+    def loop(name, op):
+        step = f"t = {op}(s, a) d = Add(c, one) on = Less(d, m)"
+        body = f"g (int64 i, bool go, int64[?,3,1] s, int64 c) => (bool on, int64[?,3,1] t, int64 d) {{ {step} }}"
+        return f"{name}, {name}k = Loop<body = {body}>(three, yes, {start}, zero)"
+
+    body = f"a = ArgMax<axis=-1, keepdims=0>(x) m = Size(q) {loop('u', 'Add')} {loop('v', 'Mul')} y = Where(flag, u, v)"
+    inputs = "float[N,3,1,3] x, float[M] q, bool flag, int64[N,3,1] given"
+    return model(inputs, body, outputs="int64[?,3,1] y, int64[?,3,1] a", three=3, yes=True, zero=0, one=1)
+
+
 def counted(start):
     body = "b (int64 i, bool go, int64[?,?,?] s) => (bool on, int64[?,?,?] t) { on = Identity(go) t = Add(s, s) }"
     body = f"n = Size(m) {start} y = Loop<body = {body}>(n, yes, r)"
@@ -313,6 +333,8 @@ INTERNAL_ERRORS = {
     "loop-from-view, of integers in opset 11": (counted("r = Unsqueeze<axes=[1]>(x)"), counted("r = Constant<value=int64[1,1,2]{1,2}>()"), [(2, 2), (3, 3)]),
     "grid-sample-shared": (sampled_and_summed("x"), sampled_and_summed("u"), [(1, 1)]),
     "recurrent-dequantised, in reverse": (dequantised("2,N,3", "reverse"), dequantised("2,2,3", "reverse"), [(2, 2), (3, 3)]),
+    "matmul-one-term, of a computed row": (scaled_row(1), scaled_row(2), [(2, 2), (4, 4)]),
+    "loop-from-view, with a fixed trip count": (two_searches("a"), two_searches("given"), [(4, 2), (5, 3)]),
     "gather-fusion": (shuffled("g"), shuffled("x"), [(1, 1)]),
     "gather-fusion, with a new axis": (shuffled("g", "Unsqueeze(t, zero)"), shuffled("x", "Unsqueeze(t, zero)"), [(1, 1)]),
     "filled-output": (filled("Transpose"), filled("Neg"), [(1, 1), (9, 9)]),

@@ -297,3 +297,11 @@ def test_one_element_has_one_shape_of_each_rank(length, shape, is_constant):
 def test_a_triangle_that_covers_the_matrix_goes(upper, k, is_idle):
     result = simplified(model("float[N,3,4] x", f"t = Trilu<upper={upper}>(x, k) y = Neg(t)", 14, k=k))
     assert ops(result)["Trilu"] == (not is_idle)
+
+
+@pytest.mark.parametrize("factor", [[[1.0]], [[2.0]]])
+def test_a_chain_that_only_negates_keeps_the_axes_of_its_constants(factor):
+    original = model("float x", "a = Mul(x, c) b = Add(a, d) y = Neg(b)", c=factor, d=0.5)
+    result = simplified(original, "arithmetic-chain")
+    assert ("Mul" in ops(result)) == (factor != [[1.0]])
+    assert_same(original, result)

@@ -131,7 +131,7 @@ class Inference:
             known = value.shape if value.shape is not None and len(value.shape) == len(shape) else [None] * len(shape)
             shape = [old if _is_no_length(size) else size for size, old in zip(shape, known)]
         value.shape = tuple(
-            dim.symbol(f"?{next(self._serial)}", most=most) if size is None else dim.as_size(size) for size in shape
+            dim.unnamed(next(self._serial), most) if size is None else dim.as_size(size) for size in shape
         )
 
     def _input_shape(

@@ -107,6 +107,15 @@ def symbol(name: str, least: int = 0, most: float = INT32_MAX) -> Sym:
     return _make(name if name.isidentifier() else repr(name), "symbol", (), least, min(most, INT32_MAX))
 
 
+def unnamed(serial: int, most: float = INT32_MAX) -> Sym:
+    """A length that inference cannot express in those of the inputs."""
+    return symbol(f"?{serial}", most=most)
+
+
+def has_unnamed(dim: Dim) -> bool:
+    return any(atom.startswith("'?") for atom in symbols(dim))
+
+
 def as_size(dim: Dim, least: float = 0) -> Dim:
     """The same dimension, remembering that it is the length of an axis and so not below `least`."""
     return dim if isinstance(dim, int) or dim.least >= least else Sym(dim.terms, least)

@@ -9,7 +9,7 @@ import numpy as np
 from onnxfit.arguments import ShapeLike, parse_shape
 from onnxfit.errors import UsageError
 from onnxfit.files.encode import editable
-from onnxfit.graph import dtypes, edit
+from onnxfit.graph import dim, dtypes, edit
 from onnxfit.graph.dtypes import Array
 from onnxfit.graph.node import Graph
 from onnxfit.graph.value import Value
@@ -102,14 +102,15 @@ def restate_outputs(graph: Graph, only_proved: bool = False) -> None:
     for index, value in enumerate(graph.outputs):
         declared = graph.declared_outputs[index] = editable(graph.declared_outputs[index])
         entries = declared.type.tensor_type.shape.dim
-        sizes = value.shape if value.shape is not None and value.rank == len(entries) else ["?"] * len(entries)
+        is_inferred = value.shape is not None and value.rank == len(entries)
+        sizes = value.dims if is_inferred else [dim.unnamed(axis) for axis in range(len(entries))]
         for axis, (entry, size) in enumerate(zip(entries, sizes)):
             stand_in, is_fixed = f"{declared.name}_{axis}", entry.HasField("dim_value")
             if isinstance(size, int):
                 entry.dim_value = size
             elif str(size).isidentifier() and (is_fixed or entry.dim_param == stand_in):
                 entry.dim_param = str(size)
-            elif is_fixed and (only_proved or "?" not in str(size)):
+            elif is_fixed and (only_proved or not dim.has_unnamed(size)):
                 entry.dim_param = stand_in if only_proved else str(size)
 
 

@@ -44,9 +44,9 @@ def has_a_fixed_inner_length(node: Node) -> bool:
 
 @predicate
 def sums_no_dynamic_axis_of_one(node: Node) -> bool:
-    """If its second operand is a constant of one row, its first comes from static shapes alone."""
+    """If its second operand has one row, its first comes from static shapes alone."""
     a, b = node.inputs
-    return not (b.is_constant and b.rank > 1 and b.dims[-2] == 1) or all(x.is_static for x in ancestors(a))
+    return not (b.rank > 1 and b.dims[-2] == 1) or all(x.is_static for x in ancestors(a))
 
 
 @predicate

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import partial
 
 from onnxfit.analysis.dependence import ancestors, reads_data
-from onnxfit.graph import dtypes
+from onnxfit.graph import dim, dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.legality.predicates.control_flow import ITERATING
@@ -89,7 +89,7 @@ def window_among_loops(node: Node, context: Context) -> Finding | None:
 def _is_an_image_resize(node: Node) -> bool:
     """The builder has a kernel for these, and takes the others apart. It may take an unknown side to be negative."""
     x = node.inputs[0]
-    has_known_sides = x.rank == 4 and not any("?" in str(size) for size in x.dims[2:])
+    has_known_sides = x.rank == 4 and not any(map(dim.has_unnamed, x.dims[2:]))
     return has_known_sides and node.attr("mode") != "cubic" and resizes_the_last_two_axes(node)
 
 

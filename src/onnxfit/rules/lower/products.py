@@ -18,9 +18,9 @@ def vector_product(node: Node, op: Builder) -> Results:
 
 @lowering("one-term-product", "MatMul", "matmul-one-term")
 def one_term_product(node: Node, op: Builder) -> Results:
-    """With weights of one row there is nothing to sum, so a Mul does. TensorRT-RTX fails on some such MatMuls."""
+    """With a matrix of one row there is nothing to sum, so a Mul does. TensorRT-RTX fails on some such MatMuls."""
     a, b = node.inputs
-    return op.Mul(op.slice(a, -1, 0, 1), b if a.rank > 1 else op.squeeze(b, [-2]))
+    return op.Mul(a if a.dims[-1] == 1 else op.slice(a, -1, 0, 1), b if a.rank > 1 else op.squeeze(b, [-2]))
 
 
 @lowering("gemm-bias", "Gemm", "gemm-bias gemm-width", in_place=True)

@@ -136,7 +136,8 @@ def arithmetic_chain(node: Node, op: Builder) -> Results | None:
         )
         if bool(scales) + bool(shifts or negated) < length and not feeds_a_step(node.output):
             x = op.Mul(whole.x, stored(op, whole.scale, dtypes.FLOAT)) if scales else whole.x
-            offset = stored(op, whole.offset, dtypes.FLOAT)
+            # A scale of -1 is left out, so the offset has to bring its axes.
+            offset = stored(op, whole.offset * -whole.scale if negated else whole.offset, dtypes.FLOAT)
             return op.Sub(offset, x) if negated else op.Add(x, offset) if shifts else x
     return None
 
