@@ -210,6 +210,12 @@ def two_searches(start):
     return model(inputs, body, outputs="int64[?,3,1] y, int64[?,3,1] a", three=3, yes=True, zero=0, one=1)
 
 
+def sampled_and_padded(quantised):
+    body = f"x = Selu(a) z = QuantizeLinear({quantised}, s, o) t = GridSample(x, g) y = Pad(t, pads)"
+    constants = {"s": 0.03125, "o": np.int8(0), "pads": [0, 0, 1, 0, 0, 0, 1, 1]}
+    return model("float[N,2,3,3] a, float[N,2,3,2] g", body, 16, outputs="y, z", **constants)
+
+
 def counted(start):
     body = "b (int64 i, bool go, int64[?,?,?] s) => (bool on, int64[?,?,?] t) { on = Identity(go) t = Add(s, s) }"
     body = f"n = Size(m) {start} y = Loop<body = {body}>(n, yes, r)"
@@ -335,6 +341,7 @@ INTERNAL_ERRORS = {
     "recurrent-dequantised, in reverse": (dequantised("2,N,3", "reverse"), dequantised("2,2,3", "reverse"), [(2, 2), (3, 3)]),
     "matmul-one-term, of a computed row": (scaled_row(1), scaled_row(2), [(2, 2), (4, 4)]),
     "loop-from-view, with a fixed trip count": (two_searches("a"), two_searches("given"), [(4, 2), (5, 3)]),
+    "grid-sample-shared, with a scale": (sampled_and_padded("x"), sampled_and_padded("a"), [(3, 3), (4, 4)]),
     "gather-fusion": (shuffled("g"), shuffled("x"), [(1, 1)]),
     "gather-fusion, with a new axis": (shuffled("g", "Unsqueeze(t, zero)"), shuffled("x", "Unsqueeze(t, zero)"), [(1, 1)]),
     "filled-output": (filled("Transpose"), filled("Neg"), [(1, 1), (9, 9)]),

@@ -17,8 +17,8 @@ def sampled_copy(node: Node, op: Builder) -> Results | None:
 
 @spelling("sampled-input", "GridSample", "grid-sample-shared")
 def sampled_input(node: Node, op: Builder) -> Results | None:
-    """A GridSample reads shared data through an Identity, so that the builder does not fuse the data's maker in."""
-    return op.like(node, op.Identity(node.inputs[0])) if op.mismatches else None
+    """A GridSample reads shared data through `x - 0`, so that the builder does not fuse the data's maker in."""
+    return op.like(node, op.Sub(node.inputs[0], 0)) if op.mismatches else None
 
 
 @spelling("shared-copy", "ConstantOfShape Expand Gather", "gather-fusion filled-output")
