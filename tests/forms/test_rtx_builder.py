@@ -210,10 +210,23 @@ def two_searches(start):
     return model(inputs, body, outputs="int64[?,3,1] y, int64[?,3,1] a", three=3, yes=True, zero=0, one=1)
 
 
-def sampled_and_padded(quantised):
-    body = f"x = Selu(a) z = QuantizeLinear({quantised}, s, o) t = GridSample(x, g) y = Pad(t, pads)"
+def sampled_and_padded(quantised, maker="Selu"):
+    body = f"x = {maker}(a) z = QuantizeLinear({quantised}, s, o) t = GridSample(x, g) y = Pad(t, pads)"
     constants = {"s": 0.03125, "o": np.int8(0), "pads": [0, 0, 1, 0, 0, 0, 1, 1]}
     return model("float[N,2,3,3] a, float[N,2,3,2] g", body, 16, outputs="y, z", **constants)
+
+
+def sampled_for_two(joined):
+    body = f"g = GridSample(x, grid) q = QuantizeLinear(g, s, o) z = DequantizeLinear(q, s, o) y = Concat<axis=1>(u, {joined})"
+    inputs = "float[3,2,3,4] x, float[3,2,3,2] grid, float[3,2,2,3] u"
+    return model(inputs, body, 16, outputs="y, z", s=0.0625, o=np.int8(0))
+
+
+def after_a_branch(read):
+    choice = "If<then_branch = t () => (float[3] p) { p = Abs(x) }, else_branch = e () => (float[3] q) { q = Sin(x) }>"
+    body = f"b (int64 i, bool go, float[3] s) => (bool on, float[3] t) {{ on = Identity(go) t = Add(s, {read}) }}"
+    body = f"n = Size(m) a = {choice}(flag) c = Neg(a) y = Loop<body = {body}>(n, yes, x)"
+    return model("float[3] x, float[M] m, bool flag", body, outputs="float[3] y", yes=True)
 
 
 def counted(start):
@@ -342,6 +355,9 @@ INTERNAL_ERRORS = {
     "matmul-one-term, of a computed row": (scaled_row(1), scaled_row(2), [(2, 2), (4, 4)]),
     "loop-from-view, with a fixed trip count": (two_searches("a"), two_searches("given"), [(4, 2), (5, 3)]),
     "grid-sample-shared, with a scale": (sampled_and_padded("x"), sampled_and_padded("a"), [(3, 3), (4, 4)]),
+    "grid-sample-shared, after a Softmax": (sampled_and_padded("x", "Softmax<axis=1>"), sampled_and_padded("a", "Softmax<axis=1>"), [(3, 3), (4, 4)]),
+    "grid-sample-readers": (sampled_for_two("g"), sampled_for_two("u"), [(1, 1)]),
+    "loop-after-loop, after a branch": (after_a_branch("a"), after_a_branch("c"), [(2, 2), (3, 3)]),
     "gather-fusion": (shuffled("g"), shuffled("x"), [(1, 1)]),
     "gather-fusion, with a new axis": (shuffled("g", "Unsqueeze(t, zero)"), shuffled("x", "Unsqueeze(t, zero)"), [(1, 1)]),
     "filled-output": (filled("Transpose"), filled("Neg"), [(1, 1), (9, 9)]),

@@ -300,12 +300,12 @@ def ranks_by_a_fixed_k(node: Node) -> bool:
 def captured_loop_results(node: Node) -> list[Value]:
     inside = set(node.nested())
     read = dict.fromkeys(value for inner in node.nested() if inner is not node for value in inner.inputs)
-    return [value for value in read if value.made_by(*ITERATING) and value.producer not in inside]
+    return [value for value in read if value.made_by("If", *ITERATING) and value.producer not in inside]
 
 
 @predicate
 def keeps_another_loops_result_outside(node: Node) -> bool:
-    """Its body reads no value that comes straight from an earlier loop or recurrent layer."""
+    """Its body reads no value that comes straight from an earlier loop, recurrent layer or If."""
     return not captured_loop_results(node)
 
 

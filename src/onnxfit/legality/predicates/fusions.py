@@ -10,6 +10,8 @@ from onnxfit.legality.predicates.control_flow import RECURRENT
 from onnxfit.ops.elementwise import ARITHMETIC
 from onnxfit.ops.layout import RESHAPING
 
+_FUSED = ARITHMETIC | {"Cast", "Clip", "DequantizeLinear", "LayerNormalization", "LogSoftmax", "Softmax", "Where"}
+
 
 def _readers(value: Value) -> list[Node]:
     """The nodes that read its elements, and the outputs. The builder drops an Identity."""
@@ -34,10 +36,16 @@ def is_read_by_arithmetic_or_a_tile(node: Node) -> bool:
 
 
 @predicate
-def shares_no_arithmetic_result(node: Node) -> bool:
-    """Its data does not come straight from element-wise arithmetic, or no other node reads it."""
+def has_one_reader(node: Node) -> bool:
+    """One node at most reads its result."""
+    return len({reader for reader in _readers(node.output) if reader.op != OUTPUTS}) <= 1
+
+
+@predicate
+def shares_no_fused_data(node: Node) -> bool:
+    """No other node reads its data, or that does not come straight from an element-wise node or a normalisation."""
     x = node.inputs[0]
-    return not x.made_by(*ARITHMETIC) or len(_readers(x)) == 1
+    return not x.made_by(*_FUSED) or len(_readers(x)) == 1
 
 
 @predicate

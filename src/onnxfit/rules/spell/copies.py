@@ -14,3 +14,8 @@ def copied(op: Builder, x: Value) -> Value:
 def stored(op: Builder, x: Value) -> Value:
     """The builder fuses a Max into a Conv before it, and sees through a Tile. Together they hold."""
     return op.Tile(copied(op, x), [1] * x.rank) if x.shape else copied(op, x)
+
+
+def unfused(op: Builder, x: Value) -> Value:
+    """The builder fuses no floats across a change of rank, and keeps that if `x - 0` is computed in between."""
+    return op.squeeze(op.Sub(op.unsqueeze(x, [0]), 0), [0])

@@ -3,22 +3,25 @@
 from onnxfit.graph.node import Node
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.rule import Results, spelling
-from onnxfit.rules.spell.copies import stored
+from onnxfit.rules.spell.copies import stored, unfused
 
 
-@spelling("sampled-copy", "GridSample", "grid-sample-fusion")
+@spelling("sampled-copy", "GridSample", "grid-sample-fusion grid-sample-readers")
 def sampled_copy(node: Node, op: Builder) -> Results | None:
-    """Nodes read the samples through a Tile of one, so that the builder cannot fuse them in."""
+    """Nodes read the samples through a Tile of one, so that the builder cannot fuse them in.
+
+    It drops such a Tile of a static shape. There it is `y - 0`, with one more axis.
+    """
     if not op.mismatches:
         return None
     (y,) = op.with_inputs(node, node.inputs)
-    return op.Tile(y, [1] * y.rank)
+    return unfused(op, y) if y.is_static else op.Tile(y, [1] * y.rank)
 
 
 @spelling("sampled-input", "GridSample", "grid-sample-shared")
 def sampled_input(node: Node, op: Builder) -> Results | None:
-    """A GridSample reads shared data through `x - 0`, so that the builder does not fuse the data's maker in."""
-    return op.like(node, op.Sub(node.inputs[0], 0)) if op.mismatches else None
+    """A GridSample reads shared data through `x - 0` with one more axis, so that its maker is not fused in."""
+    return op.like(node, unfused(op, node.inputs[0])) if op.mismatches else None
 
 
 @spelling("shared-copy", "ConstantOfShape Expand Gather", "gather-fusion filled-output")

@@ -58,7 +58,7 @@ def loop_invariant(node: Node, op: Builder) -> Results | None:
 
 @spelling("loop-capture", "Loop Scan", "loop-after-loop")
 def loop_capture(node: Node, op: Builder) -> Results | None:
-    """A body reads an earlier loop's result through an Identity, which belongs to neither loop."""
+    """A body reads the result of an earlier loop or If through an Identity, which belongs to neither."""
     if not op.mismatches:
         return None
     return op.replay(node, {value: op.Identity(value) for value in captured_loop_results(node)}).outputs
