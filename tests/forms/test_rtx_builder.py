@@ -353,7 +353,7 @@ INTERNAL_ERRORS = {
     "grid-sample-shared": (sampled_and_summed("x"), sampled_and_summed("u"), [(1, 1)]),
     "recurrent-dequantised, in reverse": (dequantised("2,N,3", "reverse"), dequantised("2,2,3", "reverse"), [(2, 2), (3, 3)]),
     "matmul-one-term, of a computed row": (scaled_row(1), scaled_row(2), [(2, 2), (4, 4)]),
-    "loop-from-view, with a fixed trip count": (two_searches("a"), two_searches("given"), [(4, 2), (5, 3)]),
+    "fixed-loop-from-view": (two_searches("a"), two_searches("given"), [(4, 2), (5, 3)]),
     "grid-sample-shared, with a scale": (sampled_and_padded("x"), sampled_and_padded("a"), [(3, 3), (4, 4)]),
     "grid-sample-shared, after a Softmax": (sampled_and_padded("x", "Softmax<axis=1>"), sampled_and_padded("a", "Softmax<axis=1>"), [(3, 3), (4, 4)]),
     "grid-sample-readers": (sampled_for_two("g"), sampled_for_two("u"), [(1, 1)]),

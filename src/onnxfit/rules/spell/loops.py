@@ -21,7 +21,7 @@ from onnxfit.rules.spell.outputs import replace_output
 _NUMBERS = (dtypes.FLOAT, dtypes.FLOAT16, dtypes.INT32, dtypes.INT64)
 
 
-@spelling("loop-start", "Loop", "loop-from-view")
+@spelling("loop-start", "Loop", "loop-from-view fixed-loop-from-view")
 def loop_start(node: Node, op: Builder) -> Results | None:
     """A carried value starts from `Max(x, x)` and a Tile of one: a copy that the builder does not optimise away."""
     if not op.mismatches:
