@@ -229,6 +229,14 @@ def after_a_branch(read):
     return model("float[3] x, float[M] m, bool flag", body, outputs="float[3] y", yes=True)
 
 
+def resized_stack(channels):
+    step = "b (int64 i, bool go) => (bool on, float[?,1,9] o) { on = Identity(go) o = Neg(x) }"
+    body = f"""
+        n = Size(m) l = Loop<body = {step}>(n, yes) s = Shape<end=2>(l) more = Add(s, extra)
+        sizes = Concat<axis=0>({channels}, sides) y = Resize<nearest_mode="floor">(l, , , sizes)"""
+    return model("float[N,1,9] x, float[M] m", body, 16, "float[?,?,3,18] y", yes=True, extra=[0, 6], sides=[3, 18])
+
+
 def counted(start):
     body = "b (int64 i, bool go, int64[?,?,?] s) => (bool on, int64[?,?,?] t) { on = Identity(go) t = Add(s, s) }"
     body = f"n = Size(m) {start} y = Loop<body = {body}>(n, yes, r)"
@@ -358,6 +366,7 @@ INTERNAL_ERRORS = {
     "grid-sample-shared, after a Softmax": (sampled_and_padded("x", "Softmax<axis=1>"), sampled_and_padded("a", "Softmax<axis=1>"), [(3, 3), (4, 4)]),
     "grid-sample-readers": (sampled_for_two("g"), sampled_for_two("u"), [(1, 1)]),
     "loop-after-loop, after a branch": (after_a_branch("a"), after_a_branch("c"), [(2, 2), (3, 3)]),
+    "loop-resize, of dynamic channels": (resized_stack("more"), resized_stack("s"), [(2, 2), (5, 3)]),
     "gather-fusion": (shuffled("g"), shuffled("x"), [(1, 1)]),
     "gather-fusion, with a new axis": (shuffled("g", "Unsqueeze(t, zero)"), shuffled("x", "Unsqueeze(t, zero)"), [(1, 1)]),
     "filled-output": (filled("Transpose"), filled("Neg"), [(1, 1), (9, 9)]),

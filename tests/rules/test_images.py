@@ -240,3 +240,12 @@ def test_tensorflows_nearest_pixel_is_not_given_by_sizes(target, operands, has_s
     proto = model("float[1,2,4,4] x", body, 11, **constants)
     assert ("resize-tf-sizes" in {finding.limit for finding in errors(proto, target)}) == has_sizes
     assert not any(node.op_type == "Resize" and any(node.input[3:]) for node in fitted(proto, target).graph.node)
+
+
+@pytest.mark.parametrize(("factors", "is_kept"), [([1, 2], False), ([1, 1], True)])
+def test_dynamic_channels_that_are_known_to_be_resized_do_not_reach_a_layer_that_cannot(factors, is_kept):
+    body = 's = Shape<end=2>(x) n = Mul(s, factors) t = Concat<axis=0>(n, sides) y = Resize<mode="linear">(x, , , t)'
+    proto = model("float[N,C,2,2,2] x", body, 16, factors=factors, sides=[4, 4, 4])
+    result = onnxfit.fix(proto, "trt-10.3", verify=False).model
+    assert ("Resize" in ops(result)) == is_kept
+    assert_same(proto, result, N=2, C=3)

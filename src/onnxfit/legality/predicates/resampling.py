@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+from onnxfit.analysis.unequal_lengths import is_longer_or_shorter
 from onnxfit.graph import dim
 from onnxfit.graph.dim import Dim
 from onnxfit.graph.node import Node
@@ -16,12 +17,13 @@ def changed_axes(node: Node) -> list[int]:
     try:
         return [axis - x.rank for axis, scale in enumerate(resize.scales_of(node)) if scale != 1]
     except Unknown:
-        pairs = list(enumerate(zip(x.dims, node.output.dims)))
-        return [
-            axis - x.rank
-            for axis, (old, new) in pairs
-            if old != new and (axis >= 2 or (isinstance(old, int) and isinstance(new, int)))
-        ]
+        pairs = enumerate(zip(x.dims, node.output.dims))
+        return [axis - x.rank for axis, (old, new) in pairs if (old != new if axis >= 2 else _differ(old, new))]
+
+
+def _differ(old: Dim, new: Dim) -> bool:
+    """Exporters write a dynamic batch or channel count as the number that they saw, or take it from another tensor."""
+    return isinstance(old, int) == isinstance(new, int) and is_longer_or_shorter(old, new)
 
 
 @predicate

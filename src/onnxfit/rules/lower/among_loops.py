@@ -8,7 +8,6 @@ from onnxfit.graph import dim, dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.legality.predicates.control_flow import ITERATING
-from onnxfit.legality.predicates.resampling import resizes_the_last_two_axes
 from onnxfit.ops.registry import elements_of
 from onnxfit.rewrite.builder import Builder
 from onnxfit.rewrite.context import Context
@@ -90,7 +89,7 @@ def _is_an_image_resize(node: Node) -> bool:
     """The builder has a kernel for these, and takes the others apart. It may take an unknown side to be negative."""
     x = node.inputs[0]
     has_known_sides = x.rank == 4 and not any(map(dim.has_unnamed, x.dims[2:]))
-    return has_known_sides and node.attr("mode") != "cubic" and resizes_the_last_two_axes(node)
+    return has_known_sides and node.attr("mode") != "cubic" and x.dims[:2] == node.output.dims[:2]
 
 
 def _follows_control_flow(x: Value, context: Context) -> bool:
