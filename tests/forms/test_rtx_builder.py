@@ -237,6 +237,22 @@ def resized_stack(channels):
     return model("float[N,1,9] x, float[M] m", body, 16, "float[?,?,3,18] y", yes=True, extra=[0, 6], sides=[3, 18])
 
 
+def cut_and_doubled(axis):
+    body = """
+        a, b = Split<num_outputs=2>(x) s = Shape(b) n, m = Split<num_outputs=2>(s) d = Sub(m, n) e = Sub(d, one)
+        c = Slice(v, zero, e, axis) y = Resize<nearest_mode="floor">(c, , scales)"""
+    return model("float[N,M] x, float[1,1,2,1] v", body, 18, zero=[0], one=[1], axis=[axis], scales=[1.0, 1, 2, 2])
+
+
+def resized_sequence(read):
+    body = f"""
+        s = Shape(x) n = Sub(s, one) sizes = Concat<axis=0>(one, n, five)
+        t = Resize<coordinate_transformation_mode="align_corners", nearest_mode="floor">(v, , , sizes)
+        all, y = RNN<hidden_size=3>(t, w, r, , , h) z = Neg({read})"""
+    constants = {"one": [1], "five": [5], "w": weights(1, 3, 5), "r": weights(1, 3, 3)}
+    return model("float[N] x, float[1,M,1] v, float[1,M,3] h", body, outputs="t, y, z", **constants)
+
+
 def counted(start):
     body = "b (int64 i, bool go, int64[?,?,?] s) => (bool on, int64[?,?,?] t) { on = Identity(go) t = Add(s, s) }"
     body = f"n = Size(m) {start} y = Loop<body = {body}>(n, yes, r)"
@@ -367,6 +383,8 @@ INTERNAL_ERRORS = {
     "grid-sample-readers": (sampled_for_two("g"), sampled_for_two("u"), [(1, 1)]),
     "loop-after-loop, after a branch": (after_a_branch("a"), after_a_branch("c"), [(2, 2), (3, 3)]),
     "loop-resize, of dynamic channels": (resized_stack("more"), resized_stack("s"), [(2, 2), (5, 3)]),
+    "resize-cut-batch": (cut_and_doubled(0), cut_and_doubled(2), [(3, 3), (5, 4)]),
+    "loop-measured-input, beside a recurrent layer": (resized_sequence("v"), resized_sequence("x"), [(2, 1), (6, 5)]),
     "gather-fusion": (shuffled("g"), shuffled("x"), [(1, 1)]),
     "gather-fusion, with a new axis": (shuffled("g", "Unsqueeze(t, zero)"), shuffled("x", "Unsqueeze(t, zero)"), [(1, 1)]),
     "filled-output": (filled("Transpose"), filled("Neg"), [(1, 1), (9, 9)]),

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from support import assert_same, dims, errors, fitted, model, ops, refusal, untouched, weights
+from onnx.reference import ReferenceEvaluator
+from support import assert_same, dims, errors, fitted, model, ops, refusal, run, untouched, weights
 
 import onnxfit
 
@@ -245,7 +246,16 @@ def test_tensorflows_nearest_pixel_is_not_given_by_sizes(target, operands, has_s
 @pytest.mark.parametrize(("factors", "is_kept"), [([1, 2], False), ([1, 1], True)])
 def test_dynamic_channels_that_are_known_to_be_resized_do_not_reach_a_layer_that_cannot(factors, is_kept):
     body = 's = Shape<end=2>(x) n = Mul(s, factors) t = Concat<axis=0>(n, sides) y = Resize<mode="linear">(x, , , t)'
-    proto = model("float[N,C,2,2,2] x", body, 16, factors=factors, sides=[4, 4, 4])
-    result = onnxfit.fix(proto, "trt-10.3", verify=False).model
+    proto = model("float[N,C,2,2,2] x", body, 19, factors=factors, sides=[4, 4, 4])
+    result, feeds = onnxfit.fix(proto, "trt-10.3", verify=False).model, {"x": weights(2, 3, 2, 2, 2)}
     assert ("Resize" in ops(result)) == is_kept
-    assert_same(proto, result, N=2, C=3)
+    # ONNX Runtime does not resize channels.
+    np.testing.assert_allclose(run(result, feeds)[0], ReferenceEvaluator(proto).run(None, feeds)[0], atol=1e-5)
+
+
+def test_an_axis_that_shrinks_to_one_keeps_its_first_element_beside_one_that_may():
+    resize = 'y = Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel">(x, "", "", sizes)'
+    proto = model("float[1,2,H,W] x", f"s = Shape(x) d = Div(s, by) m = Mul(d, kept) sizes = Add(m, last) {resize}", by=[1, 1, 2, 1], kept=[1, 1, 1, 0], last=[0, 0, 0, 1])  # fmt: skip
+    result = fitted(proto, "trt-7.1", "resize-maybe-to-one")
+    for height in (2, 3, 9):
+        assert_same(proto, result, H=height, W=4)

@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+from onnxfit.analysis.dependence import ancestors
 from onnxfit.analysis.unequal_lengths import is_longer_or_shorter
 from onnxfit.graph import dim
 from onnxfit.graph.dim import Dim
@@ -50,9 +51,23 @@ def has_a_setting_of_the_old_layer(node: Node) -> bool:
 
 
 @predicate
+def keeps_no_cut_of_unknown_length(node: Node) -> bool:
+    """No axis that it leaves alone was cut by a Slice to a length that the inputs' lengths do not tell."""
+    x = node.inputs[0]
+    kept = {old for old, new in zip(x.dims, node.output.dims) if old == new and dim.has_unnamed(old)}
+    cuts = (cut for value in (ancestors(x) if kept else ()) if (cut := value.made_by("Slice")))
+    return not any(kept & (set(cut.output.dims) - set(cut.inputs[0].dims)) for cut in cuts)
+
+
+def axes_that_shrink_to_one(node: Node) -> list[int]:
+    pairs = enumerate(zip(node.inputs[0].dims, node.output.dims))
+    return [axis for axis, (old, new) in pairs if new == 1 and old != 1]
+
+
+@predicate
 def shrinks_no_axis_to_one(node: Node) -> bool:
     """No axis is known to be resized to length 1."""
-    return all(new != 1 or old == 1 for old, new in zip(node.inputs[0].dims, node.output.dims))
+    return not axes_that_shrink_to_one(node)
 
 
 def axes_that_may_shrink_to_one(node: Node) -> list[int]:

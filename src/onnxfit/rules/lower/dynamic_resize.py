@@ -9,6 +9,7 @@ from onnxfit.graph.value import UnknownShape, Value
 from onnxfit.ops import resize
 from onnxfit.ops.resampling import NEARLY_HALF
 from onnxfit.rewrite.builder import Builder
+from onnxfit.rewrite.rule import Effect, Results, lowering
 from onnxfit.rules.lower.sampling import Tap, neighbours
 from onnxfit.rules.lower.scale_factors import Element, numerator_over, resized_length, source_of
 
@@ -92,3 +93,9 @@ def _taps(op: Builder, node: Node, source: Value, scale: Value) -> list[Tap]:
         op.Ceil(op.Sub(rest, NEARLY_HALF)) if rounding == "round_prefer_floor" else op.Floor(op.Add(rest, NEARLY_HALF))
     )
     return [(op.Add(whole, step), None)]
+
+
+@lowering("resize-cut-batch", "Resize Upsample", "resize-cut-batch", Effect.ROUNDING, rank=2)
+def resize_cut_batch(node: Node, op: Builder) -> Results:
+    """TensorRT-RTX may take a batch or channels that end at a computed place to be negative. Gathers resize."""
+    return resampled(op, node)

@@ -7,7 +7,7 @@ import numpy as np
 from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Unknown, Value
-from onnxfit.legality.predicates.resampling import axes_that_may_shrink_to_one
+from onnxfit.legality.predicates.resampling import axes_that_may_shrink_to_one, axes_that_shrink_to_one
 from onnxfit.ops import resize
 from onnxfit.ops.resampling import Taps, taps_of
 from onnxfit.rewrite.builder import Builder
@@ -55,7 +55,7 @@ def resize_remainder(node: Node, op: Builder) -> Results:
 def resize_to_one(node: Node, op: Builder) -> Results:
     """With pytorch_half_pixel, an axis that is resized to length 1 keeps its first element. A Slice picks that."""
     x = node.inputs[0]
-    axes = [axis for axis, size in enumerate(node.output.dims) if size == 1 and x.dims[axis] != 1]
+    axes = axes_that_shrink_to_one(node)
     first = op.Slice(x, [0] * len(axes), [1] * len(axes), axes)
     if resize.is_given(node.operand("sizes")):
         return op.like(node, first)
@@ -69,8 +69,9 @@ def resize_maybe_to_one(node: Node, op: Builder) -> Results:
     x, sizes = node.inputs[0], node.operand("sizes")
     if not resize.is_given(sizes):
         return resampled(op, node)
-    axes = axes_that_may_shrink_to_one(node)
-    ends = [op.Add(op.Mul(op.Min(op.Sub(op.Gather(sizes, [axis]), 1), 1), op.length(x, axis)), 1) for axis in axes]
+    axes, resized = sorted(axes_that_may_shrink_to_one(node) + axes_that_shrink_to_one(node)), resize.resized_axes(node)
+    lengths = {axis: op.Gather(sizes, [resized.index(axis)]) for axis in axes}
+    ends = [op.Add(op.Mul(op.Min(op.Sub(new, 1), 1), op.length(x, axis)), 1) for axis, new in lengths.items()]
     first = op.Slice(x, [0] * len(axes), op.concat(ends, 0), axes)
     # At any other length the two modes agree, and one element gives the same in both.
     return op.like(node, first, coordinate_transformation_mode="half_pixel")

@@ -7,6 +7,7 @@ from onnxfit.graph import dtypes
 from onnxfit.graph.node import Node
 from onnxfit.graph.value import Value
 from onnxfit.legality.predicates.control_flow import (
+    ITERATING,
     captured_loop_results,
     ends_as_a_view,
     invariant_states,
@@ -84,12 +85,12 @@ def copied_input(node: Node, op: Builder) -> Results | None:
 
 @model_rule("measured-inputs", Stage.SPELL, rank=-2)
 def measured_inputs(context: Context) -> Iterator[ModelFinding]:
-    """Beside a loop, the builder aborts on some inputs of which only the shape is read.
+    """Beside a loop or a recurrent layer, the builder aborts on some inputs of which only the shape is read.
 
     The sum of none of its elements, which is 0, is subtracted from an output.
     """
     graph, limit = context.model.graph, context.limit("loop-measured-input")
-    if limit is None or not any(node.op in ("Loop", "Scan") for node in graph.walk()):
+    if limit is None or not any(node.op in ITERATING for node in graph.walk()):
         return
     carrier = next((index for index, value in enumerate(graph.outputs) if value.dtype in _NUMBERS), None)
     for x in graph.inputs:
