@@ -253,6 +253,10 @@ def resized_sequence(read):
     return model("float[N] x, float[1,M,1] v, float[1,M,3] h", body, outputs="t, y, z", **constants)
 
 
+def shifted_line(tail, offset):
+    return model("float[N,4,5] x", f"t = Conv(x, w) {tail}", w=weights(2, 4, 1), c=offset)
+
+
 def counted(start):
     body = "b (int64 i, bool go, int64[?,?,?] s) => (bool on, int64[?,?,?] t) { on = Identity(go) t = Add(s, s) }"
     body = f"n = Size(m) {start} y = Loop<body = {body}>(n, yes, r)"
@@ -385,6 +389,8 @@ INTERNAL_ERRORS = {
     "loop-resize, of dynamic channels": (resized_stack("more"), resized_stack("s"), [(2, 2), (5, 3)]),
     "resize-cut-batch": (cut_and_doubled(0), cut_and_doubled(2), [(3, 3), (5, 4)]),
     "loop-measured-input, beside a recurrent layer": (resized_sequence("v"), resized_sequence("x"), [(2, 1), (6, 5)]),
+    "conv-one-offset": (shifted_line("y = Sum(t, c)", 1.5), shifted_line("y = Sum(t, c)", [[1.5], [2]]), [(3, 3), (4, 4)]),
+    "conv-one-offset, before rounding": (shifted_line("s = Add(t, c) y = Floor(s)", 0.5), shifted_line("s = Mul(t, c) y = Floor(s)", 0.5), [(3, 3), (4, 4)]),
     "gather-fusion": (shuffled("g"), shuffled("x"), [(1, 1)]),
     "gather-fusion, with a new axis": (shuffled("g", "Unsqueeze(t, zero)"), shuffled("x", "Unsqueeze(t, zero)"), [(1, 1)]),
     "filled-output": (filled("Transpose"), filled("Neg"), [(1, 1), (9, 9)]),

@@ -42,6 +42,15 @@ def has_one_reader(node: Node) -> bool:
 
 
 @predicate
+def is_shifted_by_no_single_number(node: Node) -> bool:
+    """If one node reads its result, that does not add or subtract a constant of one element."""
+    readers = _readers(node.output)
+    if len(readers) != 1 or readers[0].op not in ("Add", "Mean", "Sub", "Sum"):
+        return True
+    return not any(x.is_constant and x.count == 1 for x in readers[0].inputs)
+
+
+@predicate
 def shares_no_fused_data(node: Node) -> bool:
     """No other node reads its data, or that does not come straight from an element-wise node or a normalisation."""
     x = node.inputs[0]

@@ -24,6 +24,12 @@ def sampled_input(node: Node, op: Builder) -> Results | None:
     return op.like(node, unfused(op, node.inputs[0])) if op.mismatches else None
 
 
+@spelling("unfused-offset", "Conv", "conv-one-offset")
+def unfused_offset(node: Node, op: Builder) -> Results | None:
+    """A number that could not go into a 1-D Conv's bias is added after `y - 0` with one more axis."""
+    return unfused(op, op.with_inputs(node, node.inputs)[0]) if op.mismatches else None
+
+
 @spelling("shared-copy", "ConstantOfShape Expand Gather", "gather-fusion filled-output")
 def shared_copy(node: Node, op: Builder) -> Results | None:
     """A result that is both transposed and read as it is goes through `Max(y, y)` and a Tile of one, as a copy."""
