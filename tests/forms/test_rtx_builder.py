@@ -257,6 +257,10 @@ def shifted_line(tail, offset):
     return model("float[N,4,5] x", f"t = Conv(x, w) {tail}", w=weights(2, 4, 1), c=offset)
 
 
+def normalised(op, shape):
+    return model(f"float[{shape}] x", f"y = {op}(x, scale, bias)", 21, scale=weights(2), bias=weights(2, seed=1))
+
+
 def counted(start):
     body = "b (int64 i, bool go, int64[?,?,?] s) => (bool on, int64[?,?,?] t) { on = Identity(go) t = Add(s, s) }"
     body = f"n = Size(m) {start} y = Loop<body = {body}>(n, yes, r)"
@@ -391,6 +395,8 @@ INTERNAL_ERRORS = {
     "loop-measured-input, beside a recurrent layer": (resized_sequence("v"), resized_sequence("x"), [(2, 1), (6, 5)]),
     "conv-one-offset": (shifted_line("y = Sum(t, c)", 1.5), shifted_line("y = Sum(t, c)", [[1.5], [2]]), [(3, 3), (4, 4)]),
     "conv-one-offset, before rounding": (shifted_line("s = Add(t, c) y = Floor(s)", 0.5), shifted_line("s = Mul(t, c) y = Floor(s)", 0.5), [(3, 3), (4, 4)]),
+    "norm-of-one": (normalised("InstanceNormalization", "N,2,1"), normalised("InstanceNormalization", "N,2,2"), [(2, 2), (3, 3)]),
+    "norm-of-one, in groups": (normalised("GroupNormalization<num_groups=2>", "N,2,1,1"), normalised("GroupNormalization<num_groups=1>", "N,2,1,1"), [(2, 2), (3, 3)]),
     "gather-fusion": (shuffled("g"), shuffled("x"), [(1, 1)]),
     "gather-fusion, with a new axis": (shuffled("g", "Unsqueeze(t, zero)"), shuffled("x", "Unsqueeze(t, zero)"), [(1, 1)]),
     "filled-output": (filled("Transpose"), filled("Neg"), [(1, 1), (9, 9)]),

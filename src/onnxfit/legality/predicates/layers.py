@@ -50,6 +50,13 @@ def sums_no_dynamic_axis_of_one(node: Node) -> bool:
 
 
 @predicate
+def normalises_several_elements(node: Node) -> bool:
+    """Not every spatial length is fixed at 1, or a group has several channels."""
+    _, channels, *sides = node.inputs[0].dims
+    return any(size != 1 for size in sides) or node.attr("num_groups", channels) != channels
+
+
+@predicate
 def has_several_columns(node: Node) -> bool:
     """The last length of its first operand is not 1."""
     return node.inputs[0].dims[-1] != 1
