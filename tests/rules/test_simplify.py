@@ -305,3 +305,11 @@ def test_a_chain_that_only_negates_keeps_the_axes_of_its_constants(factor):
     result = simplified(original, "arithmetic-chain")
     assert ("Mul" in ops(result)) == (factor != [[1.0]])
     assert_same(original, result)
+
+
+@pytest.mark.parametrize(("other", "left"), [("e", {"Expand": 1, "Equal": 1}), ("u", {"Equal": 1})])
+def test_an_expanded_tensor_that_is_compared_with_itself_stays_one_tensor(other, left):
+    original = model("float[1,3] x, float[2,3] u", f"e = Expand(x, shape) y = Equal(e, {other})", shape=[2, 3])
+    result = simplified(original)
+    assert ops(result) == left
+    assert list(result.graph.node[-1].input) == (["e", "e"] if other == "e" else ["x", "u"])

@@ -141,7 +141,8 @@ def needless_broadcast(node: Node, op: Builder) -> Results | None:
         return None
     for index, value in enumerate(node.inputs):
         maker = value.made_by("Expand", "ConstantOfShape")
-        if maker is None:
+        # A test for NaN compares a tensor with itself, and a runtime may round two tensors differently.
+        if maker is None or node.inputs.count(value) > 1:
             continue
         seed_shape = maker.inputs[0].dims if maker.op == "Expand" else ()
         others = [x.dims for position, x in enumerate(node.inputs) if position != index]
